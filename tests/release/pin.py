@@ -19,11 +19,13 @@ from benchmarks.load import source_at
 from tests.support import cohorts, records
 from tests.support.postgres import Postgres
 from tests.support.server import ServerProcess, query
+from training.synthetic import make_followed_cohort, write_history
 
 HERE = Path(__file__).parent
 TRAINING = ("fit", "score", "evaluate", "compare", "replay", "synthetic")
 AMINET = (
-    *("serve", "migrate", "export", "purge", "erase", "audit", "reproduce", "outcomes import"),
+    *("serve", "migrate", "export", "purge", "erase", "audit", "reproduce", "backup", "restore"),
+    *(f"outcomes {name}" for name in ("import", "status")),
     *(f"keys {name}" for name in ("add", "list", "revoke")),
     *(f"models {name}" for name in ("list", "promote", "rollback", "shadow", "aliases")),
 )
@@ -40,6 +42,29 @@ aliases = {sleeplessness = "insomnia"}
 fhir = {conditions = ["provisional"]}
 about = {setting = "Made-up patients"}
 """
+FOLLOW_UP = """
+label = "status"
+id = "patient"
+drop = ["true_risk"]
+positive = ["relapse"]
+competing = ["death"]
+follow_up = "days"
+horizon_days = 730
+"""
+STUDY = """
+look_back_days = 365
+horizon_days = 180
+index = {codes = ["http://loinc.org|2160-0"], every = true}
+outcome = {codes = ["http://snomed.info/sct|84114007"], until = 2027-01-01}
+"""
+# Each model's files, as `fit` and `score` take them, and the options that it is trained with.
+MODELS = {
+    "binary": (["binary.csv"], ["--config", "binary.toml"]),
+    "classes": (["classes.jsonl"], ["--label", "dx"]),
+    "followed": (["followed.csv"], ["--config", "followed.toml"]),
+    "dated": (["events.csv", "--at", "labels.csv"], ["--look-back-days", "365"]),
+    "studied": (["events.csv"], ["--config", "studied.toml"]),
+}
 PYTHON_NAMES = """
 import inspect, json, service
 from service.settings import Settings
@@ -58,6 +83,18 @@ RESOURCES = [
     records.condition("insomnia", "provisional"),
     records.measured("sodium", 133, "mmol/L"),
 ]
+EVENTS = [
+    {"time": "1951-07-02", "code": "MEDS_BIRTH"},
+    {"code": "GENDER//F"},
+    {"time": "2025-02-11", "code": "http://loinc.org|2160-0", "value": 1.9, "unit": "mg/dL"},
+    {"time": "2025-05-11T08:00:00Z", "code": "http://loinc.org|2160-0", "value": 1.2},
+    {"time": "2025-07-01", "code": "http://loinc.org|2160-0", "value": 4, "unit": "mg/dL"},
+    {"time": "2025-03-01", "code": "LOCAL//7"},
+]
+DATED_RESOURCES = [
+    records.person(birthDate="1951-07-02"),
+    records.measured(records.coded("2160-0", "http://loinc.org"), 19, "mg/L", "2025-02-11"),
+]
 REQUESTS = [
     ("/predict", EVENT | {"patient_id": "A", "encounter_id": "1", "as_of": "2025-01-01"}),
     ("/predict", CLASSES | {"patient_id": "B", "effects": True}),
@@ -66,11 +103,29 @@ REQUESTS = [
     ("/predict", EVENT | {"values": {"age": "old"}}),
     ("/predict/batch", {"patients": [EVENT | {"patient_id": "C"}, {"model": "gone"}, CLASSES]}),
     ("/fhir/Patient/$predict?model=binary", records.bundle(*RESOURCES)),
+    ("/predict", CLASSES | {"absent": [], "questions": 2, "skip": ["aches"], "origin": "page"}),
+    ("/predict", EVENT | {"questions": 3, "origin": "replay"}),
+    ("/predict", {"model": "dated", "as_of": "2025-06-01", "events": EVENTS, "effects": True}),
+    ("/predict", {"model": "studied", "as_of": "2025-06-01T10:00:00Z", "events": EVENTS}),
+    ("/fhir/Patient/$predict?model=dated&as_of=2025-06-01", records.bundle(*DATED_RESOURCES)),
     ("/cds-services/binary", records.patient_view(*RESOURCES)),
 ]
+# Of a prediction that was made on 2023-01-01, with a horizon of 730 days.
+OUTCOMES = {
+    "event": {"outcome": True, "observed_at": "2023-06-01T12:30:00Z"},
+    "undated": {"outcome": True},
+    "late": {"outcome": True, "observed_at": "2025-06-01"},
+    "free": {"outcome": False, "observed_at": "2025-06-01"},
+    "censored": {"outcome": False, "observed_at": "2023-09-01"},
+    "competing": {"outcome": False, "competing": True, "observed_at": "2023-09-01"},
+    "earlier": {"outcome": True, "observed_at": "2022-01-01"},
+    "withdrawn": {"outcome": True},
+}
 READS = (
     *("/models", "/models/binary", "/models/classes/vocabulary", "/models/binary/vocabulary"),
     *("/models/binary/monitoring", "/cds-services", "/fhir/metadata", "/health/ready"),
+    *("/models/followed", "/models/followed/monitoring", "/models/dated"),
+    "/models/dated/vocabulary",
 )
 
 
@@ -88,17 +143,23 @@ def pin(commit, work):
     out.mkdir()
     cohorts.write_csv(out / "binary.csv", cohorts.trial(200))
     cohorts.write_jsonl(out / "classes.jsonl", cohorts.diagnoses(90))
-    (work / "binary.toml").write_text(CONFIG)
-    fit = ("-m", "training.fit", "--folds", "2", "--steps", "60")
-    python(*fit, out / "binary.csv", "--config", "binary.toml", "--name", "binary")
-    python(*fit, out / "classes.jsonl", "--label", "dx", "--name", "classes")
-    python("-m", "training.score", "binary", out / "binary.csv", "--out", "scores.csv")
+    cohorts.write_csv(out / "followed.csv", make_followed_cohort(300, 0))
+    write_history(out, 120, 0)
+    for name, config in {"binary": CONFIG, "followed": FOLLOW_UP, "studied": STUDY}.items():
+        (out / f"{name}.toml").write_text(config)
+    shutil.copytree(out, work, dirs_exist_ok=True)
+    scores = {}
+    for name, (files, options) in MODELS.items():
+        python("-m", "training.fit", *files, *options, "--folds=2", "--steps=60", "--name", name)
+        python("-m", "training.score", name, *files, "--out", "scores.csv")
+        scores[name] = cohorts.read_csv(work / "scores.csv")[:10]
     shutil.copytree(work / "models", out / "models", ignore=shutil.ignore_patterns(".*"))
     surface = {
         "python": json.loads(python("-c", PYTHON_NAMES)),
         "training": {c: flags(python("-m", f"training.{c}", "--help")) for c in TRAINING},
         "aminet": {c: flags(python("-m", "service", *c.split(), "--help")) for c in AMINET},
-        "scores": cohorts.read_csv(work / "scores.csv")[:10],
+        "scores": scores,
+        "estimator": json.loads(python("-c", (HERE / "estimator_calls.py").read_text())),
     }
     with Postgres.running() as postgres:
         urls = {"sqlite": f"sqlite:///{work}/aminet.db", "postgresql": postgres.new_database()}
@@ -128,6 +189,18 @@ def use(server):
     event, classes = (answer["id"] for *_, answer in exchanges[:2])
     for made, outcome in ((event, False), (event, True), (classes, "migraine")):
         server.client.put(f"/predictions/{made}/outcome", json={"outcome": outcome})
+    for patient, report in OUTCOMES.items():
+        who = {"model": "followed", "patient_id": patient, "encounter_id": "1"}
+        made = server.predict(**who, as_of="2023-01-01").json()["id"]
+        server.client.put(f"/predictions/{made}/outcome", json=report).raise_for_status()
+    server.client.delete(f"/predictions/{made}/outcome").raise_for_status()
+    dated = next(answer["id"] for _, body, _, answer in exchanges if "events" in body)
+    server.client.put(f"/predictions/{dated}/outcome", json={"outcome": True}).raise_for_status()
+    exports = {}
+    for name in ("followed", "dated"):
+        server.command("export", name, "--out", f"{name}.jsonl")
+        lines = (server.folder / f"{name}.jsonl").read_text().splitlines()
+        exports[name] = list(map(json.loads, lines))
     card = exchanges[-1][-1]["cards"][0]["uuid"]
     reaction = {"card": card, "outcome": "accepted", "outcomeTimestamp": "2026-03-01T09:30:00Z"}
     server.post("/cds-services/binary/feedback", json={"feedback": [reaction]}).raise_for_status()
@@ -135,6 +208,7 @@ def use(server):
         "key": key,
         "revoked": revoked,
         "exchanges": exchanges,
+        "exports": exports,
         "reads": {route: server.get(route).raise_for_status().json() for route in READS},
         "log": server.get("/predictions").json()["predictions"],
         "audit": server.command("audit").splitlines(),

@@ -5,6 +5,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -12,11 +13,13 @@ import pytest
 import service
 from service.db.migrate import migrated
 from service.settings import Settings
-from tests.release.pin import HERE, flags
+from tests.release import estimator_calls
+from tests.release.pin import HERE, MODELS, flags
 from tests.support import cohorts
 from tests.support.server import query
 
 RELEASES = sorted(path.parent for path in HERE.glob("*/surface.json"))
+VERSIONS = [(each, folder.name) for each in RELEASES for folder in sorted(each.glob("models/*"))]
 # These differ from one call to the next, or are prose.
 NOT_COMPARED = {
     *("id", "uuid", "created_at", "occurrenceDateTime", "whenPeriod", "date", "since"),
@@ -93,14 +96,18 @@ def test_its_database_opens_whole_and_its_versions_answer_as_before(release, dat
         else:
             assert_still_holds(answer, now, route)
     assert "Wrote 1 labelled" in server.command("export", "binary", "--out", "out.jsonl")
+    for name, rows in pinned.get("exports", {}).items():
+        server.command("export", name, "--out", f"{name}.jsonl")
+        lines = (server.folder / f"{name}.jsonl").read_text().splitlines()
+        assert_still_holds(rows, list(map(json.loads, lines)), name)
 
 
 @pytest.mark.parametrize(
-    ("name", "table"), [("binary", "binary.csv"), ("classes", "classes.jsonl")]
+    ("release", "name"), VERSIONS, indirect=["release"], ids=lambda x: Path(x).name
 )
-def test_its_versions_retrain(release, name, table):
+def test_its_versions_retrain(release, name):
     old = service.load_model(name, models_dir=release / "models").manifest
-    arguments = (table, "--from", name, "--folds", 0, "--steps", 5, "--promote")
+    arguments = (*MODELS[name][0], "--from", name, "--folds", 0, "--steps", 5, "--promote")
     assert cohorts.run("fit", *arguments, cwd=release).returncode == 0
     new = service.load_model(name, models_dir=release / "models").manifest
     assert new.version != old.version
@@ -112,14 +119,25 @@ def test_its_versions_retrain(release, name, table):
 
 
 def test_score_writes_the_same_columns(release, surface):
-    cohorts.run("score", "binary", "binary.csv", "--out", "scores.csv", cwd=release)
-    for old, new in zip(surface["scores"], cohorts.read_csv(release / "scores.csv"), strict=False):
-        assert list(new)[: len(old)] == list(old)
-        for name, cell in old.items():
-            if name == "probability" or (cell and name.startswith("contribution")):
-                assert float(new[name]) == pytest.approx(float(cell), abs=2e-4)
-            else:
-                assert new[name] == cell
+    scores = surface["scores"]
+    for model, rows in (scores if isinstance(scores, dict) else {"binary": scores}).items():
+        cohorts.run("score", model, *MODELS[model][0], "--out", f"{model}.out.csv", cwd=release)
+        for old, new in zip(rows, cohorts.read_csv(release / f"{model}.out.csv"), strict=False):
+            assert list(new)[: len(old)] == list(old)
+            for name, cell in old.items():
+                if new[name] != cell:
+                    assert float(new[name]) == pytest.approx(float(cell), abs=2e-4), name
+
+
+@pytest.mark.parametrize(
+    "release",
+    [p for p in RELEASES if p.name != "50e495a"],
+    indirect=True,
+    ids=lambda path: path.name,
+)
+def test_a_program_that_uses_the_estimator_still_runs(release, surface, monkeypatch):
+    monkeypatch.chdir(release)
+    assert_still_holds(surface["estimator"], json.loads(json.dumps(estimator_calls.calls())))
 
 
 def test_every_flag_setting_and_python_name_is_still_there(release, surface, server):
