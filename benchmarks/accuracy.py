@@ -1,4 +1,4 @@
-"""Accuracy, calibration and faithfulness on the public cohorts.
+"""Accuracy, calibration, faithfulness and ablations on the public cohorts.
 
 Example:
   python -m benchmarks.accuracy DATA/clinical
@@ -6,33 +6,41 @@ Example:
 """
 
 import argparse
+import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from joblib import Parallel, delayed
 
 from benchmarks.cohorts import Study, studies
 from benchmarks.measure import print_table
 from service.inference.bags import Array
 from service.inference.encoder import Encoder
-from training.cli.progress import PrintedProgress
+from service.inference.runtime import OnnxNetwork
 from training.data.cohort import Cohort
 from training.data.folds import Fold, held_out_folds
 from training.evaluation.baselines import BASELINES
-from training.evaluation.held_out import NETWORK
+from training.evaluation.held_out import NETWORK, HeldOut, predict_held_out, with_baselines
 from training.evaluation.scorecards import scorecard
+from training.nets.ami_net import FindingsNet
+from training.nets.attention import GatedAttention
 from training.pipeline.cores import LARGE_COHORT
-from training.pipeline.cross_validation import cross_validate
+from training.pipeline.export import export
+from training.pipeline.learn import calibrated, training_set
 from training.pipeline.options import FitOptions
-from training.recipes.calibration import fit_calibration
+from training.recipes.additive import design_matrix, main_effects
+from training.recipes.default import distil, transfer_set
 from training.recipes.matrix import Columns
 from training.recipes.teacher import Teacher
-from training.recipes.training_set import TrainingSet
 from training.report.performance import performance
 from training.runtime.progress import Progress
+from training.runtime.torch_state import training_state
 
 TUNING_SEEDS = (10, 11)
+ABLATIONS = ("gate", "self-attention")
 Figures = dict[str, float]
 
 
@@ -51,30 +59,57 @@ def measure(study: Study, *, tune: bool) -> Figures:
         )
         if len(cohort) > LARGE_COHORT:
             tests = tests[:1]
-        _, held = cross_validate(
-            cohort, FitOptions(seed=seed), tests, PrintedProgress(), final=False
-        )
-        assert held is not None
+        jobs = (delayed(_tested)(cohort, fold, FitOptions(seed=seed)) for fold in tests)
+        parts, logits = zip(*Parallel(-1)(jobs), strict=True)
+        held, order = HeldOut.join(parts), np.argsort(np.concatenate([p.rows for p in parts]))
         tested = cohort[np.any([fold.test for fold in tests], axis=0)]
-        taught = np.zeros((len(cohort), cohort.labels.truth.shape[1]))
-        jobs = (delayed(_teachers)(cohort, fold, seed) for fold in tests)
-        for fold, shares in zip(tests, Parallel(-1)(jobs), strict=True):
-            taught[fold.test] = shares
-        teacher = scorecard(tested.labels, held).headline(taught[held.rows])(np.ones(len(tested)))
-        runs.append(_figures(performance(tested, held, seed=seed)) | {"teacher": teacher})
+        taught = np.concatenate([each["teacher"] for each in logits])[order]
+        figures = _figures(performance(tested, held, seed=seed))
+        figures["teacher"] = scorecard(tested.labels, held).headline(taught)(np.ones(len(tested)))
+        for name in ("main effects", "network", *ABLATIONS):
+            figures[name] = float(np.mean([_distance(x[name], x["teacher"]) for x in logits]))
+        runs.append(figures)
     return {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
 
 
-def _teachers(cohort: Cohort, fold: Fold, seed: int) -> Array:
-    """The calibrated logits, for the test rows, of the teacher that this fold's network had."""
-    own = cohort[fold.train]
-    data = TrainingSet(
-        vocabulary=own.vocabulary, bags=own.bags, labels=own.labels, groups=own.groups,
-        seed=seed, steps=None, device="cpu", threads=1, progress=Progress(),
-    )  # fmt: skip
-    teacher = Teacher(data, Columns(own.vocabulary))
-    logits = teacher.logits(cohort.table[fold.test].encode(Encoder(own.vocabulary)).bags)
-    return fit_calibration(teacher.held_out_logits, own.y).apply(logits)
+def _tested(cohort: Cohort, fold: Fold, options: FitOptions) -> tuple[HeldOut, dict[str, Array]]:
+    """One fold, trained as `fit` does. Also its test rows' calibrated logits, by model."""
+    own, seed = cohort[fold.train], options.seed
+    data, vocabulary = training_set(own, options, Progress(), 1), own.vocabulary
+    with training_state(seed):
+        teacher = Teacher(data, Columns(vocabulary))
+        transfer = transfer_set(teacher, data)
+        trained = distil(teacher, transfer, data)
+        learned = calibrated(trained, own, options)
+    bags = cohort.table[fold.test].encode(Encoder(vocabulary)).bags
+    effects = main_effects(vocabulary, *transfer)
+    logits = {
+        "teacher": teacher.logits(bags),
+        "main effects": design_matrix(vocabulary, bags) @ effects + effects[0],
+        "network": OnnxNetwork(learned.onnx)(bags).logits,
+        **{b: OnnxNetwork(export(without(b, trained.network)))(bags).logits for b in ABLATIONS},
+    }
+    held = predict_held_out(learned.predictor(), cohort, fold.test, seed=seed)
+    held = with_baselines(held, vocabulary, cohort, fold, seed=seed)
+    return held, {name: learned.scoring.calibration.apply(x) for name, x in logits.items()}
+
+
+@torch.no_grad()
+def without(block: str, network: FindingsNet) -> FindingsNet:
+    """A copy with its gate fixed at 1, or with a self-attention that adds nothing."""
+    body = (ablated := copy.deepcopy(network)).body
+    assert isinstance(body.attend, GatedAttention)
+    assert body.relate is not None
+    for weights in (body.attend.weigh if block == "gate" else body.relate.merge).parameters():
+        weights.zero_()
+    return ablated
+
+
+def _distance(logits: Array, teachers: Array) -> float:
+    """The root mean square, less any constant offset, which a bias alone could mend."""
+    gaps = logits - teachers
+    gaps = gaps - gaps.mean(axis=1, keepdims=True) if gaps.shape[1] > 1 else gaps
+    return float((gaps - gaps.mean(axis=0)).std())
 
 
 def _figures(report: dict[str, Any]) -> Figures:
@@ -109,6 +144,12 @@ def _row(name: str, f: Figures) -> list[str]:
     ]
 
 
+def _ablation_row(name: str, f: Figures) -> list[str]:
+    gain = f["main effects"] - f["network"]
+    ablated = (f"{f[block]:.3f} ({(f[block] - f['network']) / gain:.0%})" for block in ABLATIONS)
+    return [name, f"{f['main effects']:.3f}", f"{f['network']:.3f}", *ablated]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -116,12 +157,25 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="The folder of clinical cohorts.")
     parser.add_argument("--cohorts", nargs="+", help="Default: all.")
     parser.add_argument("--tune", action="store_true", help="Use the seeds kept for tuning.")
+    parser.add_argument("--denials", default="evidence", help="As for `fit`.")
     arguments = parser.parse_args()
-    every = studies(arguments.data)
+    every = {
+        name: replace(
+            study, options=study.options.model_copy(update={"denials": arguments.denials})
+        )
+        for name, study in studies(arguments.data).items()
+    }
     chosen = {name: every[name] for name in arguments.cohorts or every}
     header = ["Cohort", "AMI-Net+", "Its teacher", "LR / forest / XGBoost"]
     header += ["30% removed: ours / forest", "Slope", "Mean / rate", "Spearman", "Signs"]
-    print_table(header, (_row(n, measure(s, tune=arguments.tune)) for n, s in chosen.items()))
+    figures: dict[str, Figures] = {}
+    measured = (
+        (n, figures.setdefault(n, measure(s, tune=arguments.tune))) for n, s in chosen.items()
+    )
+    print_table(header, (_row(*each) for each in measured))
+    header = ["Distance from the teacher", "Main effects", "The network"]
+    header += ["Gate fixed at 1 (gain undone)", "No self-attention (gain undone)"]
+    print_table(header, (_ablation_row(*each) for each in figures.items()))
 
 
 if __name__ == "__main__":

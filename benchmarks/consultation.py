@@ -9,7 +9,8 @@ import argparse
 import json
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -35,7 +36,13 @@ COHORTS = ("mdd", "muzhi")
 FOLDS, TIMES = 3, 1000
 SHOWN = (0, 3, 6, 8, 10)
 FIELDS = ("symptoms", "absent")
+# What a user does about a finding that the patient's record does not have.
+WAYS = {'"no"': "absent", "skip": "skip"}
+SUGGESTED = "The first of `questions`"
 Record = dict[str, Any]
+Visit = tuple[Model, Record, list[str]]  # With the names that the patient volunteers.
+Answers = list[Prediction | None]
+Row = list[str]
 # The next question, given the answer so far and the findings not yet asked about.
 Rule = Callable[[Prediction, list[str]], str]
 
@@ -53,53 +60,67 @@ def volunteered(record: Record, names: list[str]) -> Record:
     return record | {field: [n for n in record[field] if n in names] for field in FIELDS}
 
 
-def consult(model: Model, record: Record, opening: list[str], rule: Rule) -> list[str | None]:
-    """The likeliest class after each number of questions. None while nothing can be scored."""
+def consult(model: Model, record: Record, opening: list[str], rule: Rule, lacking: str) -> Answers:
+    """The answer after each number of questions. None while nothing can be scored.
+
+    `lacking` is the field that takes a finding which the record does not have.
+    """
     said: Record = volunteered(record, opening) | {"skip": []}
-    findings, targets = model.manifest.vocabulary.findings, list[str | None]()
+    findings, answers = model.manifest.vocabulary.findings, Answers()
     unasked = [f.name for f in sorted(findings, key=lambda f: -sum(f.shares))]
     unasked = [name for name in unasked if name not in opening]
     for _ in range(SHOWN[-1] + 1):
-        try:
-            answer = model.predict(
-                symptoms=said["symptoms"], absent=said["absent"], skip=said["skip"], questions=1
-            )
-        except RefusalError:  # The patient volunteered nothing known, so the commonest is asked.
-            target, name = None, unasked[0]
-        else:
-            target, name = answer["target"], rule(answer, unasked)
-        targets.append(target)
+        answers.append(answer := _answer(model, said))
+        # Where the patient volunteered nothing that is known, the commonest is asked.
+        name = rule(answer, unasked) if answer and answer["questions"] else unasked[0]
         unasked.remove(name)
-        said[next((f for f in FIELDS if name in record[f]), "skip")].append(name)
-    return targets
+        said[next((f for f in FIELDS if name in record[f]), lacking)].append(name)
+    return answers
 
 
-def accuracies(name: str, visits: list[tuple[Model, Record, list[str]]]) -> Iterator[list[str]]:
-    random = np.random.default_rng(0)
+def _answer(model: Model, said: Record) -> Prediction | None:
+    try:
+        return model.predict(
+            symptoms=said["symptoms"], absent=said["absent"], skip=said.get("skip", ()), questions=1
+        )
+    except RefusalError:
+        return None
+
+
+def _right(answers: Sequence[Prediction | None], records: Sequence[Record]) -> float:
+    pairs = zip(answers, records, strict=True)
+    return float(np.mean([bool(a) and a["target"] == r["diagnosis"] for a, r in pairs]))  # type: ignore[index]
+
+
+def differentials(
+    title: str, answers: Sequence[Prediction | None], records: Sequence[Record]
+) -> Row:
+    lists = [(answer and answer["differential"]) or [] for answer in answers]
+    held = np.mean([r["diagnosis"] in names for r, names in zip(records, lists, strict=True)])
+    size = np.mean([len(names) for names in lists if names])
+    return [title, f"{_right(answers, records):.3f}", f"{held:.1%}", f"{size:.2f}"]
+
+
+def consultations(name: str, visits: list[Visit]) -> tuple[list[Row], list[Row]]:
+    """The accuracy by questions asked, and the differential."""
+    random, records = np.random.default_rng(0), [record for _, record, _ in visits]
     rules: dict[str, Rule] = {
-        "The first of `questions`": lambda answer, _: (answer["questions"] or [])[0]["name"],
+        SUGGESTED: lambda answer, _: (answer["questions"] or [])[0]["name"],
         "The most often recorded": lambda _, unasked: unasked[0],
         "At random": lambda _, unasked: unasked[random.integers(len(unasked))],
     }
-    for title, rule in rules.items():
-        right = [
-            [target == record["diagnosis"] for target in consult(model, record, opening, rule)]
-            for model, record, opening in visits
-        ]
-        yield [name, title, *(f"{share:.3f}" for share in np.mean(right, axis=0)[list(SHOWN)])]
-
-
-def differentials(title: str, cases: list[tuple[Model, Record]]) -> list[str]:
-    figures = []
-    for model, record in cases:
-        try:
-            answer = model.predict(symptoms=record["symptoms"], absent=record["absent"])
-        except RefusalError:
-            continue
-        names, codes = answer["differential"] or [], [w["code"] for w in answer["warnings"]]
-        figures.append([record["diagnosis"] in names, len(names), "never_together" in codes])
-    held, size, warned = np.mean(figures, axis=0)
-    return [title, f"{held:.1%}", f"{size:.2f}", f"{warned:.1%}"]
+    asked, whole = [], [_answer(model, record) for model, record, _ in visits]
+    listed = [differentials(f"{name}, whole records", whole, records)]
+    for (way, lacking), (title, rule) in product(WAYS.items(), rules.items()):
+        steps = list(zip(*(consult(*visit, rule, lacking) for visit in visits), strict=True))
+        right = [_right(answers, records) for answers in steps]
+        asked.append(
+            [name, way, title, *(f"{x:.3f}" for x in (*np.take(right, SHOWN), min(right)))]
+        )
+        if title == SUGGESTED:
+            listed.append(differentials(f"{name}, ten questions, {way}", steps[-1], records))
+    listed.append(differentials(f"{name}, what was volunteered", steps[0], records))
+    return asked, listed
 
 
 def times(store: ModelStore, name: str, records: list[Record]) -> list[str]:
@@ -132,27 +153,23 @@ def run(data: Path, store: ModelStore, names: list[str], *, tune: bool) -> None:
     for name in names:
         study = studies(data)[name]
         cohort, records = read_cohort(study.files[:1], study.options), _records(study.files[0])
-        lines, crossed = cohort.table.records["line"].to_numpy(), []
-        for fold in held_out_folds(cohort.y, cohort.groups, FOLDS, 0):
-            model = trained(store, f"{name}-{fold.name}", cohort[fold.train])
-            crossed += [(model, records[line - 1]) for line in lines[fold.test]]
-        listed.append(differentials(f"{name}, {FOLDS} folds", crossed))
         if tune:
-            # The training files do not say what was volunteered, so three findings are drawn.
-            visits = [
-                (m, r, random.permutation(r["symptoms"] + r["absent"])[:3].tolist())
-                for m, r in crossed
-            ]
+            lines, visits = cohort.table.records["line"].to_numpy(), list[Visit]()
+            for fold in held_out_folds(cohort.y, cohort.groups, FOLDS, 0):
+                model = trained(store, f"{name}-{fold.name}", cohort[fold.train])
+                for record in (records[line - 1] for line in lines[fold.test]):
+                    # The training files do not say what was volunteered, so three are drawn.
+                    opening = random.permutation(record["symptoms"] + record["absent"])[:3]
+                    visits.append((model, record, opening.tolist()))
         else:
             model, tests = trained(store, name, cohort), _records(study.files[1])
             openings = json.loads((data / f"{name}_test_volunteered.json").read_bytes())
             visits = [(model, *each) for each in zip(tests, openings, strict=True)]
-            early = [(m, volunteered(r, opening)) for m, r, opening in visits]
-            listed.append(differentials(f"{name}, test, only what was volunteered", early))
             timed.append(times(store, name, tests))
-        asked += accuracies(name, visits)
-    print_table(["Cohort", "Question", *map(str, SHOWN)], asked)
-    print_table(["Records", "Holds the diagnosis", "Mean size", "`never_together`"], listed)
+        for rows, more in zip((asked, listed), consultations(name, visits), strict=True):
+            rows += more
+    print_table(["Cohort", "If lacking", "Question", *map(str, SHOWN), "Lowest"], asked)
+    print_table(["Records", "Accuracy", "The differential holds it", "Mean size"], listed)
     if timed:
         print_table(["Model", "No questions", "Three", "Ratio"], timed)
 

@@ -1,13 +1,14 @@
 """`fit` as a whole process, beside an earlier commit's and one random forest.
 
 Example:
-  python -m benchmarks.training_time DATA/clinical 50e495a
+  python -m benchmarks.training_time DATA/clinical 74d1f34
 """
 
 import argparse
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -47,16 +48,19 @@ def _forest_seconds(study: Study) -> float:
     return time.perf_counter() - start
 
 
-def rows(data: Path, commit: str, folder: Path) -> Iterator[list[object]]:
+def rows(data: Path, commit: str, folder: Path, chosen: list[str]) -> Iterator[list[object]]:
     public, earlier = studies(data), source_at(commit, folder)
-    cases = [
-        ("relapse", public["relapse"], 5, [ROOT, earlier]),
-        ("relapse", public["relapse"], 0, [ROOT, earlier]),
-        ("diabetes-130", public["diabetes-130"], 0, [ROOT, earlier]),
-        ("ICU summaries", as_table(public["icu"], folder / "icu.csv"), 0, [ROOT, earlier]),
-        *((f"{n} numbers", made_up(n, folder / f"{n}.csv"), 0, [ROOT]) for n in (30, 300)),
+    cases: list[tuple[str, Callable[[], Study], int, list[Path]]] = [
+        ("relapse", lambda: public["relapse"], 5, [ROOT, earlier]),
+        ("relapse", lambda: public["relapse"], 0, [ROOT, earlier]),
+        ("diabetes-130", lambda: public["diabetes-130"], 0, [ROOT, earlier]),
+        ("icu", lambda: as_table(public["icu"], folder / "icu.csv"), 0, [ROOT, earlier]),
+        *((f"{n}-numbers", partial(made_up, n, folder / f"{n}.csv"), 0, [ROOT]) for n in (30, 300)),
     ]
-    for name, study, folds, sources in cases:
+    for name, prepared, folds, sources in cases:
+        if chosen and name not in chosen:
+            continue
+        study = prepared()
         flags = [*study.files, *study.flags(), "--folds", folds, "--name", "m"]
         ours, *theirs = (
             cost_of("training.fit", *flags, "--models-dir", folder / f"m{side}", source=source)
@@ -71,10 +75,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder of clinical cohorts.")
     parser.add_argument("commit")
+    parser.add_argument("--cohorts", nargs="+", default=[], help="Default: all.")
     arguments = parser.parse_args()
     header = ["Cohort", "Folds", "`fit`", "Peak", arguments.commit, "Ratio", "One forest"]
     with tempfile.TemporaryDirectory() as folder:
-        print_table(header, rows(arguments.data.resolve(), arguments.commit, Path(folder)))
+        print_table(
+            header,
+            rows(arguments.data.resolve(), arguments.commit, Path(folder), arguments.cohorts),
+        )
 
 
 if __name__ == "__main__":

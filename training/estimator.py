@@ -95,6 +95,7 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     numeric: Columns = None
     symptoms: Columns = None
     absent: Columns = None
+    denials: str | None = None
     list_separator: str | None = None
     long: str | None = None
     value: str | None = None

@@ -109,6 +109,7 @@ def _summary(model: Model, default: str | None) -> dict[str, Any]:
         "default": manifest.name == default,
         "target": target.name,
         "classes": target.classes,
+        "attention_kind": model.predictor.attention_kind,
         "horizon_days": target.horizon_days,
         "base_rate": target.base_rate,
         "patients": manifest.profile.patients,

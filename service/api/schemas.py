@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from service.api.problems import MEDIA_TYPE
-from service.inference.prediction import SentPrediction, UnknownFinding
+from service.inference.prediction import AttentionKind, SentPrediction, UnknownFinding
 from service.inference.vocabulary import Answer, Kind, Summary
 from service.outcomes.horizon import CountsAs
 from service.serving.words import Status
@@ -95,6 +95,7 @@ class ModelSummary(Schema):
     horizon_days: int | None
     threshold: float | None
     base_rate: float | None
+    attention_kind: AttentionKind
     created_at: datetime
     patients: int
     performance: dict[str, float]

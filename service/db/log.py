@@ -96,10 +96,13 @@ def _as_text(time: datetime) -> str:
     return time.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
 
 
+LATER_FIELDS = ("horizon_days", "risks", "interval", "differential", "questions", "attention_kind")
+
+
 def read_response(text: str) -> dict[str, Any]:
     """As it was sent, with null for each field that an earlier release did not log."""
     response: dict[str, Any] = orjson.loads(text)
-    for field in ("horizon_days", "risks", "interval", "differential", "questions"):
+    for field in LATER_FIELDS:
         response.setdefault(field, None)
     return response
 

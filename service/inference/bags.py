@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from service.inference.vocabulary import PADDING, State
+from service.inference.vocabulary import PADDING, State, Vocabulary
 
 Array = NDArray[Any]
 
@@ -66,6 +66,11 @@ class Bags:
         """These bags with only the wanted slots."""
         kept = wanted & self.mask
         return self.from_flat(kept.sum(axis=1), self.tokens[kept], self.fractions[kept])
+
+    def without_denials(self, vocabulary: Vocabulary) -> Self:
+        """These bags with only what the patients have, unless denials are taken as recorded."""
+        tokens = vocabulary.denial_tokens
+        return self.keep(~np.isin(self.tokens, list(tokens))) if tokens else self
 
     def leave_one_out(self) -> Self:
         """A bag for each filled slot, in row order, that lacks just that finding."""

@@ -20,6 +20,7 @@ from service.inference.sent_events import read_events
 from service.inference.steps import Steps, at_once
 from service.inference.warnings import Warner
 from service.parsing.dates import iso_time
+from service.parsing.text import fold
 
 ONNX_FILE, MANIFEST_FILE, REPORT_FILE = "model.onnx", "manifest.json", "report.html"
 CHECK_TOLERANCE = 1e-4
@@ -44,7 +45,8 @@ class Model:
         self.predictor = Predictor(manifest, onnx)
         self.encoder = self.predictor.encoder
         self.warnings = Warner(manifest)
-        self.questioner = manifest.patterns and Questioner(self.predictor, manifest.patterns)
+        patterns = None if manifest.vocabulary.denials == "as-recorded" else manifest.patterns
+        self.questioner = patterns and Questioner(self.predictor, patterns)
         self.known_findings = len(manifest.vocabulary.findings)
         find = self.encoder.finding
         self.knows = lru_cache(8192)(lambda name: find(name) is not None)
@@ -104,10 +106,11 @@ class Model:
         return self.explain([bag], effects=effects, askings=[self.asking(questions, skip)])[0]
 
     def asking(self, questions: int | None, skip: Sequence[str] | None) -> Asking | None:
-        """None unless questions are wanted, and this version has what it takes to choose them."""
-        if not (questions and self.questioner):
+        """None unless questions are wanted."""
+        if not questions:
             return None
-        return self.questioner.asking(int(questions), skip or ())
+        found = filter(None, map(self.encoder.finding, skip or ()))
+        return Asking(int(questions), frozenset(fold(finding.name) for finding in found))
 
     def explain(
         self, bags: Sequence[Bag], *, effects: bool = False, askings: Sequence[Asking | None] = ()
@@ -142,9 +145,10 @@ class Model:
                 "flagged": None if threshold is None else probability >= threshold,
                 "base_rate": target.base_rates[output],
                 "baseline_logit": baseline,
+                "attention_kind": self.predictor.attention_kind,
                 "findings": _findings(bag, slots[0], slots[1], changes[row] if changes else None),
                 "unknown": bag.unknown,
-                "warnings": self.warnings(bag),
+                "warnings": self.warnings(bag, asks=bool(askings and askings[row])),
                 "questions": None,
             }
             target.complete(prediction, every_output)

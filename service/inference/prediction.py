@@ -11,6 +11,10 @@ from typing_extensions import TypedDict  # Pydantic needs this one before Python
 
 from service.inference.vocabulary import Kind, State
 
+AttentionKind = Annotated[
+    Literal["gated", "contribution_share"] | None,
+    Field(description="What `attention` is: the gate's weight, or only its contribution's share."),
+]
 Reason = Literal["unknown_name", "unknown_state", "unknown_category", "needs_value", "not_used"]
 
 
@@ -18,7 +22,7 @@ class ScoredFinding(TypedDict):
     name: str
     state: State
     value: NotRequired[str | float]
-    attention: Annotated[float, Field(description="Gated attention. A patient's sum to 1.")]
+    attention: Annotated[float, Field(description="See `attention_kind`. They sum to 1.")]
     contribution: Annotated[float, Field(description="With `baseline_logit`, sums to the logit.")]
     effect: NotRequired[Annotated[float, Field(description="On the probability, if left out.")]]
 
@@ -79,6 +83,7 @@ class Prediction(TypedDict):
     flagged: bool | None
     base_rate: Annotated[float, Field(description="The target's share of the training cohort.")]
     baseline_logit: float
+    attention_kind: AttentionKind
     findings: Annotated[list[ScoredFinding], Field(description="By attention, highest first.")]
     unknown: Annotated[list[UnknownFinding], Field(description="What was sent but not scored.")]
     warnings: list[Caution]

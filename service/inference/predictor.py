@@ -7,6 +7,7 @@ import numpy as np
 from service.inference.bags import Array, Bags, by_size
 from service.inference.encoder import Encoder
 from service.inference.manifest import Scoring
+from service.inference.prediction import AttentionKind
 from service.inference.runtime import OnnxNetwork
 from service.inference.steps import Steps, at_once
 
@@ -29,6 +30,9 @@ class Predictor:
         self.scoring, self.target = scoring, scoring.target
         self.encoder = Encoder(scoring.vocabulary)
         self.network = OnnxNetwork(onnx)
+        # Only the networks whose gate did no work had weights of this name.
+        is_share = b"interactions.codes.rows" in onnx
+        self.attention_kind: AttentionKind = "contribution_share" if is_share else "gated"
         self._baselines = self.target.centred(scoring.calibration.apply(self.network.bias))
 
     def score(self, bags: Bags) -> Scores:

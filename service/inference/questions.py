@@ -48,6 +48,8 @@ class Questioner:
         self._answers: list[Instance] = []
         for finding, first in zip(vocabulary.findings, vocabulary.first_tokens, strict=False):
             tokens = [token for token in range(first, first + finding.size) if token in tallies]
+            if tokens and first + 1 in vocabulary.denial_tokens and finding.size == 2:
+                tokens.append(first + 1)
             answers = [_instance(finding, first, token) for token in tokens]
             if len(answers) > 1 or [each.state for each in answers] == ["present"]:
                 start = len(self._answers)
@@ -56,16 +58,15 @@ class Questioner:
         self._index = {text.fold(s.finding.name): i for i, s in enumerate(self._subjects)}
         self._starts = np.array([subject.start for subject in self._subjects], np.intp)
         self._rows = {answer.token: row for row, answer in enumerate(self._answers)}
-        shares = _shares(patterns, self._rows)
+        # Whoever does not have a symptom would deny it. Its presence is the token before.
+        denied = np.array([token in vocabulary.denial_tokens for token in self._rows], bool)
+        shares = _shares(patterns, (np.array(list(self._rows), int) - denied).tolist())
+        shares[denied] = 1 - shares[denied]
         self._table = np.stack([shares, shares * np.log(shares)])
         self.table_size = shares.size
         self._most_answers = sorted(
             (min(stop - start, MOST_ANSWERS) for _, start, stop in self._subjects), reverse=True
         )[:MOST_QUESTIONS]
-
-    def asking(self, most: int, skip: Iterable[str]) -> Asking:
-        found = filter(None, map(self._predictor.encoder.finding, skip))
-        return Asking(most, frozenset(text.fold(finding.name) for finding in found))
 
     def most_bags(self, asking: Asking) -> int:
         """That the network may have to score for these questions."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 Kind = Literal["symptom", "category", "number"]
 Answer = Literal["present", "absent"]
 State = Literal["present", "absent", "value"]
+Denials = Literal["evidence", "as-recorded"]
 Summary = Literal["last", "lowest", "highest", "mean"]
 
 PADDING = 0
@@ -75,6 +76,21 @@ class Vocabulary(Stored):
     aliases: dict[str, str] = {}
     merged: list[str] = []  # Names in the training table that share a finding with another.
     history: History | None = None
+    denials: Denials | None = None  # None in a version from before there was a choice.
+
+    @cached_property
+    def lists_denials(self) -> bool:
+        return any("absent" in finding.states for finding in self.findings)
+
+    @cached_property
+    def denial_tokens(self) -> frozenset[int]:
+        """The denials that were learned from simulated consultations. How many of them a bag has
+        says what was asked, and nothing about the patient."""
+        return frozenset(
+            first + finding.states.index("absent")
+            for finding, first in zip(self.findings, self.first_tokens, strict=False)
+            if "absent" in finding.states and self.denials == "evidence"
+        )
 
     @cached_property
     def first_tokens(self) -> list[int]:

@@ -16,6 +16,12 @@ WARNING_CODES = (
     "many_unknown",
     "unusable_event",
     "never_together",
+    "denials_as_recorded",
+)
+AS_RECORDED = (
+    "This version learned from the denials that its training records happened to list, so a "
+    '"no" can count as evidence for the condition that it speaks against. It suits whole records '
+    "of the same kind, not a consultation. Train it again with --denials evidence for that."
 )
 
 
@@ -23,6 +29,10 @@ class Warner:
     def __init__(self, manifest: Manifest) -> None:
         findings = manifest.vocabulary.findings
         self._demo = manifest.demo
+        vocabulary = manifest.vocabulary
+        self._denial_tokens = vocabulary.denial_tokens
+        self._is_as_recorded = vocabulary.denials == "as-recorded"
+        self._predates_choice = vocabulary.denials is None and vocabulary.lists_denials
         self._bag_size = manifest.profile.bag_size
         self._ranges = {f.name: (f.knots[0], f.knots[-1]) for f in findings if f.kind == "number"}
         self.never_together = manifest.patterns.never_together if manifest.patterns else {}
@@ -54,8 +64,12 @@ class Warner:
             if other in by_token
         ]
 
-    def __call__(self, bag: Bag) -> list[Caution]:
+    def __call__(self, bag: Bag, *, asks: bool = False) -> list[Caution]:
+        """`asks` is whether the request wants questions."""
         found = list(bag.cautions)
+        denies = self._predates_choice and any(each.state == "absent" for each in bag.instances)
+        if denies or (asks and (self._predates_choice or self._is_as_recorded)):
+            found.append(Caution(code="denials_as_recorded", message=AS_RECORDED))
         if self._demo:
             found.append(
                 Caution(code="demo_model", message="A demonstration model. Not for clinical use.")
@@ -84,8 +98,12 @@ class Warner:
             message = f"No training patient had {'; '.join(pairs[:NAMED_PAIRS])}{more}."
             found.append(Caution(code="never_together", message=f"{message} Check the entry."))
         size, (fewest, most) = len(bag.instances), self._bag_size
-        if not fewest <= size <= most:
-            message = f"Known findings: {size}. Training patients had {fewest} to {most}."
+        own = size
+        if self._denial_tokens:
+            own -= sum(each.token in self._denial_tokens for each in bag.instances)
+        if not fewest <= own <= most:
+            counted = "Known findings, less denials" if own < size else "Known findings"
+            message = f"{counted}: {own}. Training patients had {fewest} to {most}."
             found.append(Caution(code="bag_size_out_of_range", message=message))
         unknown = sum(entry["reason"] != "not_used" for entry in bag.unknown) + bag.unlisted
         if bag.unlisted or unknown >= LARGE_UNKNOWN_SHARE * (size + unknown):

@@ -50,6 +50,7 @@ class Window:
         """`said` is all that their requests say. It is read only if a name may have changed."""
         self.said = said
         self.sizes: list[int] = []
+        self._denials: list[int] = []
         self.scores: list[float] = []
         self.recorded: defaultdict[str, list[Any]] = defaultdict(list)
         self.unknown: Counter[str] = Counter()
@@ -57,6 +58,7 @@ class Window:
         self.new_categories: set[str] = set()
         for response in responses:
             self.sizes.append(len(response["findings"]))
+            self._denials.append(sum(each["state"] == "absent" for each in response["findings"]))
             self.scores.append(response["probability"])
             for finding in response["findings"]:
                 self.recorded[finding["name"]].append(finding.get("value", finding["state"]))
@@ -66,6 +68,12 @@ class Window:
                     self.spelt.setdefault(key, entry)
                 elif entry["reason"] == "unknown_category":
                     self.new_categories.add(fold(entry["name"]))
+
+    def bag_sizes(self, manifest: Manifest) -> list[int]:
+        """As the version's profile counts them."""
+        if not manifest.vocabulary.denial_tokens:
+            return self.sizes
+        return [size - denials for size, denials in zip(self.sizes, self._denials, strict=True)]
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -166,6 +174,8 @@ def _tests(window: Window, unknown: list[UnknownName], manifest: Manifest) -> It
         if finding.kind == "symptom":
             counts = Counter(recorded)
             for state, before in zip(finding.states, finding.shares, strict=True):
+                if state == "absent" and manifest.vocabulary.denial_tokens:
+                    continue  # The model holds whichever questions are asked.
                 moved = shift(before, counts[state] / patients)
                 yield _Test("findings", name, moved, f"{name!r} is {state} in")
             continue
@@ -174,7 +184,7 @@ def _tests(window: Window, unknown: list[UnknownName], manifest: Manifest) -> It
         yield _Test("findings", name, moved, claim)
         if recorded:
             yield from _value_tests(finding, recorded, trained * min(sum(finding.shares), 1))
-    sizes = np.array(window.sizes)
+    sizes = np.array(window.bag_sizes(manifest))
     known = sorted(profile.bag_size_shares.items())
     below = [
         (known[0][0] - 1, 0.0),
@@ -280,7 +290,7 @@ def _event_rate(
 
 
 def _size_shares(window: Window, manifest: Manifest) -> Shares:
-    before, now = manifest.profile.bag_size_shares, Counter(window.sizes)
+    before, now = manifest.profile.bag_size_shares, Counter(window.bag_sizes(manifest))
     sizes = sorted({*before, *now})
     return Shares(
         labels=list(map(str, sizes)),

@@ -54,7 +54,10 @@ def assert_still_holds(old, new, place=""):
     if isinstance(old, dict):
         for key, value in old.items():
             assert key in new, f"{place}.{key}"
-            if key not in NOT_COMPARED:
+            if key == "warnings":  # A later release may warn of more.
+                codes = {each["code"] for each in value}
+                assert value == [each for each in new[key] if each["code"] in codes], place
+            elif key not in NOT_COMPARED:
                 assert_still_holds(value, new[key], f"{place}.{key}")
     elif isinstance(old, list):
         assert len(new) == len(old), place

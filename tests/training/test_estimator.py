@@ -20,7 +20,7 @@ from training.data.labels import ClassLabels, EventLabels
 from training.nets.losses import cross_entropy
 from training.pipeline import export, learn
 from training.pipeline.options import FitOptions
-from training.recipes import default
+from training.recipes import student
 from training.recipes.training_set import Trained
 
 TABLE = pd.DataFrame(cohorts.trial(300)).replace("", None).astype({"age": int, "sodium": float})
@@ -178,7 +178,7 @@ def toy_sized(monkeypatch):
     """The checks fit dozens of toy tables: too small to be cohorts, and too many for a teacher."""
 
     def on_the_labels(data):
-        network = default.new_network(data)
+        network = student.new_network(data.vocabulary.size, data.outputs)
         optimiser = torch.optim.Adam(network.parameters(), 0.01)
         for _ in range(data.steps):
             optimiser.zero_grad()

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from service.errors import AminetError
 from service.inference.aliases import Aliases, FhirPolicy
-from service.inference.vocabulary import Summary
+from service.inference.vocabulary import Denials, Summary
 from service.parsing.text import decoder, fold, similar
 
 
@@ -134,6 +134,11 @@ class TableOptions(Options):
     numeric: Names = option([], "A,B", "Columns that hold numbers.")
     symptoms: Names = option([], "A,B", "The columns that list symptoms present.")
     absent: Names = option([], "A,B", "The columns that list symptoms denied.")
+    denials: Denials = option(
+        "evidence",
+        "evidence|as-recorded",
+        "as-recorded learns from which denials the file lists, and offers no questions.",
+    )
     list_separator: str | None = option(None, "TEXT", "What parts a list. Default: ; or |.")
     long: str | None = option(None, "COLUMN", "With a row per finding: the finding's name.")
     value: str | None = option(None, "COLUMN", "With --long: the finding's value.")

@@ -28,6 +28,11 @@ def learn_vocabulary(
         if key in tallies and tallies[key].holders >= FEWEST_PATIENTS
     ]
     useful = [f for f in learned if f.shares and not (f.size == 1 and f.shares[0] >= 1)]
+    if options.denials == "evidence" and any("absent" in f.states for f in useful):
+        listed = {seen.name for seen in tallies.values() if seen.states}
+        useful = [
+            _deniable(f) if f.states == ["present"] and f.name in listed else f for f in useful
+        ]
     commonest = sorted(useful, key=lambda finding: -sum(finding.shares))[:MAX_FINDINGS]
     names = {finding.name for finding in commonest}
     unused = [column.name for column in columns.values() if column.name not in names]
@@ -35,6 +40,7 @@ def learn_vocabulary(
         update={
             "findings": [finding for finding in useful if finding.name in names],
             "unused": sorted({*blank.unused, *unused}),
+            "denials": options.denials,
         }
     )
 
@@ -59,6 +65,13 @@ def _symptom(column: Column, seen: Tally, records: int) -> Finding:
     states = [s for s, n in counts.items() if n and patients[s == "present"] >= FEWEST_PATIENTS]
     shares = _shares([counts[state] for state in states], records)
     return Finding(name=column.name, kind="symptom", states=states, shares=shares)
+
+
+def _deniable(symptom: Finding) -> Finding:
+    """A user may deny any symptom, even one that no record does."""
+    return symptom.model_copy(
+        update={"states": ["present", "absent"], "shares": [*symptom.shares, 0]}
+    )
 
 
 def _category(column: Column, seen: Tally, records: int) -> Finding:

@@ -21,6 +21,7 @@ class Shape:
     gate: int
     embedding_spread: float
     pooling: FeaturePooling = "adaptive"
+    activation: type[nn.Module] = nn.ReLU
     slots: int | None = None  # The longest bag, for the published gate.
 
 
@@ -45,7 +46,9 @@ class AmiNetPlus(nn.Module):
         self.outputs = outputs
         self.relate = SelfAttention(shape.width, shape.heads) if shape.heads else None
         self.layers = nn.Sequential(
-            nn.Linear(shape.width, hidden), nn.ReLU(), nn.Linear(hidden, outputs * self.features)
+            nn.Linear(shape.width, hidden),
+            shape.activation(),
+            nn.Linear(hidden, outputs * self.features),
         )
         self.pool: SelfAdaptivePooling | OneViewPooling = (
             SelfAdaptivePooling(self.features)
@@ -85,6 +88,10 @@ class FindingsNet(nn.Module):
         return explained
 
     def run(self, bags: Bags) -> Explained:
-        device = self.body.bias.device
-        tokens = torch.as_tensor(bags.tokens, dtype=torch.int64, device=device)
-        return self.forward(tokens, torch.as_tensor(bags.fractions, device=device))
+        return self.forward(*as_tensors(bags, self.body.bias.device))
+
+
+def as_tensors(bags: Bags, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The tokens and the fractions."""
+    tokens = torch.as_tensor(bags.tokens, dtype=torch.int64, device=device)
+    return tokens, torch.as_tensor(bags.fractions, device=device)

@@ -1,5 +1,7 @@
 """AMI-Net+ as the default recipe trains it: evidence adds up as findings do."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -7,51 +9,63 @@ from service.inference.vocabulary import PADDING
 from training.nets.ami_net import Explained, FindingsNet, Shape
 from training.nets.attention import MASKED, GatedAttention
 from training.nets.embedding import FindingEmbedding
-from training.nets.interactions import Interactions
 
-# How much of a finding's effect the layers see, and how loud their answer is.
-OWN, RESIDUAL = 3.0, 0.4
-CODE_WIDTH = 64
 LEAST_SIZE = 1e-3  # Gives a finding that says nothing an attention above 0.
 
 
+class Weighed(NamedTuple):
+    """Each finding's terms, as (bag, slot, class). The gate and the spread have one class."""
+
+    effects: Tensor  # u_j
+    spreads: Tensor  # v_j
+    gates: Tensor  # exp(g_j), and 0 for padding
+    weights: Tensor  # m_j exp(g_j)
+    contributions: Tensor  # c_j
+
+
 class SummingNet(FindingsNet):
-    """The published pooling is a weighted mean, in which each finding dilutes all the others. Here
-    the mean is multiplied by the weight of the bag's evidence, Z:
+    """The published network takes a weighted mean, in which each finding dilutes all the others.
+    Here the mean is multiplied by the softmax's divisor Z, the weight of the bag's evidence:
 
-    s_j = u_j + SelfAdaptivePooling(h_j), where u_j is the main effect and part in `Interactions`
-    a_j = exp(g_j) |s_j| / Z, where g_j is the gate's score and Z makes the a_j sum to 1
-    c_j = Z a_j s_j / |s_j| = exp(g_j) s_j
+    h_j = FC(FC(SelfAttention(X)_j))
+    m_j = √(u_j² + v_j²), the finding's usual size
+    s_j = u_j / m_j + SelfAdaptivePooling(h_j)
+    a_j = softmax_j(g_j + log m_j), where g_j is the gated attention's score of h_j
+    c_j = Z a_j s_j = exp(g_j) m_j s_j
 
-    With several classes, |s_j| is how far s_j favours the likeliest class over its rivals, or not.
-    A new network gives the sum of its main effects, so it can start from an additive model.
+    u_j is the main effect, and v_j how far other findings tend to move it. Both are looked up by
+    the finding alone, so findings interact only through self-attention. With several classes, the
+    u_j in the attention that is shown is its lead for the likeliest class over the rivals.
+
+    A new network gives the sum of its main effects.
     """
 
     def __init__(self, shape: Shape, *, tokens: int, outputs: int) -> None:
         super().__init__(shape, tokens=tokens, outputs=outputs)
         assert isinstance(self.body.attend, GatedAttention)
-        self.gate = self.body.attend.scores
-        self.main = FindingEmbedding(tokens, outputs, spread=0)
-        self.interactions = Interactions(tokens=tokens, width=CODE_WIDTH, outputs=outputs)
-        self.own = nn.Linear(outputs, shape.width, bias=False)
+        self.main = FindingEmbedding(tokens, outputs + 1, spread=0)  # u, then v.
         for weights in (self.body.attend.weigh.weight, *self.body.pool.mix.parameters()):
             nn.init.zeros_(weights)
         self.scale = 1.0  # Of every output, once training on standardised logits is done.
 
     def forward(self, tokens: Tensor, fractions: Tensor) -> Explained:
-        mask = tokens != PADDING
-        present = mask.unsqueeze(-1).float()
-        effects = self.main(tokens, fractions) + self.interactions(tokens, fractions, present)
-        instances = self.embed(tokens, fractions) + self.own(OWN * effects)
-        hidden, scores = self.body.score(instances, mask)
-        weights = self.gate(hidden).exp().unsqueeze(-1) * present
-        scores = effects + scores * RESIDUAL
-        contributions = weights * scores * self.scale
+        effects, spreads, gates, weights, contributions = self.weigh(tokens, fractions)
+        contributions = contributions * self.scale
         logits = self.body.bias + contributions.sum(dim=1)
-        sizes = scores.abs() if self.body.outputs == 1 else _leads(scores, logits).abs()
-        attention = (weights * (sizes + LEAST_SIZE)).squeeze(-1)
-        total = attention.sum(dim=1, keepdim=True).clamp(min=1e-20)
-        return Explained(logits, attention / total, contributions)
+        if self.body.outputs > 1:
+            weights = gates * _size(_leads(effects, logits), spreads)
+        attention = weights / weights.sum(dim=1, keepdim=True).clamp(min=1e-20)
+        return Explained(logits, attention.squeeze(-1), contributions)
+
+    def weigh(self, tokens: Tensor, fractions: Tensor) -> Weighed:
+        """From (bag, slot) tokens and fractions, as `Bags` has them. Before `scale`."""
+        mask = tokens != PADDING
+        effects, spreads = self.main(tokens, fractions).split([self.body.outputs, 1], dim=-1)
+        sizes = _size(effects, spreads)
+        hidden, pooled = self.body.score(self.embed(tokens, fractions), mask)
+        assert isinstance(self.body.attend, GatedAttention)
+        gates = (self.body.attend.scores(hidden).exp() * mask).unsqueeze(-1)
+        return Weighed(effects, spreads, gates, gates * sizes, gates * (effects + sizes * pooled))
 
     @torch.no_grad()
     def rescale(self, scale: float, offsets: Tensor) -> None:
@@ -60,7 +74,12 @@ class SummingNet(FindingsNet):
         self.body.bias.mul_(scale).add_(offsets)
 
 
-def _leads(scores: Tensor, logits: Tensor) -> Tensor:
+def _size(effects: Tensor, spreads: Tensor) -> Tensor:
+    mean_square = (effects * effects).mean(dim=-1, keepdim=True)
+    return (mean_square + spreads * spreads + LEAST_SIZE**2).sqrt()
+
+
+def _leads(effects: Tensor, logits: Tensor) -> Tensor:
     first = (logits == logits.amax(dim=1, keepdim=True)).float()
     against = first - (logits + MASKED * first).softmax(dim=1)
-    return scores @ against.unsqueeze(-1)
+    return effects @ against.unsqueeze(-1)

@@ -17,7 +17,7 @@ from training.data.labels import EventLabels
 from training.data.table import Table
 from training.evaluation.held_out import NETWORK, HeldOut, predict_held_out, with_baselines
 from training.evaluation.overlap import Overlap, overlap, sketch
-from training.pipeline.differential import with_differential
+from training.pipeline.differential import for_consultations, with_differential
 from training.pipeline.options import EvaluateOptions
 from training.pipeline.versions import Draft, new_manifest, profile_of
 from training.recipes.calibration import calibrate, with_curve
@@ -54,6 +54,7 @@ def validate(model: Model, cohort: Cohort, options: EvaluateOptions) -> Validati
 
     onnx = (model.folder / ONNX_FILE).read_bytes()
     scoring, crossed = _recalibrate(model.predictor, cohort, held, options)
+    scoring = for_consultations(Predictor(scoring, onnx), bags, cohort.y, options.seed)
     kept = manifest.model_dump(include={"name", "demo", "source"})
     kept["sketch"] = manifest.sketch and sketch(bags, cohort.table.patients, manifest.sketch)
     kept["patterns"] = manifest.patterns

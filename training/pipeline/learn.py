@@ -9,13 +9,13 @@ from service.inference.manifest import Scoring
 from service.inference.predictor import Predictor
 from service.inference.uncertainty import Uncertainty
 from training.data.cohort import Cohort
-from training.pipeline.differential import with_differential
+from training.pipeline.differential import for_consultations, with_differential
 from training.pipeline.export import export
 from training.pipeline.options import FitOptions
 from training.recipes import default, paper
 from training.recipes.additive import error_draws
 from training.recipes.calibration import calibrate, with_curve
-from training.recipes.training_set import TrainingSet
+from training.recipes.training_set import Trained, TrainingSet
 from training.runtime.progress import Progress
 from training.runtime.torch_state import training_state
 
@@ -49,12 +49,19 @@ def learn(
     threads: int = 1,
     torch_threads: int = 1,
 ) -> Learned:
-    vocabulary, bags = cohort.vocabulary, cohort.bags
-    if not bags.tokens.any():
+    data = training_set(cohort, options, progress, threads)
+    with training_state(options.seed, torch_threads):
+        return calibrated(RECIPES[options.recipe](data), cohort, options)
+
+
+def training_set(
+    cohort: Cohort, options: FitOptions, progress: Progress, threads: int
+) -> TrainingSet:
+    if not cohort.bags.tokens.any():
         raise AminetError("Too few patients differ in their findings to train on a part of them.")
-    data = TrainingSet(
-        vocabulary=vocabulary,
-        bags=bags,
+    return TrainingSet(
+        vocabulary=cohort.vocabulary,
+        bags=cohort.bags,
         labels=cohort.labels,
         groups=cohort.groups,
         seed=options.seed,
@@ -63,9 +70,13 @@ def learn(
         threads=threads,
         progress=progress,
     )
-    with training_state(options.seed, torch_threads):
-        network, logits, labels, disagreement = RECIPES[options.recipe](data)
-        onnx = export(network)
+
+
+def calibrated(trained: Trained, cohort: Cohort, options: FitOptions) -> Learned:
+    """The exported network, with its calibration, threshold and intervals."""
+    network, logits, labels, disagreement = trained
+    vocabulary, onnx = cohort.vocabulary, export(network)
+    bags = cohort.bags.without_denials(vocabulary)
     calibration, threshold = calibrate(logits, labels, options.threshold)
     target = cohort.labels.target(
         options.target_name or options.name or "event", options.horizon_days
@@ -75,7 +86,9 @@ def learn(
     scoring = Scoring(
         target=target, vocabulary=vocabulary, calibration=calibration, threshold=threshold
     )
-    if not target.classes:
+    if target.classes:
+        scoring = for_consultations(Predictor(scoring, onnx), cohort.bags, cohort.y, options.seed)
+    else:
         fitted = (
             calibration.apply(logits)
             if len(logits) == len(bags)
@@ -83,6 +96,7 @@ def learn(
         )
         known = cohort.labels.weights > 0
         errors = error_draws(vocabulary, bags, fitted[:, 0], known, cohort.groups, options.seed)
+        errors[list(vocabulary.denial_tokens)] = 0  # No record bears on them but by its symptoms.
         variance = MISFIT * (disagreement * calibration.scale) ** 2
         variance += SHRINKAGE / max(cohort.labels.counts.min(), 1)
         uncertainty = Uncertainty.of(errors, variance**0.5)

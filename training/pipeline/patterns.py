@@ -25,6 +25,7 @@ def patterns_of(predictor: Predictor, bags: Bags, patients: Array) -> Patterns:
     So the questions follow what the network has learned, and a censored record counts too.
     """
     vocabulary, firsts = predictor.scoring.vocabulary, np.unique(patients, return_index=True)[1]
+    bags = bags.without_denials(vocabulary)
     sample = bags[firsts[:: -(-len(firsts) // TALLIED_PATIENTS)]]
     classes = predictor.probabilities(sample)
     if classes.shape[1] == 1:

@@ -66,7 +66,8 @@ def made_up_request(vocabulary: Vocabulary) -> dict[str, Any]:
 
 def profile_of(predictor: Predictor, cohort: Cohort) -> Profile:
     bags = cohort.table.encode(predictor.encoder).bags
-    sizes, counts = np.unique(bags.sizes, return_counts=True)
+    own = bags.without_denials(predictor.scoring.vocabulary)
+    sizes, counts = np.unique(own.sizes, return_counts=True)
     sample = bags[:: -(-len(bags) // PROFILED_PATIENTS)]
     deciles = np.quantile(predictor.score(sample).probability, np.arange(1, 10) / 10)
     return Profile(

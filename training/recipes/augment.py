@@ -8,6 +8,7 @@ from training.recipes.matrix import Columns
 CHUNK_CELLS = 4_000_000
 MOST_SWAPPED = 0.45
 SAME_CLASS = 0.7
+FEWEST_BAGS, MOST_BAGS = 8, 200  # In a batch.
 
 
 def swap_findings(
@@ -55,8 +56,10 @@ def drop_findings(bags: Bags, rates: Array | float, random: np.random.Generator)
     return bags.keep(kept)
 
 
-def like_sized(sizes: Array, batch: int, random: np.random.Generator) -> list[Array]:
-    """One pass over the rows, in random batches of about equal bag size, so padding is rare."""
+def like_sized(sizes: Array, findings: int, random: np.random.Generator) -> list[Array]:
+    """One pass over the rows, in random batches of about so many findings. A batch's bags are of
+    about equal size, so padding is rare."""
     order = np.argsort(sizes + 2 * random.random(len(sizes)))
-    batches = np.array_split(order, max(1, len(order) // batch))
-    return [random.permutation(batches[index]) for index in random.permutation(len(batches))]
+    batch_of = np.cumsum(np.clip(sizes[order], findings / MOST_BAGS, findings / FEWEST_BAGS))
+    batches = np.split(order, np.flatnonzero(np.diff(batch_of // findings)) + 1)
+    return [batches[index] for index in random.permutation(len(batches))]

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
 
 from service.inference.bags import Array, Bags
-from service.inference.vocabulary import Vocabulary
+from service.inference.vocabulary import PADDING, Vocabulary
 
 DENSE_COLUMNS = 500
 Encoding = Literal["linear", "ranks", "forest", "boosting"]
@@ -23,9 +23,13 @@ class Member(NamedTuple):
 
 
 class Columns:
-    """A column for each symptom state and category, and one for each number."""
+    """A column for each symptom state and category, and one for each number.
+
+    Denials have none, unless the vocabulary takes them as recorded.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
         self.finding_of = np.full(vocabulary.size, -1)
         self.is_value = np.zeros(vocabulary.size, bool)
         self.is_number = np.zeros(vocabulary.size, bool)
@@ -41,10 +45,12 @@ class Columns:
                 weights = np.array(finding.shares) + 1e-12
                 self._knots["linear"][rows] = _standard(np.array(finding.knots), weights)
                 self._knots["ranks"][rows] = _standard(np.cumsum(weights) - weights / 2, weights)
+        self._first[list(vocabulary.denial_tokens)] = PADDING
         tokens, self._column = np.unique(self._first, return_inverse=True)
         self.count, self.holds_number = len(tokens), self.is_number[tokens]
 
     def matrix(self, bags: Bags, encoding: Encoding) -> Any:
+        bags = bags.without_denials(self._vocabulary)
         if encoding in self._knots:
             return self._standardised(bags, self._knots[encoding])
         return self._dense(bags) if encoding == "forest" else self._ranked(bags)

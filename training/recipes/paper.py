@@ -10,6 +10,7 @@ from service.inference.bags import Array, Bags
 from training.data.folds import assign_folds
 from training.nets.ami_net import FindingsNet, Shape
 from training.nets.losses import focal_loss
+from training.recipes.denials import Consultations
 from training.recipes.training_set import Trained, TrainingSet
 
 SHAPE = Shape(width=512, heads=8, layers=(256, 128), gate=128, embedding_spread=0.03)
@@ -23,7 +24,7 @@ def train(data: TrainingSet) -> Trained:
     random = np.random.default_rng(data.seed)
     held = assign_folds(data.y, data.groups, 5, data.seed) == 0
     bags, labels = data.bags[~held], torch.as_tensor(data.y[~held], device=data.device)
-    weights = data.labels.weights
+    weights, consult = data.labels.weights, Consultations(data.vocabulary, bags, data.outputs)
     network = FindingsNet(SHAPE, tokens=data.vocabulary.size, outputs=data.outputs)
     network.to(data.device)
     optimiser = torch.optim.Adam(
@@ -34,7 +35,8 @@ def train(data: TrainingSet) -> Trained:
     for epoch in range(EPOCHS):
         for rows in np.array_split(_epoch(weights[~held], random), -(-len(bags) // BATCH)):
             optimiser.zero_grad()
-            focal_loss(network.run(bags[rows]).logits, labels[rows]).backward()  # type: ignore[no-untyped-call]
+            logits = network.run(consult(bags[rows], random)).logits
+            focal_loss(logits, labels[rows]).backward()  # type: ignore[no-untyped-call]
             optimiser.step()
             if (step := step + 1) == data.steps:
                 break

@@ -68,7 +68,7 @@ class Teacher:
 
     def __init__(self, data: TrainingSet, columns: Columns) -> None:
         bags, labels, classes, seed = data.bags, data.y, data.classes, data.seed
-        self._columns, self._classes, self._threads = columns, classes, data.threads
+        self.columns, self._classes, self._threads = columns, classes, data.threads
         fold_of = deal_folds(labels, data.groups, 3 if len(bags) > FOREST_SAMPLE else 5, seed)
         held_out = [fold_of == fold for fold in np.unique(fold_of)]
 
@@ -108,7 +108,7 @@ class Teacher:
 
     def _log_shares(self, members: list[Member], bags: Bags) -> Array:
         """(member, bag, class): centred log-probabilities."""
-        features = cache(partial(self._columns.matrix, bags))
+        features = cache(partial(self.columns.matrix, bags))
         shares = [member.estimator.predict_proba(features(member.encoding)) for member in members]
         logs = np.log(np.array(shares) + SMOOTHING)
         return np.asarray(logs - logs.mean(axis=2, keepdims=True))

@@ -40,7 +40,7 @@ def build_report(
 ) -> dict[str, Any]:
     encoded = cohort.table.encode(predictor.encoder)
     target, trained_with = manifest.target, manifest.options
-    history = manifest.vocabulary.history
+    vocabulary, history = manifest.vocabulary, manifest.vocabulary.history
     report: dict[str, Any] = {
         "kind": kind,
         "model": {
@@ -54,6 +54,8 @@ def build_report(
             "within": target.within,
             "has_follow_up": target.risk_days is not None,
             "history": history and {"look_back_days": history.look_back_days},
+            "attention_kind": predictor.attention_kind,
+            "denials": vocabulary.lists_denials and (vocabulary.denials or "as-recorded"),
             "threshold_rule": describe_threshold(trained_with["threshold"]),
             **{name: trained_with[name] for name in ("recipe", "folds", "seed")},
             "folds_by": trained_with.get("folds_by"),

@@ -106,7 +106,10 @@ export function showAnswer(answer, version, model, correction) {
       "What leads to it",
       weights(answer.findings),
       fine(
-        `Attention is the share of the model's weight. A contribution raises or lowers the log-odds of ${target}. `,
+        answer.attention_kind === "gated"
+          ? "Attention is the weight that the model's gate gives a finding. "
+          : "In this older version, attention is only each contribution's share of them all. ",
+        `A contribution raises or lowers the log-odds of ${target}. `,
         "Both describe the model, not what a treatment would do.",
       ),
       fine(`${answer.model}@${answer.version}`),

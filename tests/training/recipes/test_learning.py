@@ -104,7 +104,7 @@ def test_the_network_starts_as_the_additive_model_that_fits_the_teacher(tmp_path
     shape = Shape(width=8, heads=2, layers=(8, 4), gate=4, embedding_spread=1)
     network = SummingNet(shape, tokens=vocabulary.size, outputs=1)
     with torch.no_grad():
-        network.main.rows[1:], network.body.bias[:] = effects[1:], effects[0]
+        network.main.rows[1:, :1], network.body.bias[:] = effects[1:], effects[0]
         assert (network.run(bags).logits.numpy() - logits).std() < 0.1 * logits.std()
 
 

@@ -1,5 +1,5 @@
-"""Fits a network's interactions. A bag is one row here, so this sees far more bags in a second
-than the attention layers do."""
+"""Fits Deep Sets. A bag is one row here, so it sees far more bags in a second than self-attention
+does."""
 
 from collections.abc import Callable
 
@@ -10,8 +10,8 @@ from torch import Tensor
 
 from service.inference.bags import Array, Bags
 from service.inference.vocabulary import Vocabulary
-from training.nets.summing import SummingNet
-from training.recipes.additive import design_matrix
+from training.nets.deep_sets import DeepSets
+from training.recipes.additive import design_matrix, main_effects
 from training.recipes.optimiser import Optimiser, paces
 from training.recipes.training_set import TrainingSet
 
@@ -21,24 +21,30 @@ RIDGE = 0.025
 COSINES = 5  # A number's code is a smooth curve over its rank.
 MOST_COLUMNS = 1000  # The rarest findings interact only through the sum of the main effects.
 
-LossOf = Callable[[Tensor, Array], Tensor]  # From some bags' logits, and their rows.
 
-
-def fit_interactions(
-    network: SummingNet,
+def fit_deep_sets(
     data: TrainingSet,
     bags: Bags,
-    loss_of: LossOf,
+    logits: Array,
+    loss_of: Callable[[Tensor, Tensor], Tensor],
     steps: int,
     tick: Callable[[float], None],
-) -> None:
-    """The main effects must be set. `tick` hears the share of the steps that is done."""
-    random = np.random.default_rng(data.seed)
-    layers, main = network.interactions, network.main.rows.detach()
+) -> DeepSets:
+    """The main effects by least squares, then the interactions to what they leave.
+
+    Args:
+        logits: (bag, output) the standardised targets.
+        loss_of: from a batch's logits and its targets.
+        tick: hears the share of the steps that is done.
+    """
 
     def tensor(array: object) -> Tensor:
-        return torch.as_tensor(array, dtype=torch.float32, device=main.device)
+        return torch.as_tensor(array, dtype=torch.float32, device=data.device)
 
+    random, targets = np.random.default_rng(data.seed), tensor(logits)
+    layers = DeepSets(tokens=data.vocabulary.size, outputs=data.outputs).to(data.device)
+    main = tensor(main_effects(data.vocabulary, bags, logits))
+    intercept, main[0] = main[0].clone(), 0
     design, basis = design_matrix(data.vocabulary, bags), _basis(data.vocabulary)
     basis = basis[:, np.argsort(-(design.getnnz(axis=0) @ abs(basis)))[:MOST_COLUMNS]]
     features, additive = design @ basis, tensor(design @ main.cpu().numpy())
@@ -56,14 +62,15 @@ def fit_interactions(
         rows = random.integers(len(bags), size=BATCH)
         summed = (tensor(features[rows].toarray()) - centre) @ codes * scale
         summed = summed + (additive[rows] - mean_additive) @ from_main
-        logits = network.body.bias.detach() + additive[rows] + layers.of_sum(summed)
-        optimiser.step(loss_of(logits, rows) + RIDGE * codes.square().mean(), pace)
+        ours = intercept + additive[rows] + layers.of_sum(summed)
+        optimiser.step(loss_of(ours, targets[rows]) + RIDGE * codes.square().mean(), pace)
         tick(step / steps)
     # The codes were learned on centred columns. As rows of the tokens they give the same sums.
     with torch.no_grad():
         layers.codes.rows[:] = tensor(basis @ codes.cpu().numpy()) * scale + main @ from_main
         layers.offsets.sub_(centre @ codes * scale + mean_additive @ from_main)
-        network.body.bias.add_(layers.of_nothing())
+        layers.main.rows[:], layers.bias[:] = main, intercept + layers.of_nothing()
+    return layers
 
 
 def _basis(vocabulary: Vocabulary) -> csr_matrix:

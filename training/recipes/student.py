@@ -1,0 +1,104 @@
+"""Distils Deep Sets into the network that is served, finding by finding."""
+
+from collections.abc import Callable
+from itertools import chain, repeat
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from service.inference.bags import Bags
+from training.nets.ami_net import Shape, as_tensors
+from training.nets.deep_sets import DeepSets
+from training.nets.summing import SummingNet
+from training.recipes.augment import like_sized
+from training.recipes.optimiser import Optimiser, paces
+
+BATCH_FINDINGS = 1500
+PROFILED_FINDINGS = 100_000
+RATE, BIAS_RATE, MATRIX_RATE = 0.01, 0.002, 0.02
+# With fewer bags than this in a batch the gradient is noisier, and the rates are lowered.
+STEADY_BATCH = 80
+# The weights of the losses, beside that on the contributions.
+LOGITS, ATTENTION = 3.0, 0.5
+
+
+def new_network(tokens: int, outputs: int) -> SummingNet:
+    # Each class has features of its own. With ReLU, the layers can die at these rates.
+    layers = (48, 16 if outputs == 1 else 3)
+    shape = Shape(
+        width=32, heads=2, layers=layers, gate=16, embedding_spread=0.1, activation=nn.SiLU
+    )
+    return SummingNet(shape, tokens=tokens, outputs=outputs)
+
+
+def fit_student(
+    teacher: DeepSets, bags: Bags, steps: int, seed: int, tick: Callable[[float], None]
+) -> SummingNet:
+    """The network learns the teacher's logits and contributions for these bags. Its gate learns
+    each contribution's size, which leaves the direction to the pooling.
+
+    `tick` hears the share of the steps that is done.
+    """
+    device, random, sizes = teacher.bias.device, np.random.default_rng(seed), bags.sizes
+    typical = max(float(sizes.mean()), 1)
+    network = new_network(len(teacher.main.rows) - 1, len(teacher.bias)).to(device)
+    _start_from(teacher, network, bags[: int(PROFILED_FINDINGS / typical) + 1], typical)
+    optimiser = _optimiser(network, typical)
+    batches = chain.from_iterable(like_sized(sizes, BATCH_FINDINGS, random) for _ in repeat(None))
+    for step, (pace, rows) in enumerate(zip(paces(steps), batches, strict=False), 1):
+        inputs = as_tensors(bags[rows], device)
+        wanted, ours = teacher.contributions(*inputs), network.weigh(*inputs)
+        errors = ours.contributions - wanted
+        logit_errors = errors.sum(dim=1) + network.body.bias - teacher.bias.detach()
+        weight_errors = ours.weights - wanted.square().mean(dim=-1, keepdim=True).sqrt()
+        loss = (errors.square() + ATTENTION * weight_errors.square()).sum(dim=1).mean()
+        optimiser.step(loss + LOGITS * logit_errors.square().mean(), pace)
+        tick(step / steps)
+    return network
+
+
+@torch.no_grad()
+def _start_from(teacher: DeepSets, network: SummingNet, bags: Bags, typical: float) -> None:
+    """The teacher's main effects and codes, and a self-attention that hands on the bag's mean."""
+    tokens, fractions = as_tensors(bags, teacher.bias.device)
+    mask = tokens > 0
+    nearest = (tokens + (fractions >= 0.5))[mask]
+    parts = (teacher.contributions(tokens, fractions) - teacher.main(tokens, fractions))[mask]
+    # A rare token's mean is shrunk towards 0.
+    counts = torch.bincount(nearest, minlength=len(teacher.main.rows)).unsqueeze(-1) + 3
+
+    def by_token(values: Tensor) -> Tensor:
+        return values.new_zeros(len(counts), values.shape[1]).index_add(0, nearest, values) / counts
+
+    means = by_token(parts)
+    spreads = by_token((parts - means[nearest]).square().mean(dim=-1, keepdim=True)).sqrt()
+    network.main.rows[:] = torch.cat([teacher.main.rows + means, spreads], dim=1)
+    network.body.bias[:] = teacher.bias
+
+    # Principal components, so that a code's weakest directions can take the bag's strongest.
+    codes = teacher.codes.rows - teacher.codes.rows[nearest].mean(dim=0)
+    used = codes[nearest]
+    axes = torch.linalg.eigh(used.T @ used).eigenvectors
+    network.embed.rows += codes @ axes / used.square().mean().sqrt().clamp(min=1e-6)
+    relate = network.body.relate
+    assert relate is not None
+    identity = torch.eye(codes.shape[1], device=codes.device)
+    queries_and_keys, values = relate.project.weight.split(2 * len(identity))
+    queries_and_keys *= 0.3
+    values[:] = identity
+    relate.merge.weight[:] = identity.flip(0) * typical**0.5 / 2
+    for bias in (relate.project.bias, relate.merge.bias):
+        bias.zero_()
+
+
+def _optimiser(network: SummingNet, typical: float) -> Optimiser:
+    """For bags of a typical size. The main effects stay as they are."""
+    body, pace = network.body, min(BATCH_FINDINGS / typical / STEADY_BATCH, 1) ** 0.5
+    matrices = {p: pace * MATRIX_RATE for p in body.parameters() if min(p.shape) > 1 < p.ndim}
+    rates = {p: pace * RATE for p in (network.embed.rows, *body.parameters()) if p not in matrices}
+    rates[body.bias] = BIAS_RATE
+    assert body.relate is not None
+    matrices[body.relate.merge.weight] *= typical**0.5  # A mean of n codes is √n times smaller.
+    network.main.rows.requires_grad = False
+    return Optimiser(rates, matrices)
