@@ -17,9 +17,9 @@ from joblib import Parallel, delayed
 
 from benchmarks.cohorts import Study, studies
 from benchmarks.measure import print_table
-from service.inference.bags import Array
-from service.inference.encoder import Encoder
-from service.inference.runtime import OnnxNetwork
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.bags import Array
+from service.inference.network.runtime import OnnxNetwork
 from training.data.cohort import Cohort
 from training.data.folds import Fold, held_out_folds
 from training.evaluation.baselines import BASELINES

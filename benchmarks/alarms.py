@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measure import print_table
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from training.data.folds import assign_folds
 from training.data.labels import EventLabels
 from training.evaluation import metrics

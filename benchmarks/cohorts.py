@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from training.data.cohort import Cohort, read_cohort
 from training.data.options import TableOptions
 

@@ -24,7 +24,7 @@ from benchmarks.measure import print_table
 from service import RefusalError
 from service.inference.model import ONNX_FILE, REPORT_FILE, Model
 from service.inference.prediction import Prediction
-from service.inference.store import ModelStore
+from service.inference.store.versions import ModelStore
 from training.data.cohort import Cohort, read_cohort
 from training.data.folds import held_out_folds
 from training.pipeline.learn import learn

@@ -16,8 +16,8 @@ from sksurv.util import Surv
 
 from benchmarks.measure import print_table
 from service.censoring import EVENT
-from service.inference.bags import Array
-from service.inference.encoder import Encoder
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.bags import Array
 from training.cli.progress import PrintedProgress
 from training.data.cohort import Cohort, read_cohort, read_test_cohort
 from training.data.folds import held_out_folds

@@ -30,7 +30,7 @@ import httpx
 from benchmarks.load import Running, service
 from benchmarks.measure import cost_of, print_table
 from service.api.fhir import CONDITION, EXAMPLE, PERSON
-from service.inference.encoder import MAX_BAG
+from service.inference.encoding.encoder import MAX_BAG
 
 MEMORY_CAP = 2**30
 MOST_DELAY_SECONDS = 1

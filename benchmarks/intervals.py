@@ -13,7 +13,7 @@ from joblib import Parallel, delayed
 from scipy import special  # A bare ufunc in __main__ cannot be pickled for a worker.
 
 from benchmarks.measure import print_table
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from training.data.cohort import Cohort, read_cohort
 from training.pipeline.learn import learn
 from training.pipeline.options import FitOptions

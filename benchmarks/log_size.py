@@ -23,9 +23,9 @@ from benchmarks.serving import MODEL, ROUNDS, real_patients
 from service.db import ids
 from service.db.engine import open_engine, writing
 from service.db.tables import predictions
-from service.inference.catalog import load_model
 from service.inference.model import ONNX_FILE, REPORT_FILE
-from service.inference.store import ModelStore
+from service.inference.store.catalog import load_model
+from service.inference.store.versions import ModelStore
 from service.settings import Settings
 
 COPIED = 1000

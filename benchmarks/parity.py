@@ -25,8 +25,8 @@ from service.api.cds import EXAMPLE
 from service.ehr.bundles import item_of
 from service.ehr.events import EventReader, personal_events
 from service.ehr.record import Record
-from service.inference.aliases import FhirPolicy
-from service.inference.events import time_text
+from service.inference.findings.aliases import FhirPolicy
+from service.inference.history.events import time_text
 
 MODEL = "synthea-mortality"
 YEARS_AGO = (0, 12)  # Multiples of four, so that a record can be moved without losing a leap day.

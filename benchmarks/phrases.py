@@ -16,12 +16,11 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.measure import print_table
-from service.inference.meanings import Meanings
-from service.inference.steps import at_once
-from service.inference.suggestions import Ranker, Suggester
-from service.inference.synonyms import public_synonyms
-from service.inference.text_model import TextModel
-from service.inference.vocabulary import Finding, Vocabulary
+from service.inference.consultation.meanings import Meanings
+from service.inference.consultation.synonyms import public_synonyms
+from service.inference.consultation.text_model import TextModel
+from service.inference.encoding.spelling import Ranker, Suggester
+from service.inference.findings.vocabulary import Finding, Vocabulary
 
 COLUMNS = ["Right among three", "Right first", "Only wrong ones", "Offered where nothing matches"]
 
@@ -66,10 +65,10 @@ def main() -> None:
     vocabulary = vocabulary_of(arguments.data / "mdd_train.jsonl")
     suggester, model = Suggester(vocabulary), TextModel(arguments.text_model)
     synonyms = public_synonyms(finding.name for finding in vocabulary.findings).by_name
-    full = at_once(Meanings.of(vocabulary, model, synonyms))
+    full = Meanings.of(vocabulary, model, synonyms)
     rankers: dict[str, Ranker | None] = {
         "Spelling": None,
-        "Spelling and the text model": at_once(Meanings.of(vocabulary, model, {})),
+        "Spelling and the text model": (Meanings.of(vocabulary, model, {})),
         "Spelling, the text model and synonyms": full,
     }
     if arguments.tune:

@@ -20,8 +20,8 @@ from typing import Any
 from benchmarks.cohorts import studies
 from benchmarks.load import Running, free_port, service, started, write_bodies
 from benchmarks.measure import print_table
-from service.inference.catalog import load_model
 from service.inference.model import ONNX_FILE, Model
+from service.inference.store.catalog import load_model
 
 MODEL = "schizophrenia-relapse"
 ROUNDS = 11

@@ -14,7 +14,7 @@ import polars as pl
 
 from benchmarks.cohorts import studies
 from benchmarks.measure import cost_of, print_table
-from service.inference.encoder import Encoder
+from service.inference.encoding.encoder import Encoder
 
 
 def main() -> None:

@@ -4,6 +4,6 @@ The names in `__all__` are its whole Python API, described in docs/api.md. All e
 """
 
 from service.errors import AminetError, RefusalError
-from service.inference.catalog import load_model
+from service.inference.store.catalog import load_model
 
 __all__ = ["AminetError", "RefusalError", "load_model"]

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 
 CENSORED, EVENT, COMPETING = 0, 1, 2
 

@@ -5,7 +5,7 @@ Rows have weights, so that a bootstrap resample is only a change of weights.
 
 import numpy as np
 
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 
 Z = 1.959964
 FEWEST_IN_BIN = 20

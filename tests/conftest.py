@@ -6,7 +6,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from service.inference.catalog import load_model
+from service.inference.store.catalog import load_model
 from service.logs import configure_logs
 from tests.support import cohorts
 from tests.support.postgres import Postgres

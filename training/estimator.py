@@ -18,9 +18,9 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from service.errors import AminetError
-from service.inference.bags import Array
-from service.inference.manifest import new_version
+from service.inference.findings.bags import Array
 from service.inference.model import Model
+from service.inference.network.manifest import new_version
 from service.measures import Ranking
 from service.parsing import text
 from service.parsing.errors import listed

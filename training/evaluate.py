@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from service.drafts import replacing
-from service.inference.catalog import load_model
 from service.inference.model import REPORT_FILE
+from service.inference.store.catalog import load_model
 from training.cli import command
 from training.cli.progress import PrintedProgress
 from training.pipeline.options import EvaluateOptions, inherited

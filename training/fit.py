@@ -6,7 +6,7 @@ Example:
 
 from service.drafts import replacing
 from service.errors import AminetError
-from service.inference.catalog import load_model
+from service.inference.store.catalog import load_model
 from training.cli import command
 from training.cli.progress import shown_progress
 from training.pipeline.options import FitOptions

@@ -8,7 +8,7 @@ import sys
 
 from service.drafts import replacing
 from service.errors import AminetError
-from service.inference import catalog
+from service.inference.store import catalog
 from training.cli import command
 from training.cli.options import ScoreOptions
 from training.cli.progress import PrintedProgress

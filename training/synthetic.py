@@ -27,7 +27,7 @@ from pathlib import Path
 import numpy as np
 
 from service.drafts import replacing
-from service.inference.events import BIRTH, SYSTEMS
+from service.inference.history.events import BIRTH, SYSTEMS
 from training.cli import command
 from training.data.made_up_visits import DIAGNOSES, make_visits
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 
 from fastapi import Request
 
@@ -30,9 +31,9 @@ async def chart_of(
 ) -> Chart:
     """A long record takes turns with other heavy work, and is dropped if its caller leaves."""
     request.scope["model"] = model.manifest.name  # For the count of refusals.
-    steps = charted(await asyncio.to_thread(record), model, ids.now(), as_of)
+    reading = partial(charted, await asyncio.to_thread(record), model, ids.now(), as_of)
     with closing(Caller()) as caller:
-        return await context_of(request).scheduler.turns.run(steps, caller)
+        return await context_of(request).scheduler.turns.run(reading, caller)
 
 
 def _is_trial(chart: Chart) -> bool:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from service.inference.events import BIRTH, GENDER, canonical
+from service.inference.history.events import BIRTH, GENDER, canonical
 from service.inference.model import Model
 
 

@@ -12,10 +12,10 @@ from service.api.examples import example, example_with_events
 from service.api.guards import Running, needs
 from service.db.keys import Scope
 from service.errors import RefusalError
-from service.inference.events import BIRTH
+from service.inference.findings.vocabulary import Concept, Finding
+from service.inference.history.events import BIRTH
 from service.inference.model import REPORT_FILE, Model
-from service.inference.targets import span
-from service.inference.vocabulary import Concept, Finding
+from service.inference.network.targets import span
 from service.monitoring.report import Report
 from service.parsing.text import fold
 

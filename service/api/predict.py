@@ -15,9 +15,8 @@ from service.api.problems import invalid, parsed, problem
 from service.db.keys import Scope
 from service.db.log import Retry
 from service.errors import RefusalError
-from service.inference.encoder import MAX_STATEMENTS
-from service.inference.sent_events import read_events
-from service.inference.steps import Steps, at_once
+from service.inference.encoding.encoder import MAX_STATEMENTS
+from service.inference.history.sent_events import read_events
 from service.serving.answers import Answer, Answered
 from service.serving.predict import Submitted
 from service.serving.request import Patient, Submission
@@ -117,27 +116,26 @@ async def _submissions(
     request: Request, body: Any, items: list[Any]
 ) -> tuple[list[Submitted], Retry | None]:
     if request.scope["body_bytes"] <= CHECK_IN_TURNS_BYTES:
-        return [at_once(_submission(item)) for item in items], retry_of(request, body)
+        return [_submission(item) for item in items], retry_of(request, body)
 
-    def steps() -> Steps[tuple[list[Submitted], Retry | None]]:
+    def steps() -> tuple[list[Submitted], Retry | None]:
         submitted = []
         for item in items:
-            submitted.append((yield from _submission(item)))
-            yield
+            submitted.append(_submission(item))
         return submitted, retry_of(request, body)
 
     with closing(Caller()) as caller:
-        return await context_of(request).scheduler.turns.run(steps(), caller)
+        return await context_of(request).scheduler.turns.run(steps, caller)
 
 
-def _submission(item: Any) -> Steps[Submitted]:
+def _submission(item: Any) -> Submitted:
     # Counted first: pydantic would build an error for each of a million stray keys.
     for part in (item, item.get("values")) if isinstance(item, dict) else ():
         if isinstance(part, dict) and len(part) > MAX_STATEMENTS:
             return RefusalError("too_many_findings", f"Send at most {MAX_STATEMENTS} findings.")
     try:
         events = item.get("events") if isinstance(item, dict) else None
-        read = item if events is None else item | {"events": (yield from read_events(events))}
+        read = item if events is None else item | {"events": (read_events(events))}
         patient = Patient.model_validate(read)
     except RefusalError as refusal:
         return refusal.with_traceback(None)

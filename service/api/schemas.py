@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from service.api.problems import MEDIA_TYPE
+from service.inference.findings.vocabulary import Answer, Kind, Summary
 from service.inference.prediction import AttentionKind, SentPrediction, UnknownFinding
-from service.inference.vocabulary import Answer, Kind, Summary
 from service.outcomes.horizon import CountsAs
 from service.serving.words import Status
 

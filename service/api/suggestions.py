@@ -7,7 +7,7 @@ from service.api import schemas
 from service.api.direct import DirectRoute, documented, parameter
 from service.api.guards import admit, context_of
 from service.api.problems import parsed
-from service.inference.suggestions import MOST_CHARACTERS, Suggestion
+from service.inference.encoding.spelling import MOST_CHARACTERS, Suggestion
 from service.serving.limits import Ticket
 
 router = APIRouter(tags=["Models"], route_class=DirectRoute)

@@ -9,10 +9,10 @@ import typer
 from service.cli.common import group, print_table
 from service.ehr.mapping import read_mapping, remapped
 from service.errors import ModelError
-from service.inference import catalog
-from service.inference.manifest import Manifest
 from service.inference.model import ONNX_FILE, REPORT_FILE, read_manifest
-from service.inference.store import ModelStore
+from service.inference.network.manifest import Manifest
+from service.inference.store import catalog
+from service.inference.store.versions import ModelStore
 from service.settings import load_settings
 
 app = group("List models, and choose the active versions. Example: aminet models list")

@@ -11,8 +11,8 @@ from service.db import ids, outcomes
 from service.db.engine import writing
 from service.db.visits import VersionLog
 from service.errors import AminetError
-from service.inference.catalog import store_of
-from service.inference.changes import operator
+from service.inference.store.catalog import store_of
+from service.inference.store.changes import operator
 from service.monitoring.performance import performance
 from service.outcomes.horizon import horizons
 from service.outcomes.matching import match

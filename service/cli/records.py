@@ -15,9 +15,9 @@ from service.cli.common import database, group
 from service.db import deletion, ids, patients, records
 from service.db.engine import Engine, writing
 from service.errors import AminetError, ModelError
-from service.inference.catalog import load_model, store_of, stores
-from service.inference.changes import operator, read_changes
 from service.inference.model import read_manifest
+from service.inference.store.catalog import load_model, store_of, stores
+from service.inference.store.changes import operator, read_changes
 from service.outcomes.export import write_export
 from service.settings import load_settings
 

@@ -14,7 +14,7 @@ from service.db import ids
 from service.db.engine import insert_new
 from service.db.tables import api_keys
 from service.errors import AminetError
-from service.inference.manifest import NAME_PATTERN
+from service.inference.network.manifest import NAME_PATTERN
 
 
 class Scope(StrEnum):

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from service.db.engine import cause, open_engine, writing
 from service.errors import AminetError
-from service.inference.catalog import bundled
+from service.inference.store.catalog import bundled
 
 _LOCK_ID = 0x616D696E6574  # "aminet"
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR", "DiskFull")

@@ -7,8 +7,8 @@ from typing import Any
 from service.ehr import words
 from service.ehr.chart import Chart
 from service.ehr.words import escaped
+from service.inference.network.targets import with_horizon
 from service.inference.prediction import SentPrediction
-from service.inference.targets import with_horizon
 
 # So that a summary stays under 140 characters.
 LONGEST_NAME, LONGEST_NAME_WITH_HORIZON = 50, 34

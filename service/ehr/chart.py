@@ -14,12 +14,11 @@ from service.ehr.record import Record
 from service.ehr.resources import Moment, Person
 from service.ehr.statuses import LeftOutError
 from service.ehr.unknown import unknown_findings
-from service.inference.aliases import ClinicalType, FhirPolicy
-from service.inference.events import has_happened, instant
-from service.inference.manifest import Manifest
+from service.inference.findings.aliases import ClinicalType, FhirPolicy
+from service.inference.findings.vocabulary import Finding
+from service.inference.history.events import has_happened, instant
 from service.inference.model import Model
-from service.inference.steps import Steps
-from service.inference.vocabulary import Finding
+from service.inference.network.manifest import Manifest
 from service.parsing.units import same_unit
 
 NOT_A_FINDING = "not a finding of the model"
@@ -57,7 +56,7 @@ class Chart:
             self.remarks.append("The record says that the patient has died.")
         self._personal = [f for n in ("age", "gender", "sex") if (f := self._encoder.finding(n))]
 
-    def fill(self) -> Steps[None]:
+    def fill(self) -> None:
         record = self.record
         for item in record.items:
             if item.kind in self._policy.resources:
@@ -66,15 +65,14 @@ class Chart:
                         self.passed_over[LATER] += 1
                     else:
                         self._match(fact)
-                    yield
             elif item.kind in _READABLE:
                 self.left_out["a kind of resource that the model does not read"][item.kind] = None
         for name, facts in self._facts.items():
             with self._or_left_out(name):
-                yield from self._settle(self._known[name], current(facts))
+                self._settle(self._known[name], current(facts))
         if record.person:
             self._person(record.person, self._now)
-        self.unknown = yield from unknown_findings(self._unmatched, self._encoder)
+        self.unknown = unknown_findings(self._unmatched, self._encoder)
 
     @property
     def is_deceased(self) -> bool:
@@ -140,7 +138,7 @@ class Chart:
             doubts = [each for each in doubts if each not in statuses.OVER]
         return statuses.objection(fact.source.kind, doubts, self._policy)
 
-    def _settle(self, finding: Finding, facts: list[Fact]) -> Steps[None]:
+    def _settle(self, finding: Finding, facts: list[Fact]) -> None:
         """A result that cannot be used has still replaced older ones, which may no longer hold."""
         usable, reasons = [], []
         for fact in facts:
@@ -148,7 +146,6 @@ class Chart:
                 usable.append((values.value_of(fact, finding, self._encoder), fact))
             except LeftOutError as reason:
                 reasons.append(str(reason))
-            yield
         if not usable:
             raise LeftOutError(reasons[0])
         if len({value for value, _ in usable}) > 1:

@@ -4,7 +4,7 @@ import re
 
 from service.ehr.resources import Coding, Concept
 from service.ehr.statuses import LeftOutError
-from service.inference.events import SYSTEMS
+from service.inference.history.events import SYSTEMS
 from service.parsing.fields import MAX_NAME
 from service.parsing.text import fold, test_result, tidy
 

@@ -12,8 +12,8 @@ from service.ehr.bundles import Item
 from service.ehr.facts import READERS, Fact, Surroundings, facts_in, known_at
 from service.ehr.resources import Concept, Person
 from service.ehr.statuses import LeftOutError
-from service.inference.aliases import ClinicalType, FhirPolicy
-from service.inference.events import ALWAYS, BIRTH, DEATH, GENDER, Event
+from service.inference.findings.aliases import ClinicalType, FhirPolicy
+from service.inference.history.events import ALWAYS, BIRTH, DEATH, GENDER, Event
 from service.parsing.fields import MAX_NAME
 from service.parsing.text import fold
 

@@ -26,7 +26,7 @@ from service.ehr.resources import (
     read,
 )
 from service.ehr.statuses import LeftOutError
-from service.inference.events import event_time
+from service.inference.history.events import event_time
 
 UCUM = "http://unitsofmeasure.org"
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from service.ehr.queries import queries_of
 from service.ehr.resources import Coding, Element, Text
-from service.inference.manifest import Manifest
+from service.inference.network.manifest import Manifest
 from service.parsing.fields import MAX_TEXT, Identifier, Time
 
 MAX_FEEDBACK, MAX_REASONS, MAX_KEYS = 1000, 20, 100

@@ -5,10 +5,10 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from service.errors import AminetError
-from service.inference.aliases import Aliases, FhirPolicy, stray_aliases
-from service.inference.encoder import Encoder
-from service.inference.manifest import Manifest, new_version
-from service.inference.vocabulary import Finding, Vocabulary
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.aliases import Aliases, FhirPolicy, stray_aliases
+from service.inference.findings.vocabulary import Finding, Vocabulary
+from service.inference.network.manifest import Manifest, new_version
 from service.parsing.config import read_toml
 from service.parsing.text import fold
 from service.parsing.units import same_unit

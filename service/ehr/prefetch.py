@@ -10,8 +10,8 @@ from service.ehr.queries import KINDS, MEDICATIONS, NARROWED_KEY, Query, queries
 from service.ehr.record import Record
 from service.ehr.results import Result
 from service.errors import RefusalError
-from service.inference.aliases import ClinicalType
-from service.inference.manifest import Manifest
+from service.inference.findings.aliases import ClinicalType
+from service.inference.network.manifest import Manifest
 
 
 class Prefetch:

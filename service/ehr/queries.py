@@ -13,11 +13,11 @@ from service.ehr.chart import policy_of
 from service.ehr.codes import ASSERTIONS
 from service.ehr.events import kinds_read
 from service.ehr.facts import READERS
-from service.inference.aliases import ClinicalType
-from service.inference.events import BIRTH, DEATH, GENDER, SYSTEMS, canonical
-from service.inference.history import key_of
-from service.inference.manifest import Manifest
-from service.inference.vocabulary import Concept, History
+from service.inference.findings.aliases import ClinicalType
+from service.inference.findings.vocabulary import Concept, History
+from service.inference.history.events import BIRTH, DEATH, GENDER, SYSTEMS, canonical
+from service.inference.history.summariser import key_of
+from service.inference.network.manifest import Manifest
 
 PATIENT_TOKEN = "{{context.patientId}}"
 MEDICATIONS = ("MedicationRequest", "MedicationStatement")

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from service.ehr.resources import Clinical, Concept, Condition, MedicationUse, Observation, Result
-from service.inference.aliases import FhirPolicy
+from service.inference.findings.aliases import FhirPolicy
 
 _UNPROVEN = ("differential", "provisional", "unconfirmed")
 _FINAL = ("final", "amended", "corrected")

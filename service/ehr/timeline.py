@@ -14,7 +14,7 @@ from service.ehr.facts import READERS
 from service.ehr.record import Record
 from service.ehr.resources import Concept as Coded
 from service.ehr.unknown import LONGEST_VALUE, MOST_LOGGED
-from service.inference.events import (
+from service.inference.history.events import (
     ALWAYS,
     DEATH,
     Event,
@@ -23,9 +23,8 @@ from service.inference.events import (
     start_of,
     time_text,
 )
-from service.inference.history import UNUSABLE, Events, Summariser
+from service.inference.history.summariser import UNUSABLE, Events, Summariser
 from service.inference.model import Model
-from service.inference.steps import Steps
 from service.parsing.text import tidy
 from service.parsing.units import same_unit
 
@@ -33,15 +32,13 @@ MOST_UNKNOWN_EVENTS = 500
 ONLY_PERSONAL = "Beyond age and sex, the record has nothing that the model knows in its look-back."
 
 
-def charted(
-    record: Record, model: Model, now: datetime, as_of: datetime | None = None
-) -> Steps[Chart]:
+def charted(record: Record, model: Model, now: datetime, as_of: datetime | None = None) -> Chart:
     summariser = model.encoder.summariser
     if summariser is None:
         chart = Chart(record, model, now, as_of)
     else:
         chart = Timeline(record, model, now, as_of, summariser)
-    yield from chart.fill()
+    chart.fill()
     return chart
 
 
@@ -59,7 +56,7 @@ class Timeline(Chart):
         self._events: list[Event] = []
         self._is_eventless = True
 
-    def fill(self) -> Steps[None]:
+    def fill(self) -> None:
         reader = EventReader(self._policy, lambda code: self._concept(code) is not None)
         found: list[Stated] = []
         for item in self.record.items:
@@ -67,7 +64,6 @@ class Timeline(Chart):
                 for stated in reader.events_in(item, self.record):
                     if stated.event.code or not stated.fact.is_heading:
                         found.append(stated)
-                    yield
             elif item.kind in READERS:
                 self.left_out["a kind of resource that the model does not read"][item.kind] = None
         known, unknown = [], []
@@ -81,7 +77,6 @@ class Timeline(Chart):
                 name = tidy(stated.name or stated.event.code)[: LONGEST_VALUE * 2] or "(unnamed)"
                 self.left_out[NOT_A_FINDING][name] = None
                 unknown.append(stated)
-            yield
         personal = self._personal_events()
         self._cover(known, personal)
         self._events = [*personal, *(each.event for each in known), *_for_the_log(unknown)]

@@ -10,8 +10,7 @@ from service.ehr.resources import Concept
 from service.ehr.statuses import LeftOutError
 from service.ehr.values import FindingValue
 from service.errors import RefusalError
-from service.inference.encoder import Encoder, Statement
-from service.inference.steps import Steps
+from service.inference.encoding.encoder import Encoder, Statement
 from service.parsing.text import fold
 from service.parsing.units import same_unit
 
@@ -19,7 +18,7 @@ MOST_LOGGED = 100
 LONGEST_VALUE = 64  # Characters.
 
 
-def unknown_findings(facts: Iterable[Fact], encoder: Encoder) -> Steps[dict[str, FindingValue]]:
+def unknown_findings(facts: Iterable[Fact], encoder: Encoder) -> dict[str, FindingValue]:
     """The most recent, by the rules for known findings. None can change this model's risk."""
     groups: defaultdict[str, list[Fact]] = defaultdict(list)
     names: dict[str, str] = {}
@@ -27,7 +26,6 @@ def unknown_findings(facts: Iterable[Fact], encoder: Encoder) -> Steps[dict[str,
         if name := codes.key_of(fact.code):
             groups[key := fold(name)].append(fact)
             names[key] = min(name, names.get(key, name))
-        yield
     by_recency = sorted(groups, key=lambda key: (max(map(time_of, groups[key])), key), reverse=True)
     found: dict[str, tuple[str, FindingValue]] = {}
     for key in by_recency[:MOST_LOGGED]:
@@ -35,7 +33,6 @@ def unknown_findings(facts: Iterable[Fact], encoder: Encoder) -> Steps[dict[str,
             written = set()
             for fact in current(groups[key]):
                 written.add(_written(fact))
-                yield
             value, *others = written
             if value is None or others:
                 continue

@@ -7,8 +7,8 @@ from service.ehr.facts import Fact
 from service.ehr.resources import Concept, Moment
 from service.ehr.statuses import LeftOutError
 from service.errors import RefusalError
-from service.inference.encoder import Encoder
-from service.inference.vocabulary import Finding
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.vocabulary import Finding
 from service.parsing.text import fold, test_result
 from service.parsing.units import convert, same_unit
 

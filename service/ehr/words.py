@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from service.ehr.chart import NOT_A_FINDING, Chart
+from service.inference.network.targets import span, with_horizon
 from service.inference.prediction import Risk, SentPrediction
-from service.inference.targets import span, with_horizon
 
 MOST_NAMED, MOST_LEADING = 12, 5
 # Markdown's marks, and what turns a bare address into a link.

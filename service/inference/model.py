@@ -10,14 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from service.errors import ModelError, RefusalError
-from service.inference.bags import Bags
-from service.inference.encoder import Bag, Value
-from service.inference.manifest import Manifest
+from service.inference.consultation.questions import MOST_QUESTIONS, Asking, Questioner
+from service.inference.encoding.encoder import Bag, Value
+from service.inference.findings.bags import Bags
+from service.inference.history.sent_events import read_events
+from service.inference.network.manifest import Manifest
+from service.inference.network.predictor import Predictor
 from service.inference.prediction import Prediction, ScoredFinding
-from service.inference.predictor import Predictor
-from service.inference.questions import MOST_QUESTIONS, Asking, Questioner
-from service.inference.sent_events import read_events
-from service.inference.steps import Steps, at_once
 from service.inference.warnings import Warner
 from service.parsing.dates import iso_time
 from service.parsing.text import fold
@@ -101,7 +100,7 @@ class Model:
         }
         if events is not None:
             sent = [_plain_event(each) for each in events]
-            request |= {"events": at_once(read_events(sent)), "as_of": _moment(as_of)}
+            request |= {"events": read_events(sent), "as_of": _moment(as_of)}
         bag = self.encoder.encode(request)
         return self.explain([bag], effects=effects, askings=[self.asking(questions, skip)])[0]
 
@@ -115,17 +114,12 @@ class Model:
     def explain(
         self, bags: Sequence[Bag], *, effects: bool = False, askings: Sequence[Asking | None] = ()
     ) -> list[Prediction]:
-        return at_once(self.explain_in_steps(bags, effects=effects, askings=askings))
-
-    def explain_in_steps(
-        self, bags: Sequence[Bag], *, effects: bool, askings: Sequence[Asking | None] = ()
-    ) -> Steps[list[Prediction]]:
         manifest, target, threshold = self.manifest, self.manifest.target, self.manifest.threshold
         padded = Bags.of([bag.instances for bag in bags])
         scores = self.predictor.score(padded)
         changes = None
         if effects:
-            changes = (yield from self.predictor.effects_in_steps(padded, scores)).tolist()
+            changes = self.predictor.effects(padded, scores).tolist()
         intervals = [None] * len(bags)
         if manifest.uncertainty:
             intervals = manifest.uncertainty.intervals(padded, scores.probability).tolist()
@@ -159,7 +153,7 @@ class Model:
                 for row, asking in enumerate(askings)
                 if asking
             }
-            asked = yield from self.questioner.ask_in_steps(list(wanted.values()))
+            asked = self.questioner.ask(list(wanted.values()))
             for row, questions in zip(wanted, asked, strict=True):
                 predictions[row]["questions"] = questions
         return predictions

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
-from service.inference.vocabulary import Kind, State
+from service.inference.findings.vocabulary import Kind, State
 
 AttentionKind = Annotated[
     Literal["gated", "contribution_share"] | None,

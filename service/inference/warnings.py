@@ -1,8 +1,8 @@
 """Reasons to trust a prediction less than the model's report suggests."""
 
-from service.inference.bags import Instance
-from service.inference.encoder import Bag
-from service.inference.manifest import Manifest
+from service.inference.encoding.encoder import Bag
+from service.inference.findings.bags import Instance
+from service.inference.network.manifest import Manifest
 from service.inference.prediction import Caution
 
 NEARLY_EVERY = 0.95

@@ -9,10 +9,10 @@ import numpy as np
 
 from service.db import ids
 from service.db.visits import Logged
-from service.inference.encoder import Encoder, Statement
-from service.inference.manifest import Manifest
+from service.inference.encoding.encoder import Encoder, Statement
+from service.inference.findings.vocabulary import Finding
+from service.inference.network.manifest import Manifest
 from service.inference.prediction import Prediction, UnknownFinding
-from service.inference.vocabulary import Finding
 from service.monitoring.causes import changed_unit, new_names
 from service.monitoring.performance import caveat
 from service.monitoring.report import (

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service import measures
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from service.monitoring.report import Interval
 
 

@@ -13,9 +13,9 @@ from service.db.database import Database
 from service.db.engine import Connection
 from service.db.visits import VersionLog, documents
 from service.errors import ModelError, RefusalError
-from service.inference.manifest import Manifest
 from service.inference.model import Model, read_manifest
-from service.inference.store import Shadow
+from service.inference.network.manifest import Manifest
+from service.inference.store.versions import Shadow
 from service.logs import describe, log
 from service.monitoring.drift import Window, drift
 from service.monitoring.performance import performance

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from service.inference.manifest import Manifest
+from service.inference.network.manifest import Manifest
 from service.measures import calibration_bins
 from service.monitoring import estimates
 from service.monitoring.estimates import Figure

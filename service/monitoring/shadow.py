@@ -11,12 +11,12 @@ from service.db.engine import Connection
 from service.db.snapshots import Score, shadow_scores_of
 from service.db.visits import Logged, documents
 from service.errors import RefusalError
-from service.inference.bags import Bags
-from service.inference.encoder import Encoder
-from service.inference.manifest import Manifest
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.bags import Bags
+from service.inference.findings.vocabulary import History
 from service.inference.model import Model
-from service.inference.store import Shadow
-from service.inference.vocabulary import History
+from service.inference.network.manifest import Manifest
+from service.inference.store.versions import Shadow
 from service.monitoring.performance import Sample
 from service.monitoring.report import Comparison
 from service.outcomes.visits import Visit

@@ -12,10 +12,10 @@ from service.db import ids, records
 from service.db.engine import Engine, writing
 from service.db.visits import PAGE, by_id, documents, with_outcomes, without_outcomes
 from service.drafts import replacing
-from service.inference.encoder import Encoder
-from service.inference.manifest import Manifest
-from service.inference.store import ModelStore
-from service.inference.targets import FollowUpTarget, Target
+from service.inference.encoding.encoder import Encoder
+from service.inference.network.manifest import Manifest
+from service.inference.network.targets import FollowUpTarget, Target
+from service.inference.store.versions import ModelStore
 from service.outcomes.horizon import horizons
 from service.outcomes.visits import (
     MOSTLY_KNOWN,

@@ -12,8 +12,8 @@ import numpy as np
 
 from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
 from service.db.visits import Logged, VersionLog
-from service.inference.bags import Array
-from service.inference.targets import Target
+from service.inference.findings.bags import Array
+from service.inference.network.targets import Target
 from service.outcomes.horizon import HorizonOf, Verdict, weigh
 
 MOST_OUTCOMES = 20_000

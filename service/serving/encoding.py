@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from service.errors import RefusalError
-from service.inference.encoder import MAX_STATEMENTS, SUGGESTED_UNKNOWNS
+from service.inference.encoding.encoder import MAX_STATEMENTS, SUGGESTED_UNKNOWNS
 from service.inference.model import Model
-from service.inference.steps import Steps, at_once
 from service.serving.limits import COMPARISON_WORK, EVENT_WORK, Ticket
 from service.serving.request import Patient, Submission
 from service.serving.scheduler import Job
@@ -27,9 +27,9 @@ async def encode(asked: Sequence[Asked], turns: Turns, ticket: Ticket) -> list[J
     if events := sum(len(submission.patient.events or ()) for _, submission in asked):
         ticket.count_work(events * EVENT_WORK, "Send fewer events, or fewer patients at a time.")
     if any(model.known_findings > SMALL_VOCABULARY for model, _ in asked):
-        counting = _comparisons(asked)
+        counting = partial(_comparisons, asked)
         few = is_quick and len(asked) == 1
-        comparisons = at_once(counting) if few else await turns.run(counting, ticket)
+        comparisons = counting() if few else await turns.run(counting, ticket)
         ticket.count_work(
             comparisons * COMPARISON_WORK,
             "There are too many different unknown names to find suggestions for. "
@@ -40,24 +40,23 @@ async def encode(asked: Sequence[Asked], turns: Turns, ticket: Ticket) -> list[J
         return [_counted(_job(*asked[0]), ticket)]
     if is_quick:
         return [_counted(_job(*each), ticket) async for each in turns.paced(asked)]
-    return [_counted(await turns.run(_long_job(*each), ticket), ticket) for each in asked]
+    return [_counted(await turns.run(partial(_long_job, *each), ticket), ticket) for each in asked]
 
 
-def _comparisons(asked: Sequence[Asked]) -> Steps[int]:
+def _comparisons(asked: Sequence[Asked]) -> int:
     """Of unknown names with known ones, to find suggestions. A repeated name is looked up once."""
     strange: defaultdict[Model, set[str]] = defaultdict(set)
     searches: defaultdict[Model, int] = defaultdict(int)
     for model, submission in asked:
         names = {name for name in _names(model, submission.patient) if not model.knows(name)}
-        names |= yield from _strange_codes(model, submission.patient)
+        names |= _strange_codes(model, submission.patient)
         searches[model] += min(len(names), SUGGESTED_UNKNOWNS)
         if len(strange[model]) < SUGGESTED_UNKNOWNS * len(asked):
             strange[model] |= names
-        yield
     return sum(min(n, len(strange[m])) * m.known_findings for m, n in searches.items())
 
 
-def _strange_codes(model: Model, patient: Patient) -> Steps[set[str]]:
+def _strange_codes(model: Model, patient: Patient) -> set[str]:
     """As many as would get suggestions. One with a system gets none."""
     summariser, found = model.encoder.summariser, set[str]()
     for code in {event.code for event in patient.events or ()}:
@@ -65,7 +64,6 @@ def _strange_codes(model: Model, patient: Patient) -> Steps[set[str]]:
             break
         if "|" not in code and summariser.concept(code) is None:
             found.add(code)
-        yield
     return found
 
 
@@ -90,15 +88,14 @@ def _job(model: Model, submission: Submission) -> Job | RefusalError:
         return refusal.with_traceback(None)
 
 
-def _long_job(model: Model, submission: Submission) -> Steps[Job | RefusalError]:
+def _long_job(model: Model, submission: Submission) -> Job | RefusalError:
     # Counted first, as cells that hold lists could together hold millions of names.
     has_lists = model.manifest.vocabulary.list_columns
     if has_lists and len(_names(model, submission.patient)) > MAX_STATEMENTS:
         return RefusalError("too_many_findings", f"Send at most {MAX_STATEMENTS} findings.")
-    yield
     patient = submission.patient
     try:
-        bag = yield from model.encoder.encode_in_steps(vars(patient))
+        bag = model.encoder.encode(vars(patient))
         asking = model.asking(patient.questions, patient.skip)
         return Job.of(model, bag, bool(patient.effects), asking)
     except RefusalError as refusal:

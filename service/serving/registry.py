@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import lru_cache
 
 from service.errors import ModelError, RefusalError
-from service.inference import catalog
 from service.inference.model import Model
-from service.inference.store import ModelStore, Shadow
+from service.inference.store import catalog
+from service.inference.store.versions import ModelStore, Shadow
 from service.logs import log
 from service.metrics import Metrics
 from service.settings import Settings

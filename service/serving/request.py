@@ -14,11 +14,10 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from service.db import ids
-from service.inference.encoder import MAX_STATEMENTS, Value
-from service.inference.events import Event
-from service.inference.questions import MOST_QUESTIONS
-from service.inference.sent_events import EVENT_SCHEMA, MAX_EVENTS, read_events
-from service.inference.steps import at_once
+from service.inference.consultation.questions import MOST_QUESTIONS
+from service.inference.encoding.encoder import MAX_STATEMENTS, Value
+from service.inference.history.events import Event
+from service.inference.history.sent_events import EVENT_SCHEMA, MAX_EVENTS, read_events
 from service.parsing.fields import MAX_NAME, MAX_TEXT, Identifier, Name, Time, is_finite, is_text
 
 
@@ -41,7 +40,7 @@ _Names = Annotated[list[Name], Field(max_length=MAX_STATEMENTS, fail_fast=True)]
 _Value = Annotated[Value, PlainValidator(_value, json_schema_input_type=Value)]
 _Events = Annotated[
     list[Event],
-    PlainValidator(lambda sent: at_once(read_events(sent))),
+    PlainValidator(read_events),
     WithJsonSchema({"type": "array", "items": EVENT_SCHEMA, "maxItems": MAX_EVENTS}),
 ]
 

@@ -4,14 +4,14 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from service.batching import Batcher
-from service.inference.encoder import Bag
+from service.inference.consultation.questions import Asking
+from service.inference.encoding.encoder import Bag
 from service.inference.model import Model
 from service.inference.prediction import Prediction
-from service.inference.questions import Asking
-from service.inference.steps import Steps
 from service.serving.limits import Ticket
 from service.serving.turns import Turns
 
@@ -71,7 +71,7 @@ class Scheduler:
                     take(await self._light.submit(some))
         else:
             for some in _slices(jobs):
-                take(await self.turns.run(_explain_in_steps(some), ticket))
+                take(await self.turns.run(partial(_explain_alone, some), ticket))
 
     async def _score_together(self, requests: list[Sequence[Job]]) -> list[list[Prediction]]:
         jobs = [job for each in requests for job in each]
@@ -99,12 +99,11 @@ def _slices(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
     yield jobs[start:]
 
 
-def _explain_in_steps(jobs: Sequence[Job]) -> Steps[list[Prediction]]:
+def _explain_alone(jobs: Sequence[Job]) -> list[Prediction]:
     if len(jobs) > 1:
         return _explain(jobs)
     (job,) = jobs
-    steps = job.model.explain_in_steps([job.bag], effects=job.effects, askings=[job.asking])
-    return (yield from steps)
+    return job.model.explain([job.bag], effects=job.effects, askings=[job.asking])
 
 
 def _explain(jobs: Sequence[Job]) -> list[Prediction]:

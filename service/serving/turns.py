@@ -10,7 +10,6 @@ from itertools import count
 from typing import TypeVar
 
 from service.errors import RefusalError
-from service.inference.steps import Steps
 
 T = TypeVar("T")
 LOOP_TURN_SECONDS = 0.002
@@ -58,7 +57,7 @@ class Turns:
                 start = time.monotonic()
             yield item
 
-    async def run(self, steps: Steps[T], caller: Caller) -> T:
+    async def run(self, work: Callable[[], T], caller: Caller) -> T:
         """On the one thread for heavy work. Whoever has had least of it goes next, so a short
         request never waits for a long one to end."""
         loop, results = asyncio.get_running_loop(), list[T]()
@@ -67,7 +66,7 @@ class Turns:
             start = time.monotonic()
             try:
                 caller.check_present()
-                results = await loop.run_in_executor(self._thread, _advance, steps)
+                results = [await loop.run_in_executor(self._thread, work)]
             finally:
                 caller.seconds += time.monotonic() - start
                 # Not at once: this caller may be the one with the best claim to the next turn.
@@ -96,15 +95,3 @@ class Turns:
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
-
-
-def _advance(steps: Steps[T]) -> list[T]:
-    """For one turn. The list holds the result, if that was the last."""
-    end = time.monotonic() + THREAD_TURN_SECONDS
-    try:
-        next(steps)
-        while time.monotonic() < end:
-            next(steps)
-    except StopIteration as finished:
-        return [finished.value]
-    return []

@@ -11,14 +11,13 @@ from typing import Literal
 from weakref import WeakKeyDictionary
 
 from service.errors import RefusalError
-from service.inference.encoder import SUGGESTED_UNKNOWNS
-from service.inference.meanings import Meanings, is_words
+from service.inference.consultation.meanings import Meanings, is_words
+from service.inference.consultation.synonyms import public_synonyms
+from service.inference.consultation.text_model import TextModel, TextModelError
+from service.inference.encoding.encoder import SUGGESTED_UNKNOWNS
+from service.inference.encoding.spelling import Suggestion
 from service.inference.model import Model
 from service.inference.prediction import UnknownFinding
-from service.inference.steps import Steps
-from service.inference.suggestions import Suggestion
-from service.inference.synonyms import public_synonyms
-from service.inference.text_model import TextModel, TextModelError
 from service.logs import describe, log
 from service.serving.encoding import Asked
 from service.serving.limits import Ticket
@@ -74,11 +73,10 @@ class Words:
     async def suggest(self, model: Model, phrase: str, ticket: Ticket) -> list[Suggestion]:
         meanings = self._meanings_of(model)
 
-        def steps() -> Steps[list[Suggestion]]:
-            yield
+        def steps() -> list[Suggestion]:
             return model.encoder.suggester(phrase, meanings)
 
-        return await self._turns.run(steps(), ticket)
+        return await self._turns.run(steps, ticket)
 
     async def add_meaning(
         self, asked: Sequence[Asked], encoded: Sequence[Job | RefusalError], ticket: Ticket
@@ -94,17 +92,16 @@ class Words:
                 elif len(phrases) < MOST_PHRASES and is_words(key[1]) and self._meanings_of(model):
                     phrases[key] = [entry]
 
-        def steps() -> Steps[None]:
+        def steps() -> None:
             for (model, name), entries in phrases.items():
                 found = model.encoder.suggester.unknown(name, self._meanings[model])
                 for entry in entries:
                     entry.pop("denies", None)
                     entry.update(found)
-                yield
 
         if phrases:
             ticket.count_work(len(phrases) * PHRASE_WORK, "Send fewer unknown names at a time.")
-            await self._turns.run(steps(), ticket)
+            await self._turns.run(steps, ticket)
 
     def _meanings_of(self, model: Model) -> Meanings | None:
         meanings = self._meanings.get(model)
@@ -134,12 +131,7 @@ class Words:
             return
         vocabulary = model.manifest.vocabulary
         synonyms, self.credit = public_synonyms(finding.name for finding in vocabulary.findings)
-        steps = Meanings.of(vocabulary, text_model, synonyms)
-        try:
-            while not self._is_closed:
-                next(steps)
-        except StopIteration as finished:
-            self._meanings[model] = finished.value
+        self._meanings[model] = Meanings.of(vocabulary, text_model, synonyms)
 
 
 def _unknown_names(job: Job | RefusalError) -> Iterator[UnknownFinding]:

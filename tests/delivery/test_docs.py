@@ -12,8 +12,8 @@ import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 
-from service.inference.catalog import DEMOS
-from service.inference.store import ModelStore
+from service.inference.store.catalog import DEMOS
+from service.inference.store.versions import ModelStore
 from tests.support import cohorts
 from tests.support.prometheus import program
 from tests.support.server import eventually

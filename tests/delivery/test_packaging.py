@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from service.inference.catalog import DEMOS, load_model
+from service.inference.store.catalog import DEMOS, load_model
 from tests.support.server import ServerProcess
 
 ROOT = Path(__file__).parents[2]

@@ -9,7 +9,7 @@ from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_me
 from sksurv.util import Surv
 
 from service.censoring import EVENT, FollowUp
-from service.inference.targets import FollowUpTarget
+from service.inference.network.targets import FollowUpTarget
 from training.data.follow_up import curve_days
 from training.recipes.cox import Cox
 

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 
 from service.inference.model import ONNX_FILE, REPORT_FILE
-from service.inference.store import ModelStore
+from service.inference.store.versions import ModelStore
 from tests.support.commands import run_module
 from training.data.cohort import read_cohort
 from training.data.options import TableOptions

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from service.inference.model import ONNX_FILE, REPORT_FILE
-from service.inference.store import ModelStore
+from service.inference.store.versions import ModelStore
 
 
 def requests_of(events, labels):

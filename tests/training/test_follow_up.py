@@ -9,7 +9,7 @@ import pytest
 from sksurv.util import Surv
 
 from service.censoring import FollowUp
-from service.inference.catalog import load_model
+from service.inference.store.catalog import load_model
 from service.parsing.errors import TableError
 from tests.support import cohorts
 from tests.support.cohorts import FOLLOW_UP, read, read_csv, run, write_csv

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from service.errors import AminetError
-from service.inference.manifest import Manifest
 from service.inference.model import REPORT_FILE
-from service.inference.store import ModelStore
+from service.inference.network.manifest import Manifest
+from service.inference.store.versions import ModelStore
 from service.parsing.config import read_toml
 from training.data.options import Options
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from service.inference.bags import Array
-from service.inference.encoder import Encoder
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.bags import Array
 from training.data.cohort import Cohort
 from training.data.vectors import VectorBags
 from training.nets.embedding import FindingEmbedding

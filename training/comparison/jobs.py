@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from scipy.special import softmax
 
 from service.drafts import replacing
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from training.comparison.candidates import RECIPES, Candidate
 from training.comparison.inputs import Data, Findings, Vectors, cohort_of, prepare
 from training.comparison.networks import CandidateNetwork, train_network

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from service.inference.bags import Array, by_size
+from service.inference.findings.bags import Array, by_size
 from training.comparison.candidates import ATTENTION_NETS, MI_NETS, Candidate, Hyperparameters
 from training.comparison.inputs import Findings, Vectors
 from training.data.folds import assign_folds

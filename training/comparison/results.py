@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from service.drafts import replacing
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from training.comparison.jobs import Split
 from training.data.cohort import Cohort
 from training.evaluation import metrics

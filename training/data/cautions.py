@@ -3,10 +3,10 @@
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from service.inference.aliases import stray_aliases
-from service.inference.bags import Array, Bags
-from service.inference.encoder import Encoder
-from service.inference.vocabulary import Finding, Vocabulary
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.aliases import stray_aliases
+from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import Finding, Vocabulary
 from service.parsing.errors import listed
 from service.parsing.text import fold
 from training.data.cohort import Cohort

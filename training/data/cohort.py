@@ -10,11 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from service.inference.bags import Array, Bags
-from service.inference.encoder import Encoder
-from service.inference.manifest import Scoring
-from service.inference.targets import FollowUpTarget
-from service.inference.vocabulary import FEWEST_PATIENTS, Vocabulary
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import FEWEST_PATIENTS, Vocabulary
+from service.inference.network.manifest import Scoring
+from service.inference.network.targets import FollowUpTarget
 from service.parsing.errors import TableError, listed
 from service.parsing.text import fold
 from training.data.duplicates import alike_by_chance, repeats

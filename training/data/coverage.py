@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from service.inference.vocabulary import Vocabulary
+from service.inference.findings.vocabulary import Vocabulary
 from service.parsing.errors import listed
 from service.parsing.text import fold, similar
 from training.data.table import Encoded, Table

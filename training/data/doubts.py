@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from service.inference.vocabulary import Finding
+from service.inference.findings.vocabulary import Finding
 from service.parsing import text
 from service.parsing.errors import listed
 from training.data.cohort import Cohort

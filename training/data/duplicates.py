@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from service.inference.bags import Array, Bags
-from service.inference.vocabulary import Vocabulary
+from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import Vocabulary
 from training.data.folds import same_bags
 
 MANY = 0.1  # Of the rows. Fewer repeats than this change little, whatever they are.

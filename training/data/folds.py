@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from service.inference.bags import Array, Bags
+from service.inference.findings.bags import Array, Bags
 from service.parsing.errors import TableError
 
 # Past this, balancing group by group is slow, and chance balances as well.

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
-from service.inference.bags import Array
-from service.inference.targets import FollowUpTarget
-from service.inference.vocabulary import FEWEST_PATIENTS
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import FEWEST_PATIENTS
+from service.inference.network.targets import FollowUpTarget
 from service.parsing import text
 from service.parsing.dates import shown_order, typed_time
 from service.parsing.errors import TableError, listed, no_such

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from service.inference.bags import Array
-from service.inference.vocabulary import FEWEST_PATIENTS
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import FEWEST_PATIENTS
 
 KNOTS = 16
 

@@ -9,8 +9,8 @@ from typing import ClassVar, Self
 import numpy as np
 import polars as pl
 
-from service.inference.bags import Array
-from service.inference.targets import BinaryTarget, MulticlassTarget, Target
+from service.inference.findings.bags import Array
+from service.inference.network.targets import BinaryTarget, MulticlassTarget, Target
 from service.parsing import text
 from service.parsing.errors import TableError, listed, no_such
 from training.data.io.cells import each

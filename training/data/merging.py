@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from service.inference.synonyms import public_synonyms
-from service.inference.vocabulary import Finding
+from service.inference.consultation.synonyms import public_synonyms
+from service.inference.findings.vocabulary import Finding
 from service.parsing.text import fold, stems
 
 MOST_PAIRS = 12

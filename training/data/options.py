@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from service.errors import AminetError
-from service.inference.aliases import Aliases, FhirPolicy
-from service.inference.vocabulary import Denials, Summary
+from service.inference.findings.aliases import Aliases, FhirPolicy
+from service.inference.findings.vocabulary import Denials, Summary
 from service.parsing.text import decoder, fold, similar
 
 

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from service.inference.vocabulary import Vocabulary
+from service.inference.findings.vocabulary import Vocabulary
 from training.data.cohort import Cohort
 
 SHRINKAGE = 0.9

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from service.inference.vocabulary import Finding
+from service.inference.findings.vocabulary import Finding
 from service.parsing.errors import listed
 from training.data.cohort import Cohort
 

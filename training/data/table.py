@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from service.errors import RefusalError
-from service.inference.bags import Array, Bags
-from service.inference.encoder import MAX_BAG, Encoder, Reading, Statement
+from service.inference.encoding.encoder import MAX_BAG, Encoder, Reading, Statement
+from service.inference.findings.bags import Array, Bags
 from service.parsing.text import MISSING, fold
 
 

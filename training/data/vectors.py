@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from service.parsing import text
 from service.parsing.errors import TableError, listed
 from service.parsing.header import UNNAMED

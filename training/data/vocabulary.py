@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from service.inference.vocabulary import FEWEST_PATIENTS, Answer, Finding, Vocabulary
+from service.inference.findings.vocabulary import FEWEST_PATIENTS, Answer, Finding, Vocabulary
 from service.parsing import text
 from training.data.kinds import Column, Tally, tally
 from training.data.knots import place_knots

@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier
 
-from service.inference.bags import Array, Bags
+from service.inference.findings.bags import Array, Bags
 from training.data.cohort import Cohort
 from training.data.folds import assign_folds
 from training.data.follow_up import FollowUpLabels

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from scipy.stats import rankdata
 
-from service.inference.bags import Array, Bags, by_size
-from service.inference.encoder import Encoder
-from service.inference.predictor import Predictor
-from service.inference.vocabulary import Vocabulary
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.bags import Array, Bags, by_size
+from service.inference.findings.vocabulary import Vocabulary
+from service.inference.network.predictor import Predictor
 from training.data.cohort import Cohort
 from training.data.folds import Fold
 from training.data.follow_up import FollowUpLabels

@@ -11,7 +11,7 @@ from typing import TypedDict
 import numpy as np
 
 from service import measures
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 
 Statistic = Callable[[Array], float]
 RESAMPLED_ROWS = 20_000_000

@@ -10,8 +10,8 @@ from typing import Literal, TypedDict
 
 import numpy as np
 
-from service.inference.bags import Array, Bags
-from service.inference.manifest import Sketch
+from service.inference.findings.bags import Array, Bags
+from service.inference.network.manifest import Sketch
 
 # Stored sketches depend on the counters, and on how `_marks` reads a bag.
 COUNTERS = 8192

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from service.inference.bags import Array
-from service.inference.vocabulary import FEWEST_PATIENTS
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from service.measures import calibration_bins
 from training.data.follow_up import TOO_FEW_FOLLOWED, FollowUpLabels, curve_days
 from training.data.labels import ClassLabels, EventLabels, Labels

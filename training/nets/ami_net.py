@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from service.inference.bags import Bags
-from service.inference.vocabulary import PADDING
+from service.inference.findings.bags import Bags
+from service.inference.findings.vocabulary import PADDING
 from training.nets.attention import GatedAttention, SelfAttention, SlotGate
 from training.nets.embedding import FindingEmbedding
 from training.nets.pooling import FeaturePooling, OneViewPooling, SelfAdaptivePooling

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from service.inference.vocabulary import PADDING
+from service.inference.findings.vocabulary import PADDING
 from training.nets.embedding import FindingEmbedding
 
 CODE_WIDTH = 32

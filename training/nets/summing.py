@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from service.inference.vocabulary import PADDING
+from service.inference.findings.vocabulary import PADDING
 from training.nets.ami_net import Explained, FindingsNet, Shape
 from training.nets.attention import MASKED, GatedAttention
 from training.nets.embedding import FindingEmbedding

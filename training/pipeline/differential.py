@@ -4,10 +4,10 @@ from math import ceil
 
 import numpy as np
 
-from service.inference.bags import Array, Bags
-from service.inference.manifest import Scoring
-from service.inference.predictor import Predictor
-from service.inference.targets import Target
+from service.inference.findings.bags import Array, Bags
+from service.inference.network.manifest import Scoring
+from service.inference.network.predictor import Predictor
+from service.inference.network.targets import Target
 from training.recipes.denials import Consultations
 
 COVERAGE = 0.9

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from service.errors import ModelError
-from service.inference.bags import Bags
-from service.inference.encoder import MAX_BAG
-from service.inference.runtime import OnnxNetwork
+from service.inference.encoding.encoder import MAX_BAG
+from service.inference.findings.bags import Bags
+from service.inference.network.runtime import OnnxNetwork
 from training.nets.ami_net import Explained, FindingsNet
 
 # Batch sizes and bag lengths, none of them the traced example's.

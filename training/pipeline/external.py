@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.inference.bags import Bags
-from service.inference.manifest import Calibration, Scoring
+from service.inference.findings.bags import Bags
+from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from service.inference.model import ONNX_FILE, Model
-from service.inference.predictor import Predictor
-from service.inference.vocabulary import FEWEST_PATIENTS
+from service.inference.network.manifest import Calibration, Scoring
+from service.inference.network.predictor import Predictor
 from training.data.cohort import Cohort
 from training.data.coverage import Coverage
 from training.data.folds import stratified_folds

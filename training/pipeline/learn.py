@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 
 from service.errors import AminetError
-from service.inference.manifest import Scoring
-from service.inference.predictor import Predictor
-from service.inference.uncertainty import Uncertainty
+from service.inference.network.manifest import Scoring
+from service.inference.network.predictor import Predictor
+from service.inference.network.uncertainty import Uncertainty
 from training.data.cohort import Cohort
 from training.pipeline.differential import for_consultations, with_differential
 from training.pipeline.export import export

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from service.inference.catalog import DEFAULT_MODELS_DIR
-from service.inference.manifest import Manifest
-from service.inference.store import ModelStore
+from service.inference.network.manifest import Manifest
+from service.inference.store.catalog import DEFAULT_MODELS_DIR
+from service.inference.store.versions import ModelStore
 from training.data.options import PER_FILE, Options, TableOptions, option, split_commas
 from training.report.options import ReportOptions
 

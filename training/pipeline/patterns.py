@@ -6,10 +6,10 @@ from collections import defaultdict
 import numpy as np
 from scipy import sparse
 
-from service.inference.bags import Array, Bags
-from service.inference.manifest import Patterns, Tally
-from service.inference.predictor import Predictor
-from service.inference.vocabulary import FEWEST_PATIENTS, Vocabulary
+from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import FEWEST_PATIENTS, Vocabulary
+from service.inference.network.manifest import Patterns, Tally
+from service.inference.network.predictor import Predictor
 
 TALLIED_PATIENTS = 20_000
 BANDS = 3  # Of a number: low, middle and high.

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import combinations
 from pathlib import Path
 
-from service.inference.manifest import Manifest
+from service.inference.network.manifest import Manifest
 from service.parsing.errors import TableError
 from training.data.cohort import Cohort, read_cohort
 from training.pipeline.options import FitOptions

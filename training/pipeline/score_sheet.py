@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from service.inference.bags import Array, Bags, Instance
-from service.inference.encoder import Bag, Reading
-from service.inference.manifest import Manifest
+from service.inference.encoding.encoder import Bag, Reading
+from service.inference.findings.bags import Array, Bags, Instance
 from service.inference.model import Model
+from service.inference.network.manifest import Manifest
+from service.inference.network.predictor import Scores
+from service.inference.network.targets import Target
 from service.inference.prediction import UnknownFinding
-from service.inference.predictor import Scores
-from service.inference.targets import Target
 from training.data.table import Encoded, Table
 from training.pipeline.patterns import incidence
 

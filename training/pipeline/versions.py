@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.inference.bags import Bags
-from service.inference.manifest import Check, Manifest, Profile, Scoring, new_version
+from service.inference.findings.bags import Bags
+from service.inference.findings.vocabulary import Vocabulary
 from service.inference.model import ONNX_FILE, REPORT_FILE
-from service.inference.predictor import Predictor
-from service.inference.store import ModelStore
-from service.inference.vocabulary import Vocabulary
+from service.inference.network.manifest import Check, Manifest, Profile, Scoring, new_version
+from service.inference.network.predictor import Predictor
+from service.inference.store.versions import ModelStore
 from training.data.cohort import Cohort
 from training.pipeline.patterns import patterns_of
 from training.report import html

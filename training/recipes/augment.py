@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.inference.bags import Array, Bags
+from service.inference.findings.bags import Array, Bags
 from training.recipes.matrix import Columns
 
 CHUNK_CELLS = 4_000_000

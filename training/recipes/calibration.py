@@ -5,9 +5,9 @@ from scipy.optimize import brentq, minimize
 from scipy.special import expit, log_softmax
 from sklearn.metrics import roc_curve
 
-from service.inference.bags import Array
-from service.inference.manifest import Calibration
-from service.inference.targets import Target
+from service.inference.findings.bags import Array
+from service.inference.network.manifest import Calibration
+from service.inference.network.targets import Target
 from training.data.follow_up import FollowUpLabels, curve_days
 from training.data.labels import Labels
 from training.recipes.cox import censoring_weights

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 
 STEPS = 60  # Of the baseline hazards, in time.
 

@@ -8,8 +8,8 @@ import torch
 from scipy.sparse import csr_matrix, lil_matrix
 from torch import Tensor
 
-from service.inference.bags import Array, Bags
-from service.inference.vocabulary import Vocabulary
+from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import Vocabulary
 from training.nets.deep_sets import DeepSets
 from training.recipes.additive import design_matrix, main_effects
 from training.recipes.optimiser import Optimiser, paces

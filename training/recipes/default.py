@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from service.inference.bags import Array, Bags
-from service.inference.vocabulary import Vocabulary
+from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import Vocabulary
 from training.nets.losses import log_probabilities
 from training.recipes.augment import drop_findings, swap_findings
 from training.recipes.calibration import fit_calibration

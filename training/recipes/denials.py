@@ -7,9 +7,9 @@ what the patient has already said, and a symptom that the record does not list i
 
 import numpy as np
 
-from service.inference.bags import Array, Bags
-from service.inference.encoder import MAX_BAG
-from service.inference.vocabulary import Vocabulary
+from service.inference.encoding.encoder import MAX_BAG
+from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import Vocabulary
 
 # The share of patients who volunteer only some of their symptoms. The higher it is, the more a
 # denial says, and the more a whole record's risk allows for symptoms that the patient lacks.

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from training.recipes.calibration import two_sided
 
 # Its cost is the cube of the patients, and in larger cohorts the trees need no help.

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from service.inference.bags import Array, Bags
+from service.inference.findings.bags import Array, Bags
 from training.data.folds import assign_folds
 from training.nets.ami_net import FindingsNet, Shape
 from training.nets.losses import focal_loss

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from service.inference.bags import Bags
+from service.inference.findings.bags import Bags
 from training.nets.ami_net import Shape, as_tensors
 from training.nets.deep_sets import DeepSets
 from training.nets.summing import SummingNet
@@ -80,11 +80,11 @@ def _start_from(teacher: DeepSets, network: SummingNet, bags: Bags, typical: flo
     codes = teacher.codes.rows - teacher.codes.rows[nearest].mean(dim=0)
     used = codes[nearest]
     axes = torch.linalg.eigh(used.T @ used).eigenvectors
-    network.embed.rows += codes @ axes / used.square().mean().sqrt().clamp(min=1e-6)
+    network.embed.rows.add_(codes @ axes / used.square().mean().sqrt().clamp(min=1e-6))
     relate = network.body.relate
     assert relate is not None
     identity = torch.eye(codes.shape[1], device=codes.device)
-    queries_and_keys, values = relate.project.weight.split(2 * len(identity))
+    queries_and_keys, values = torch.split(relate.project.weight, 2 * len(identity))
     queries_and_keys *= 0.3
     values[:] = identity
     relate.merge.weight[:] = identity.flip(0) * typical**0.5 / 2
@@ -95,8 +95,9 @@ def _start_from(teacher: DeepSets, network: SummingNet, bags: Bags, typical: flo
 def _optimiser(network: SummingNet, typical: float) -> Optimiser:
     """For bags of a typical size. The main effects stay as they are."""
     body, pace = network.body, min(BATCH_FINDINGS / typical / STEADY_BATCH, 1) ** 0.5
-    matrices = {p: pace * MATRIX_RATE for p in body.parameters() if min(p.shape) > 1 < p.ndim}
-    rates = {p: pace * RATE for p in (network.embed.rows, *body.parameters()) if p not in matrices}
+    learned: list[Tensor] = [*body.parameters()]
+    matrices = {p: pace * MATRIX_RATE for p in learned if min(p.shape) > 1 < p.ndim}
+    rates = {p: pace * RATE for p in (network.embed.rows, *learned) if p not in matrices}
     rates[body.bias] = BIAS_RATE
     assert body.relate is not None
     matrices[body.relate.merge.weight] *= typical**0.5  # A mean of n codes is √n times smaller.

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 from xgboost import XGBRegressor
 
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from training.data.follow_up import FollowUpLabels
 from training.recipes.cox import Cox
 from training.recipes.matrix import Encoding, Member

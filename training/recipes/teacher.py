@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from xgboost import XGBClassifier
 
-from service.inference.bags import Array, Bags
+from service.inference.findings.bags import Array, Bags
 from training.data.folds import deal_folds
 from training.data.follow_up import FollowUpLabels
 from training.recipes import kernel, survival

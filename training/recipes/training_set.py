@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from service.inference.bags import Array, Bags
-from service.inference.vocabulary import Vocabulary
+from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import Vocabulary
 from training.data.labels import Labels
 from training.nets.ami_net import FindingsNet
 from training.runtime.progress import Progress

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from service.inference.model import Model
-from service.inference.vocabulary import FEWEST_PATIENTS
 from training.data.cohort import Cohort
 from training.evaluation import metrics
 from training.evaluation.held_out import HeldOut

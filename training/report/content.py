@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from service.inference.bags import Bags
-from service.inference.manifest import Manifest
+from service.inference.findings.bags import Bags
 from service.inference.model import Model
-from service.inference.predictor import Predictor
+from service.inference.network.manifest import Manifest
+from service.inference.network.predictor import Predictor
 from training.data.cohort import Cohort
 from training.data.summary import describe_finding
 from training.evaluation import metrics

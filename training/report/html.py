@@ -5,8 +5,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from service.inference.targets import with_horizon
-from service.inference.vocabulary import FEWEST_PATIENTS
+from service.inference.findings.vocabulary import FEWEST_PATIENTS
+from service.inference.network.targets import with_horizon
 from training.evaluation.metrics import Estimate
 from training.report.plots import plots
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from service.inference.bags import Array, Bags
-from service.inference.predictor import Predictor
-from service.inference.vocabulary import Finding
+from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import Finding
+from service.inference.network.predictor import Predictor
 
 SAMPLE = 4000
 FEWEST_HOLDERS = 10

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from service.censoring import COMPETING
-from service.inference.bags import Array
-from service.inference.vocabulary import FEWEST_PATIENTS, Finding, Vocabulary
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import FEWEST_PATIENTS, Finding, Vocabulary
 from service.parsing.text import fold
 from training.data.cohort import Cohort
 from training.data.follow_up import FollowUpLabels

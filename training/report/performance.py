@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from training.data.cohort import Cohort
 from training.evaluation import metrics
 from training.evaluation.held_out import NETWORK, REMOVED_SHARE, HeldOut

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from service.inference.bags import Array
-from service.inference.vocabulary import FEWEST_PATIENTS
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from training.data.cohort import Cohort
 
 

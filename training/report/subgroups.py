@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from service.parsing import text
 from training.data.cohort import Cohort
 from training.data.knots import shared_value

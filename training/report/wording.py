@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from service.inference.vocabulary import FEWEST_PATIENTS
+from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from training.evaluation.held_out import NETWORK
 
 SUSPICIOUS_AUC = 0.99

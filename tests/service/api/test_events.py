@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from service import RefusalError
-from service.inference.sent_events import MAX_EVENTS
-from service.inference.steps import at_once
+from service.inference.history.sent_events import MAX_EVENTS
 from tests.support import cohorts
 from tests.support.histories import requests_of
 from tests.support.server import ServerThread
@@ -209,8 +208,7 @@ def test_limits_on_events(service, dated, monkeypatch):
     refused = ask(service, *[WOMAN] * (MAX_EVENTS + 1))
     assert (refused.status_code, refused.json()["code"]) == (422, "too_many_findings")
     request = {"events": [{"code": f"local|{n}"} for n in range(1000)] + [WOMAN], "as_of": AS_OF}
-    assert sum(1 for _ in dated.encoder.encode_in_steps(request)) > 100
-    assert at_once(dated.encoder.encode_in_steps(request)).unlisted == 900
+    assert dated.encoder.encode(request).unlisted == 900
     monkeypatch.setattr("service.serving.limits.MOST_WORK", 1_500_000)
     assert service.post("/predict", json=request).is_success
     assert (

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from service.api import body as body_reader
-from service.inference import predictor
+from service.inference.network import predictor
 from service.serving import encoding, limits, predict, scheduler, turns
 from tests.support.cohorts import PATIENT
 from tests.support.server import eventually
@@ -33,15 +33,14 @@ def unknown(count, start=0):
 def endless_effects(monkeypatch):
     """Effects are heavy work, which does not end until `finish` is set."""
     started, finish = threading.Event(), threading.Event()
-    real = predictor.Predictor.effects_in_steps
+    real = predictor.Predictor.effects
 
-    def steps(*arguments):
+    def effects(*arguments):
         started.set()
-        while not finish.wait(0.001):
-            yield
-        return (yield from real(*arguments))
+        finish.wait()
+        return real(*arguments)
 
-    monkeypatch.setattr(predictor.Predictor, "effects_in_steps", steps)
+    monkeypatch.setattr(predictor.Predictor, "effects", effects)
     monkeypatch.setattr(scheduler, "LIGHT_CALL", 1000)  # The patient costs 636 without effects.
     yield started, finish
     finish.set()
@@ -141,8 +140,7 @@ def test_a_body_of_tiny_values_is_refused_unparsed(server, item, count):
 
 def test_a_turn_is_passed_on_after_a_failure_or_a_cancellation():
     def steps(result):
-        yield
-        return 1 / result
+        return lambda: 1 / result
 
     async def main():
         shared = turns.Turns()

@@ -7,7 +7,7 @@ import pytest
 from fhirclient.models.riskassessment import RiskAssessment
 
 from service import load_model
-from service.inference.targets import MulticlassTarget
+from service.inference.network.targets import MulticlassTarget
 from tests.support import cohorts
 from tests.support.records import bundle, condition, patient_view, person
 from training.pipeline.differential import with_differential

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from service import RefusalError, load_model
-from service.inference.manifest import Manifest
+from service.inference.network.manifest import Manifest
 from service.serving.scheduler import Job
 from tests.release.pin import HERE
 from tests.support import cohorts

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from service.inference.text_model import TextModel, TextModelError
+from service.inference.consultation.text_model import TextModel, TextModelError
 from service.serving import words
 from tests.support.server import ServerThread, eventually
 

@@ -4,7 +4,7 @@ import pytest
 
 from service.ehr.mapping import read_mapping, remapped
 from service.errors import AminetError
-from service.inference.catalog import load_model
+from service.inference.store.catalog import load_model
 from tests.support import cohorts
 from tests.support.server import eventually
 

@@ -12,7 +12,6 @@ from service.ehr.record import Record
 from service.ehr.timeline import charted
 from service.errors import RefusalError
 from service.inference.model import ONNX_FILE, Model
-from service.inference.steps import at_once
 from tests.support.records import (
     AGE,
     bundle,
@@ -43,9 +42,7 @@ def model(mapped):
 
 
 def chart_of(model, record, now=None):
-    return at_once(
-        charted(Record(items_in(posted(record).bundle)), model, now or datetime.now(UTC))
-    )
+    return charted(Record(items_in(posted(record).bundle)), model, now or datetime.now(UTC))
 
 
 def findings_in(model, *resources):

@@ -9,7 +9,7 @@ from service.ehr.resources import MAX_PARTS, Concept
 from service.ehr.statuses import LeftOutError
 from service.ehr.unknown import MOST_LOGGED
 from service.ehr.values import value_of
-from service.inference.encoder import Encoder
+from service.inference.encoding.encoder import Encoder
 from service.monitoring.drift import FEWEST_PATIENTS
 from tests.service.ehr.test_cds import HIGH, ISSUER, cards
 from tests.service.ehr.test_chart import chart_of, findings_in, mapped, model  # noqa: F401

@@ -9,8 +9,8 @@ import pytest
 from service.ehr.bundles import items_in, posted
 from service.ehr.events import EventReader
 from service.ehr.record import Record
-from service.inference.aliases import FhirPolicy
-from service.inference.events import BIRTH, DEATH, GENDER, SYSTEMS, time_text
+from service.inference.findings.aliases import FhirPolicy
+from service.inference.history.events import BIRTH, DEATH, GENDER, SYSTEMS, time_text
 from tests.support.records import (
     SNOMED,
     THEIRS,

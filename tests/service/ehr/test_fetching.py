@@ -11,7 +11,7 @@ import pytest
 
 from service.ehr.queries import queries_of
 from service.errors import AminetError
-from service.inference.vocabulary import Concept, History
+from service.inference.findings.vocabulary import Concept, History
 from service.settings import load_settings
 from tests.support.fhir_server import BASE, FhirServer, outcome
 from tests.support.records import (

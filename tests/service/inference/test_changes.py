@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from service.inference.changes import operator
-from service.inference.store import ModelStore
+from service.inference.store.changes import operator
+from service.inference.store.versions import ModelStore
 from tests.service.inference.test_store import edit_manifest
 from tests.support.cohorts import another_version
 from tests.support.commands import run_module

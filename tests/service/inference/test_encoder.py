@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from service.errors import RefusalError
-from service.inference.encoder import Encoder
-from service.inference.vocabulary import Finding, Vocabulary
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.vocabulary import Finding, Vocabulary
 from service.parsing import text
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from service.errors import ModelError
-from service.inference.store import ModelStore
+from service.inference.store.versions import ModelStore
 from tests.support.cohorts import another_version
 
 

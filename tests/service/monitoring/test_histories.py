@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from service.db import visits
 from service.db.engine import open_engine
-from service.inference.catalog import load_model
+from service.inference.store.catalog import load_model
 from tests.support import cohorts
 from tests.support.histories import requests_of, with_history
 from tests.support.server import ServerThread, query

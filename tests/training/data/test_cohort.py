@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.cohorts import studies
-from service.inference.bags import Bags
+from service.inference.findings.bags import Bags
 from service.parsing.errors import TableError
 from tests.support import cohorts
 from tests.support.cohorts import read, write_csv

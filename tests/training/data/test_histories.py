@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from service.inference.encoder import Encoder
-from service.inference.events import event_time
+from service.inference.encoding.encoder import Encoder
+from service.inference.history.events import event_time
 from service.parsing.errors import TableError
 from tests.support import cohorts
 from tests.support.cohorts import read_csv, run, understood, write_csv

@@ -5,7 +5,7 @@ import pyreadstat
 import pytest
 import xlsxwriter
 
-from service.inference.catalog import load_model
+from service.inference.store.catalog import load_model
 from service.parsing.dates import typed_time
 from service.parsing.errors import TableError
 from tests.support import cohorts

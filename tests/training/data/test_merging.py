@@ -3,7 +3,7 @@ import tomllib
 import pytest
 
 from service.errors import RefusalError
-from service.inference.encoder import Encoder
+from service.inference.encoding.encoder import Encoder
 from tests.support.cohorts import read, understood, write_csv, write_jsonl
 from training.data.cautions import cautions
 

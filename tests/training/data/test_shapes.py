@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from service.errors import RefusalError
-from service.inference.encoder import Encoder
+from service.inference.encoding.encoder import Encoder
 from service.parsing.errors import TableError
 from tests.service.inference.test_encoder import ENCODER
 from tests.support import cohorts

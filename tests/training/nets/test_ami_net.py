@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from service.errors import ModelError
-from service.inference.bags import Bags
+from service.inference.findings.bags import Bags
 from training.nets.ami_net import FindingsNet, Shape
 from training.nets.attention import GatedAttention, SelfAttention
 from training.nets.embedding import FindingEmbedding

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.accuracy import without
 from service import load_model
-from service.inference.runtime import OnnxNetwork
+from service.inference.network.runtime import OnnxNetwork
 from tests.support.cohorts import PATIENT, read, write_csv
 from training.pipeline.export import export
 from training.pipeline.learn import training_set

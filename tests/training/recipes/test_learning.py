@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
-from service.inference.catalog import load_model
+from service.inference.store.catalog import load_model
 from tests.support import cohorts
 from tests.support.cohorts import read, train, write_csv
 from training.data.folds import held_out_folds

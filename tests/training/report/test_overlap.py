@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from service.inference.bags import Bags
+from service.inference.findings.bags import Bags
 from tests.support import cohorts
 from tests.support.cohorts import run, write_csv
 from training.evaluation.overlap import _counted, _counters, _marks, overlap, sketch

@@ -7,9 +7,9 @@ from typing import get_args
 
 import polars as pl
 
-from service.inference.events import BIRTH, DEATH, GENDER
-from service.inference.history import key_of
-from service.inference.vocabulary import FEWEST_PATIENTS, Concept, Kind, Summary
+from service.inference.findings.vocabulary import FEWEST_PATIENTS, Concept, Kind, Summary
+from service.inference.history.events import BIRTH, DEATH, GENDER
+from service.inference.history.summariser import key_of
 from service.parsing import text
 from service.parsing.errors import no_such
 from training.data.io.cells import each

@@ -19,8 +19,8 @@ from service.ehr.facts import Surroundings, known_at
 from service.ehr.record import Record, Whose
 from service.ehr.resources import Bundle, Clinical, Person, Reference, read
 from service.errors import RefusalError
-from service.inference.events import ALWAYS, Event
-from service.inference.history import key_of
+from service.inference.history.events import ALWAYS, Event
+from service.inference.history.summariser import key_of
 from service.parsing.errors import TableError
 from training.data.history.form import CONTACT, SCHEMA, File, Form, Problems
 from training.data.options import TableOptions

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from service.inference.events import DAY, event_time
+from service.inference.history.events import DAY, event_time
 from service.parsing.dates import shown_order
 from service.parsing.errors import TableError
 from service.parsing.text import fold

@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import polars as pl
 
-from service.inference.events import ALWAYS, BIRTH, DAY, DEATH, GENDER, SYSTEMS, canonical
+from service.inference.history.events import ALWAYS, BIRTH, DAY, DEATH, GENDER, SYSTEMS, canonical
 from service.parsing.errors import TableError, no_such
 from service.parsing.text import fold
 from training.data.history.form import (

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from service.inference.bags import Array
-from service.inference.events import ALWAYS, BIRTH, DAY, canonical
+from service.inference.findings.bags import Array
+from service.inference.history.events import ALWAYS, BIRTH, DAY, canonical
 from training.data.history.form import SCHEMA
 from training.data.io.cells import each
 from training.runtime.progress import Progress

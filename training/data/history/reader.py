@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from service.inference.events import end_of
-from service.inference.history import Summariser, key_of
-from service.inference.vocabulary import FEWEST_PATIENTS, History, Vocabulary
+from service.inference.findings.vocabulary import FEWEST_PATIENTS, History, Vocabulary
+from service.inference.history.events import end_of
+from service.inference.history.summariser import Summariser, key_of
 from service.parsing.errors import TableError, listed
 from service.parsing.text import fold
 from training.data.history import study, work

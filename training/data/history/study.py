@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from service.inference.events import ALWAYS, DAY, DEATH, has_happened, start_of
+from service.inference.history.events import ALWAYS, DAY, DEATH, has_happened, start_of
 from service.parsing import text
 from training.data.history.form import PERIOD_END, PERIOD_START
 from training.data.io.cells import each

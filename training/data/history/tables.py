@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from service.inference.events import ALWAYS, BIRTH, DEATH
+from service.inference.history.events import ALWAYS, BIRTH, DEATH
 from service.parsing import text
 from service.parsing.dates import unsure_date
 from service.parsing.errors import TableError, no_such

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from service.inference.bags import Array
-from service.inference.events import BIRTH, has_happened, in_window
-from service.inference.history import UNUSABLE, Events, Summariser
-from service.inference.vocabulary import History
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import History
+from service.inference.history.events import BIRTH, has_happened, in_window
+from service.inference.history.summariser import UNUSABLE, Events, Summariser
 from training.data.history.concepts import Usage, count_usage, merged
 from training.data.history.form import Problems
 from training.data.history.partitions import near_windows

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from service.inference.vocabulary import Answer, History, Vocabulary
+from service.inference.findings.vocabulary import Answer, History, Vocabulary
 from service.parsing import text
 from service.parsing.errors import TableError, no_such
 from training.data.io.chunk import LINE, Chunk

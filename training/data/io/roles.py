@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from service.inference.vocabulary import Answer
+from service.inference.findings.vocabulary import Answer
 from service.parsing import text
 from training.data.options import TableOptions
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from service.inference.vocabulary import FEWEST_PATIENTS, State
+from service.inference.findings.vocabulary import FEWEST_PATIENTS, State
 from service.parsing import text
 from service.parsing.errors import TableError
 from training.data.io.cells import each

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from service.inference.bags import Array, Bags
-from service.inference.vocabulary import Stored
+from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import Stored
 
 Z = 2.04  # For 95%, by Student's t, as the variance comes from 32 draws.
 

@@ -6,11 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from service.inference.bags import Array
-from service.inference.steps import Steps
-from service.inference.suggestions import MOST_SUGGESTIONS
-from service.inference.text_model import TextModel
-from service.inference.vocabulary import Vocabulary
+from service.inference.consultation.text_model import TextModel
+from service.inference.encoding.spelling import MOST_SUGGESTIONS
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import Vocabulary
 from service.parsing.text import are_opposed, fold
 
 
@@ -31,7 +30,7 @@ class Meanings:
     @classmethod
     def of(
         cls, vocabulary: Vocabulary, model: TextModel, synonyms: Mapping[str, Sequence[str]]
-    ) -> Steps["Meanings"]:
+    ) -> "Meanings":
         names = {fold(finding.name): finding.name for finding in vocabulary.findings}
         pairs = [
             (name, each) for name in names.values() for each in (name, *synonyms.get(name, ()))
@@ -41,7 +40,6 @@ class Meanings:
         vectors = np.zeros((len(wordings), model.size), np.float32)
         for row, (_, wording) in enumerate(wordings):
             vectors[row] = model.embed(wording)
-            yield
         return cls(lru_cache(1024)(model.embed), wordings, vectors)
 
     def __call__(self, folded: str, spelt_alike: list[str]) -> list[str]:

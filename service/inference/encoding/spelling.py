@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from typing_extensions import TypedDict
 
+from service.inference.findings.vocabulary import Answer, Vocabulary
 from service.inference.prediction import UnknownFinding
-from service.inference.vocabulary import Answer, Vocabulary
 from service.parsing import text
 from service.parsing.denials import is_lack, split_denial
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from service.errors import AminetError
-from service.inference.bags import Array
-from service.inference.runtime import open_session
+from service.inference.findings.bags import Array
+from service.inference.network.runtime import open_session
 
 NETWORK_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")  # Smallest first.
 TOKENIZER_FILE = "tokenizer.json"

@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.errors import RefusalError
-from service.inference.bags import Instance
-from service.inference.events import Event, event_of, instant
-from service.inference.history import UNUSABLE, Events, Summariser
+from service.inference.encoding.spelling import Suggester
+from service.inference.findings.bags import Instance
+from service.inference.findings.vocabulary import Answer, Finding, State, Vocabulary
+from service.inference.history.events import Event, event_of, instant
+from service.inference.history.summariser import UNUSABLE, Events, Summariser
 from service.inference.prediction import Caution, Reason, UnknownFinding
-from service.inference.steps import Steps, at_once
-from service.inference.suggestions import Suggester
-from service.inference.vocabulary import Answer, Finding, State, Vocabulary
 from service.parsing import text
 from service.parsing.dates import iso_time
 
@@ -86,17 +85,15 @@ class Encoder:
 
         Its `events`, if it has any, are `Event`s or their JSON, and need its `as_of`.
         """
-        if request.get("events") is not None:
-            return at_once(self.encode_in_steps(request))
+        if (events := request.get("events")) is not None:
+            return self._with_events(request, events)
         statements = self.statements(request)
         if self._may_be_empty and not statements:
             raise RefusalError("no_known_findings", "Send events or findings.", unknown=[])
         return self.bag(statements)
 
-    def encode_in_steps(self, request: Mapping[str, Any]) -> Steps[Bag]:
-        if (events := request.get("events")) is None:
-            return self.encode(request)
-        summarised, cautions = yield from self._event_statements(events, request["as_of"])
+    def _with_events(self, request: Mapping[str, Any], events: Sequence[Any]) -> Bag:
+        summarised, cautions = self.event_statements(events, request["as_of"])
         statements, strange = self.statements(request), 0
         for statement in summarised:
             key = text.fold(statement[0])
@@ -104,7 +101,6 @@ class Encoder:
             strange += is_strange
             if not is_strange or strange <= LISTED_CODES:
                 statements.append(statement)
-            yield
         unlisted = max(strange - LISTED_CODES, 0)
         return self.bag(statements)._replace(cautions=cautions, unlisted=unlisted)
 
@@ -126,18 +122,13 @@ class Encoder:
     def event_statements(
         self, events: Sequence[Event | Mapping[str, Any]], as_of: datetime | str
     ) -> tuple[list[Statement], list[Caution]]:
-        return at_once(self._event_statements(events, as_of))
-
-    def _event_statements(
-        self, events: Sequence[Event | Mapping[str, Any]], as_of: datetime | str
-    ) -> Steps[tuple[list[Statement], list[Caution]]]:
         if self.summariser is None:
             raise RefusalError(
                 "invalid_request", "This model was trained on a table, so it takes no `events`."
             )
         read = [each if isinstance(each, Event) else event_of(each) for each in events]
         now = instant(iso_time(as_of) if isinstance(as_of, str) else as_of)
-        summary = yield from self.summariser.summarise_in_steps(Events.of(read), np.array([now]))
+        summary = self.summariser.summarise(Events.of(read), np.array([now]))
         cautions = [
             Caution(
                 code="unusable_event",

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.inference.bags import Array, Bags, Instance, by_size
-from service.inference.encoder import MAX_BAG, Bag
-from service.inference.manifest import Patterns
+from service.inference.encoding.encoder import MAX_BAG, Bag
+from service.inference.findings.bags import Array, Bags, Instance, by_size
+from service.inference.findings.vocabulary import FEWEST_PATIENTS, Finding
+from service.inference.network.manifest import Patterns
+from service.inference.network.predictor import STEP_CELLS, Predictor
 from service.inference.prediction import PossibleAnswer, Question
-from service.inference.predictor import STEP_CELLS, Predictor
-from service.inference.steps import Steps
-from service.inference.vocabulary import FEWEST_PATIENTS, Finding
 from service.parsing import text
 
 MOST_QUESTIONS = 10
@@ -72,9 +71,7 @@ class Questioner:
         """That the network may have to score for these questions."""
         return sum(self._most_answers[: asking.most])
 
-    def ask_in_steps(
-        self, patients: Sequence[tuple[Bag, Asking, list[float]]]
-    ) -> Steps[list[list[Question]]]:
+    def ask(self, patients: Sequence[tuple[Bag, Asking, list[float]]]) -> list[list[Question]]:
         """For each bag, with its probabilities by output."""
         asked, pending, further = [], list[PossibleAnswer](), []
         for bag, asking, probabilities in patients:
@@ -92,7 +89,6 @@ class Questioner:
                 questions.append({"name": finding.name, "kind": finding.kind, "answers": answers})
             asked.append(questions)
         for rows in _in_calls(further):
-            yield
             after = self._predictor.probabilities(Bags.of([further[row] for row in rows]))
             for row, probabilities in zip(rows, after.tolist(), strict=True):
                 pending[row]["probability"] = highest = max(probabilities)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from service.inference.vocabulary import PADDING, State, Vocabulary
+from service.inference.findings.vocabulary import PADDING, State, Vocabulary
 
 Array = NDArray[Any]
 

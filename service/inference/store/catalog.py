@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 from service.inference.model import Model
-from service.inference.store import ModelStore
+from service.inference.store.versions import ModelStore
 
 DEFAULT_MODELS_DIR = Path("models")
 DEMOS = (
@@ -15,7 +15,7 @@ DEMOS = (
     "everyday-diagnoses",
 )
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+_PACKAGE = Path(__file__).resolve().parents[2]
 
 
 def bundled(folder: str) -> Path:

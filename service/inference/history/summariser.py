@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.inference.bags import Array
-from service.inference.events import (
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import Concept, History, State
+from service.inference.history.events import (
     ALWAYS,
     BIRTH,
     DEATH,
@@ -17,8 +18,6 @@ from service.inference.events import (
     in_window,
     start_of,
 )
-from service.inference.steps import Steps, at_once
-from service.inference.vocabulary import Concept, History, State
 from service.parsing import text, units
 
 # Findings are rounded, so that the same events give the same text however they are summed.
@@ -91,15 +90,11 @@ class Summariser:
 
     def summarise(self, events: Events, as_of: Array) -> Summary:
         """`as_of` is by record. A code that the model does not know is stated as itself."""
-        return at_once(self.summarise_in_steps(events, as_of))
-
-    def summarise_in_steps(self, events: Events, as_of: Array) -> Steps[Summary]:
         records, times, numbers, label_ids, labels = events
         meanings = []
         for label in labels:
             is_short = len(label[1] or "") <= 128
             meanings.append(self._remembered(label) if is_short else self._meaning(label))
-            yield
         answers = sorted({each.answer for each in meanings})
         ranks = {answer: rank for rank, answer in enumerate(answers)}
         table = [(*each[:4], ranks[each.answer] if each.answer else np.nan) for each in meanings]

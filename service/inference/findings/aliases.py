@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from service.inference.vocabulary import Vocabulary
+from service.inference.findings.vocabulary import Vocabulary
 from service.parsing.text import fold, similar
 
 ClinicalType = Literal["Condition", "Observation", "MedicationRequest", "MedicationStatement"]

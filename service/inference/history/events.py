@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.errors import RefusalError
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
 from service.parsing.dates import aware, typed_time
 
 DAY = 86_400_000_000

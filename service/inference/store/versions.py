@@ -14,10 +14,10 @@ from filelock import FileLock
 
 from service.drafts import replacing
 from service.errors import ModelError
-from service.inference.changes import record_change
-from service.inference.manifest import NAME_PATTERN, Manifest
+from service.inference.findings.vocabulary import Stored
 from service.inference.model import MANIFEST_FILE, Model, read_manifest
-from service.inference.vocabulary import Stored
+from service.inference.network.manifest import NAME_PATTERN, Manifest
+from service.inference.store.changes import record_change
 
 STATE_FILE = "state.json"
 

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
-from service.inference.bags import Array
-from service.inference.targets import Target, target_of
-from service.inference.uncertainty import Uncertainty
-from service.inference.vocabulary import Stored, Vocabulary
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import Stored, Vocabulary
+from service.inference.network.targets import Target, target_of
+from service.inference.network.uncertainty import Uncertainty
 
 # Names become folders, routes and metric labels.
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 
-from service.inference.bags import Array, Bags, by_size
+from service.inference.findings.bags import Array, Bags, by_size
 
 # Slot pairs in one call: small enough for attention to stay in the processor's cache.
 CALL_CELLS = 65_536

@@ -6,13 +6,11 @@ from datetime import date, datetime
 from typing import Any
 
 from service.errors import RefusalError
-from service.inference.events import ALWAYS, Event, event_time
-from service.inference.steps import Steps
+from service.inference.history.events import ALWAYS, Event, event_time
 from service.parsing.fields import MAX_TEXT, is_finite, is_text
 
 MAX_EVENTS = 100_000
 MAX_CODE = 1000  # With its system, which is a URL.
-EVENTS_IN_A_STEP = 200
 EVENT_SCHEMA = {
     "type": "object",
     "additionalProperties": False,
@@ -31,7 +29,7 @@ _FIELDS = frozenset(Event._fields)
 _YEAR_OR_MONTH = re.compile(r"(1[89]|2\d)\d\d(-(0[1-9]|1[0-2]))?")
 
 
-def read_events(sent: Any) -> Steps[list[Event]]:
+def read_events(sent: Any) -> list[Event]:
     """Refuses at the first fault, with its place. An `Event` is taken as it is."""
     if not isinstance(sent, list):
         raise _fault("events", "Input should be a list of events")
@@ -43,8 +41,6 @@ def read_events(sent: Any) -> Steps[list[Event]]:
     events = []
     for index, each in enumerate(sent):
         events.append(each if isinstance(each, Event) else _event(each, index))
-        if index % EVENTS_IN_A_STEP == 0:
-            yield
     return events
 
 

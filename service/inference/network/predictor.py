@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.inference.bags import Array, Bags, by_size
-from service.inference.encoder import Encoder
-from service.inference.manifest import Scoring
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.bags import Array, Bags, by_size
+from service.inference.network.manifest import Scoring
+from service.inference.network.runtime import OnnxNetwork
 from service.inference.prediction import AttentionKind
-from service.inference.runtime import OnnxNetwork
-from service.inference.steps import Steps, at_once
 
 STEP_CELLS = 32_768  # Slot pairs between two chances to pause.
 
@@ -61,13 +60,9 @@ class Predictor:
 
     def effects(self, bags: Bags, scores: Scores) -> Array:
         """(bag, slot): the probability minus what it would be without that finding."""
-        return at_once(self.effects_in_steps(bags, scores))
-
-    def effects_in_steps(self, bags: Bags, scores: Scores) -> Steps[Array]:
         every_row, every_slot = np.nonzero(bags.mask)
         effects = np.zeros(bags.tokens.shape)
         for some in by_size(bags.sizes[every_row], STEP_CELLS):
-            yield
             rows, slots = every_row[some], every_slot[some]
             without = self.probabilities(bags.without(rows, slots))
             effects[rows, slots] = (

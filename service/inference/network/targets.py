@@ -12,9 +12,9 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from service.inference.bags import Array
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import Stored
 from service.inference.prediction import Prediction, Risk
-from service.inference.vocabulary import Stored
 
 Outcome = bool | str
 

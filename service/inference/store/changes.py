@@ -11,7 +11,7 @@ from typing import Literal
 
 from service.drafts import replacing
 from service.errors import ModelError
-from service.inference.vocabulary import Stored
+from service.inference.findings.vocabulary import Stored
 
 CHANGES_FILE = "changes.jsonl"
 Action = Literal["promote", "rollback", "shadow"]

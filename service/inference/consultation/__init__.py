@@ -1,0 +1,1 @@
+"""What to ask next, and which findings a phrase may mean."""

@@ -1,0 +1,1 @@
+"""From what was said about a patient to a bag."""

@@ -1,0 +1,1 @@
+"""What a model knows of a patient: its vocabulary, and bags of findings."""

@@ -1,0 +1,1 @@
+"""From dated events to findings."""

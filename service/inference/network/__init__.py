@@ -1,0 +1,1 @@
+"""From bags to calibrated probabilities: a version's manifest and its ONNX network."""
