@@ -8,6 +8,7 @@ import torch
 
 from benchmarks.accuracy import without
 from service import load_model
+from service.inference.findings.bags import Bags
 from service.inference.network.runtime import OnnxNetwork
 from tests.support.cohorts import PATIENT, read, write_csv
 from training.pipeline.export import export
@@ -36,13 +37,15 @@ def interacting(tmp_path_factory):
     return trained.network, cohort.bags[has.all(axis=1) | (has[:, 0] & has[:, 2])], cohort
 
 
+def explained(network, cohort):
+    """For `sign c` with both `sign a` and `sign b`, with each of them, and with neither."""
+    tokens = np.take(cohort.vocabulary.first_tokens, [0, 1, 2, 0, 2, 1, 2, 2])
+    return OnnxNetwork(export(network))(Bags.from_flat(np.array([3, 2, 2, 1]), tokens, np.zeros(8)))
+
+
 def interaction(network, cohort):
     """What the two signs add to the logit together, beyond what each adds alone."""
-    tokens = cohort.vocabulary.first_tokens
-    bags = type(cohort.bags).from_flat(
-        np.array([3, 2, 2, 1]), np.take(tokens, [0, 1, 2, 0, 2, 1, 2, 2]), np.zeros(8)
-    )
-    return float(OnnxNetwork(export(network))(bags).logits[:, 0] @ [1, -1, -1, 1])
+    return float(explained(network, cohort).logits[:, 0] @ [1, -1, -1, 1])
 
 
 def test_findings_interact_only_through_self_attention(interacting):
@@ -51,9 +54,26 @@ def test_findings_interact_only_through_self_attention(interacting):
     assert interaction(without("self-attention", network), cohort) == pytest.approx(0, abs=1e-4)
 
 
-def test_the_gate_carries_most_of_an_interaction(interacting):
+def test_the_gate_opens_for_a_finding_when_it_matters(interacting):
     network, _, cohort = interacting
-    assert interaction(without("gate", network), cohort) < interaction(network, cohort) / 2
+
+    def rise(each):
+        """Of the attention on `sign a` over that on `sign c`, once `sign b` is there."""
+        together, apart = explained(each, cohort).attention[:2]
+        return (together[0] / together[2]) / (apart[0] / apart[1])
+
+    assert rise(network) > 1.5
+    assert rise(without("gate", network)) == pytest.approx(1, abs=1e-3)
+
+
+def test_the_network_fits_worse_with_a_constant_gate(interacting):
+    network, _, cohort = interacting
+
+    def loss(each):
+        logits = OnnxNetwork(export(each))(cohort.bags).logits[:, 0]
+        return np.logaddexp(0, np.where(cohort.y, -logits, logits)).mean()
+
+    assert loss(without("gate", network)) > loss(network) + 0.002
 
 
 def test_attention_is_the_gates_weight_and_not_a_contributions_share(interacting):
