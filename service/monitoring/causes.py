@@ -1,7 +1,7 @@
 """Why a finding drifted. A cause is named only if undoing it gives back training's distribution."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,14 +70,16 @@ def changed_unit(finding: Finding, values: Array, trained: float) -> str:
     return f"{moved} Values look like training's on another scale. Check its unit{unit}."
 
 
-def _fits(finding: Finding, recorded: list[Any], patients: int, trained: float) -> bool:
+def _fits(
+    finding: Finding, recorded: list[Any], patients: int, trained: float, ignored: Collection[str]
+) -> bool:
     if finding.kind == "number":
         shifts = _spread(finding, np.array(recorded, float), trained)
         pairs = [(sum(finding.shares), len(recorded))]
     else:
         shifts, counts = [], Counter(recorded)
-        answers = (counts[each] for each in (*finding.states, *finding.categories))
-        pairs = list(zip(finding.shares, answers, strict=True))
+        answers = zip(finding.shares, (*finding.states, *finding.categories), strict=True)
+        pairs = [(share, counts[answer]) for share, answer in answers if answer not in ignored]
     shifts += [Shift(min(before, 1), trained, n / patients, patients) for before, n in pairs]
     return _agree(shifts, SMALLEST_SHIFT / 2)
 
@@ -104,12 +106,14 @@ def new_names(
     trained: float,
 ) -> dict[str, str]:
     """For each lost finding, the one unknown name whose values would make it whole again."""
+    # How often a symptom is denied then depends on what was asked.
+    asked = {"absent"} if encoder.vocabulary.denial_tokens else set()
     pairs = [
         (finding.name, name)
         for finding, recorded in lost
         for name, said in unknown.items()
         if (read := _read_as(finding, said, encoder))
-        and _fits(finding, recorded + read, patients, trained)
+        and _fits(finding, recorded + read, patients, trained, asked.intersection(finding.states))
     ]
     # Values alone cannot tell two like columns apart. Their spelling may.
     alike = [(old, new) for old, new in pairs if old in spelt_like[new]]

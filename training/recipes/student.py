@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from service.inference.findings.bags import Bags
+from service.inference.findings.vocabulary import PADDING
 from training.nets.ami_net import Shape, as_tensors
 from training.nets.deep_sets import DeepSets
 from training.nets.summing import SummingNet
@@ -20,7 +21,8 @@ RATE, BIAS_RATE, MATRIX_RATE = 0.01, 0.002, 0.02
 # With fewer bags than this in a batch the gradient is noisier, and the rates are lowered.
 STEADY_BATCH = 80
 # The weights of the losses, beside that on the contributions.
-LOGITS, ATTENTION = 3.0, 0.5
+LOGITS, ATTENTION, LEAVE_ONE_OUT = 3.0, 50.0, 1.5
+LEFT_OUT_OF = slice(None, None, 3)  # The bags of a batch that get the leave-one-out loss.
 
 
 def new_network(tokens: int, outputs: int) -> SummingNet:
@@ -51,11 +53,30 @@ def fit_student(
         wanted, ours = teacher.contributions(*inputs), network.weigh(*inputs)
         errors = ours.contributions - wanted
         logit_errors = errors.sum(dim=1) + network.body.bias - teacher.bias.detach()
-        weight_errors = ours.weights - wanted.square().mean(dim=-1, keepdim=True).sqrt()
-        loss = (errors.square() + ATTENTION * weight_errors.square()).sum(dim=1).mean()
-        optimiser.step(loss + LOGITS * logit_errors.square().mean(), pace)
+        weight_errors = _weight_errors(ours.weights, wanted, inputs[0] != PADDING)
+        loss = (errors.square().mean(dim=-1) + ATTENTION * weight_errors).sum(dim=1).mean()
+        loss += LOGITS * logit_errors.square().mean()
+        some = (each[LEFT_OUT_OF] for each in (*inputs, ours.contributions))
+        optimiser.step(loss + LEAVE_ONE_OUT * typical * _leave_one_out_loss(network, *some), pace)
         tick(step / steps)
     return network
+
+
+def _weight_errors(weights: Tensor, contributions: Tensor, mask: Tensor) -> Tensor:
+    """Squared, as (bag, slot). Between square roots, so that the small weights are in order too."""
+    sizes = contributions.square().mean(dim=-1).sqrt()
+    gaps = (weights.squeeze(-1) + 1e-4).sqrt() - (sizes + 1e-4).sqrt()
+    return gaps.square() * sizes.sum() / mask.sum().clamp(min=1)
+
+
+def _leave_one_out_loss(
+    network: SummingNet, tokens: Tensor, fractions: Tensor, contributions: Tensor
+) -> Tensor:
+    """Taking one random finding out of each bag should move the logit by its contribution."""
+    draws = torch.rand_like(fractions) * (tokens != PADDING)
+    kept = draws < draws.amax(dim=1, keepdim=True)
+    without = network.weigh(tokens * kept, fractions).contributions
+    return (contributions * kept.unsqueeze(-1) - without).sum(dim=1).square().mean()
 
 
 @torch.no_grad()
