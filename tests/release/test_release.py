@@ -128,7 +128,9 @@ def test_score_writes_the_same_columns(release, surface):
         for old, new in zip(rows, cohorts.read_csv(release / f"{model}.out.csv"), strict=False):
             assert list(new)[: len(old)] == list(old)
             for name, cell in old.items():
-                if new[name] != cell:
+                if name == "warnings":  # A later release may add some.
+                    assert set(cell.split("; ")) - {""} <= set(new[name].split("; "))
+                elif new[name] != cell:
                     assert float(new[name]) == pytest.approx(float(cell), abs=2e-4), name
 
 

@@ -21,8 +21,8 @@ RATE, BIAS_RATE, MATRIX_RATE = 0.01, 0.002, 0.02
 # With fewer bags than this in a batch the gradient is noisier, and the rates are lowered.
 STEADY_BATCH = 80
 # The weights of the losses, beside that on the contributions.
-LOGITS, ATTENTION, LEAVE_ONE_OUT = 3.0, 50.0, 1.5
-LEFT_OUT_OF = slice(None, None, 3)  # The bags of a batch that get the leave-one-out loss.
+LOGITS, ATTENTION, SPILLOVER = 3.0, 50.0, 1.5
+NOISE = 0.05  # In standard deviations of the logit.
 
 
 def new_network(tokens: int, outputs: int) -> SummingNet:
@@ -56,8 +56,8 @@ def fit_student(
         weight_errors = _weight_errors(ours.weights, wanted, inputs[0] != PADDING)
         loss = (errors.square().mean(dim=-1) + ATTENTION * weight_errors).sum(dim=1).mean()
         loss += LOGITS * logit_errors.square().mean()
-        some = (each[LEFT_OUT_OF] for each in (*inputs, ours.contributions))
-        optimiser.step(loss + LEAVE_ONE_OUT * typical * _leave_one_out_loss(network, *some), pace)
+        some = (each[::3] for each in (*inputs, ours.contributions, wanted))  # Enough, and quicker.
+        optimiser.step(loss + SPILLOVER * typical * _spillover_loss(network, teacher, *some), pace)
         tick(step / steps)
     return network
 
@@ -69,14 +69,25 @@ def _weight_errors(weights: Tensor, contributions: Tensor, mask: Tensor) -> Tens
     return gaps.square() * sizes.sum() / mask.sum().clamp(min=1)
 
 
-def _leave_one_out_loss(
-    network: SummingNet, tokens: Tensor, fractions: Tensor, contributions: Tensor
+def _spillover_loss(
+    network: SummingNet,
+    teacher: DeepSets,
+    tokens: Tensor,
+    fractions: Tensor,
+    ours: Tensor,
+    theirs: Tensor,
 ) -> Tensor:
-    """Taking one random finding out of each bag should move the logit by its contribution."""
+    """Spillover is how far the others' contributions move when one random finding is left out.
+
+    The network learns the teacher's, soft-thresholded: a real interaction stays, while noise
+    would part each contribution from its leave-one-out effect.
+    """
     draws = torch.rand_like(fractions) * (tokens != PADDING)
     kept = draws < draws.amax(dim=1, keepdim=True)
-    without = network.weigh(tokens * kept, fractions).contributions
-    return (contributions * kept.unsqueeze(-1) - without).sum(dim=1).square().mean()
+    fewer, others = (tokens * kept, fractions), kept.unsqueeze(-1)
+    spillover = (ours * others - network.weigh(*fewer).contributions).sum(dim=1)
+    wanted = (theirs * others - teacher.contributions(*fewer)).sum(dim=1)
+    return (spillover - nn.functional.softshrink(wanted, NOISE)).square().mean()
 
 
 @torch.no_grad()

@@ -109,11 +109,15 @@ def test_long_rows_that_cannot_be_gathered(tmp_path, change, cause):
         read(write_csv(tmp_path / "t.csv", [*rows, rows[0] | change]), **LONG)
 
 
-def test_denials_are_findings_only_where_they_are_listed(tmp_path):
-    cohort = read(write_jsonl(tmp_path / "t.jsonl", cohorts.diagnoses()), label="dx")
+@pytest.mark.parametrize(
+    ("denials", "aura"), [("evidence", ["present", "absent"]), ("as-recorded", ["present"])]
+)
+def test_a_symptom_that_no_record_denies(tmp_path, denials, aura):
+    path = write_jsonl(tmp_path / "t.jsonl", cohorts.diagnoses())
+    cohort = read(path, label="dx", denials=denials)
     states = {finding.name: finding.states for finding in cohort.vocabulary.findings}
     assert (states["fever"], states["rash"]) == (["present", "absent"], ["absent"])
-    assert states["aura"] == ["present"]
+    assert states["aura"] == aura
 
 
 statements = st.tuples(

@@ -10,6 +10,7 @@ from service.errors import ModelError
 from service.inference.findings.bags import Bags
 from training.nets.ami_net import FindingsNet, Shape
 from training.nets.attention import GatedAttention, SelfAttention
+from training.nets.deep_sets import DeepSets
 from training.nets.embedding import FindingEmbedding
 from training.nets.losses import focal_loss
 from training.nets.pooling import SelfAdaptivePooling
@@ -83,11 +84,14 @@ def test_an_empty_bag_gives_the_bias_and_no_nan():
 
 
 @given(st.lists(st.integers(1, 19), min_size=1, max_size=9), st.sampled_from([1, 3]))
-def test_the_parts_of_the_interactions_add_up_to_the_whole(tokens, outputs):
-    layers, tokens = network(outputs).interactions, torch.tensor([[*tokens, 0]])
-    parts = layers(tokens, torch.zeros(tokens.shape), (tokens > 0).unsqueeze(-1).float())[0]
-    whole = layers.of_sum(layers.codes.rows[tokens[0, :-1]].sum(dim=0)) - layers.of_nothing()
-    torch.testing.assert_close(parts.sum(dim=0), whole, atol=1e-5, rtol=1e-5)
+def test_the_contributions_of_deep_sets_add_up_to_its_logit(tokens, outputs):
+    net, padded = DeepSets(tokens=20, outputs=outputs), torch.tensor([[*tokens, 0]])
+    for parameter in net.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    parts = net.contributions(padded, torch.zeros(padded.shape))[0]
+    interactions = net.of_sum(net.codes.rows[tokens].sum(dim=0)) - net.of_nothing()
+    whole = net.main.rows[tokens].sum(dim=0) + interactions
+    torch.testing.assert_close(parts.sum(dim=0), whole, atol=1e-4, rtol=1e-4)
 
 
 def test_export_fails_unless_onnx_agrees():
