@@ -20,6 +20,7 @@ import httpx
 
 from service.censoring import COMPETING
 from service.errors import AminetError
+from service.origins import Origin
 from training.cli import command
 from training.cli.options import ReplayOptions
 from training.cli.progress import PrintedProgress
@@ -63,7 +64,7 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
         labels = read.values
     # Dated back, since an outcome counts only once its horizon has passed.
     as_of = datetime.now(UTC) - timedelta(days=horizon or options.horizon_days or 0)
-    common = {"model": model, "origin": "replay", "as_of": as_of.isoformat()}
+    common = {"model": model, "origin": Origin.REPLAY, "as_of": as_of.isoformat()}
     progress, counts = PrintedProgress(), Counter[str]()
     # Shuffled, since a table that is sorted by anything would look like drift.
     for sent, row in enumerate(np.random.default_rng(0).permutation(len(table)).tolist()):

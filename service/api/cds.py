@@ -24,6 +24,7 @@ from service.ehr.prefetch import Prefetch
 from service.ehr.resources import read
 from service.errors import RefusalError
 from service.inference.model import Model
+from service.origins import Origin
 
 PREFIX = "/cds-services"
 EXAMPLE = {
@@ -103,7 +104,11 @@ async def view_patient(request: Request) -> Response:
         # Not the whole body: a retry may carry a fresh access token.
         asked = [model.manifest.name, body["context"], call.prefetch]
         answer = await predict_from(
-            request, chart, "cds", retry_of(request, asked), encounter_id=call.context.encounter_id
+            request,
+            chart,
+            Origin.CDS,
+            retry_of(request, asked),
+            encounter_id=call.context.encounter_id,
         )
     return schemas.json_response({"cards": [card(answer, chart)]})
 

@@ -18,11 +18,12 @@ from service.ehr.timeline import charted
 from service.errors import RefusalError
 from service.inference.model import Model
 from service.inference.prediction import SentPrediction
+from service.origins import Origin
 from service.serving.request import Patient, Submission
 from service.serving.turns import Caller
 
 # In a Patient's `meta.tag`, it does what `"origin": "page"` does in `/predict`.
-TRIAL_TAG = {"system": "urn:aminet:origin", "code": "page"}
+TRIAL_TAG = {"system": "urn:aminet:origin", "code": Origin.PAGE.value}
 QUICK_RESOURCES = 500  # So many become a request in a few milliseconds.
 
 
@@ -43,14 +44,16 @@ def _is_trial(chart: Chart) -> bool:
 
 
 async def predict_from(
-    request: Request, chart: Chart, origin: str, retry: Retry | None, **more: str | None
+    request: Request, chart: Chart, origin: Origin, retry: Retry | None, **more: str | None
 ) -> SentPrediction:
     """Logged as the `/predict` request that says the same. The record itself is not kept."""
 
     def submitted() -> Submission:
         fields = (chart.request() | more).items()
         asked = {key: value for key, value in fields if value or key == "events"}
-        return Submission.of(parsed(Patient, asked), asked, "page" if _is_trial(chart) else origin)
+        return Submission.of(
+            parsed(Patient, asked), asked, Origin.PAGE if _is_trial(chart) else origin
+        )
 
     is_long = len(chart.record.items) > QUICK_RESOURCES
     submission = await asyncio.to_thread(submitted) if is_long else submitted()

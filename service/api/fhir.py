@@ -16,6 +16,7 @@ from service.ehr import fhir, words
 from service.ehr.bundles import OPTIONS, items_in, posted
 from service.ehr.record import Record
 from service.errors import RefusalError
+from service.origins import Origin
 from service.serving.request import Patient
 
 PERSON = {"resourceType": "Patient", "id": "example", "gender": "male", "birthDate": "1968-05-17"}
@@ -89,7 +90,7 @@ async def predict_fhir(request: Request) -> Response:
                 "no_known_findings", f"Beyond age and gender, there is nothing to score. {why}"
             )
         query = [wanted.get("model"), wanted.get("version"), *filter(None, [wanted.get("as_of")])]
-        answer = await predict_from(request, chart, "fhir", retry_of(request, [query, body]))
+        answer = await predict_from(request, chart, Origin.FHIR, retry_of(request, [query, body]))
     scale = context.settings.fhir_probability_scale
     return json_response(fhir.risk_assessment(answer, chart, scale=scale), fhir.MEDIA_TYPE)
 

@@ -17,6 +17,7 @@ from service.db.log import Retry
 from service.errors import RefusalError
 from service.inference.encoding.encoder import MAX_STATEMENTS
 from service.inference.history.sent_events import read_events
+from service.origins import Origin
 from service.serving.answers import Answer, Answered
 from service.serving.predict import Submitted
 from service.serving.request import Patient, Submission
@@ -98,7 +99,7 @@ async def _answers(
         for item, result in zip(items, results, strict=True):
             if isinstance(result, RefusalError):
                 fields = item if isinstance(item, dict) else {}
-                if fields.get("origin") != "page":
+                if fields.get("origin") != Origin.PAGE:
                     name = fields.get("model") or context.registry.default
                     context.monitor.count_refusal(name, result.code)
 
@@ -141,4 +142,4 @@ def _submission(item: Any) -> Submitted:
         return refusal.with_traceback(None)
     except ValidationError as error:
         return invalid(error.errors(include_url=False))
-    return Submission.of(patient, item, patient.origin or "api")
+    return Submission.of(patient, item, Origin(patient.origin or Origin.API))

@@ -14,10 +14,11 @@ from service.errors import AminetError
 from service.inference.store.catalog import store_of
 from service.inference.store.changes import operator
 from service.monitoring.performance import performance
+from service.origins import unreal_origins
 from service.outcomes.horizon import horizons
 from service.outcomes.matching import match
 from service.outcomes.sheet import read_outcomes
-from service.outcomes.visits import labelled, unreal_origins
+from service.outcomes.visits import labelled
 from service.settings import load_settings
 
 AT_ONCE = 500

@@ -12,8 +12,7 @@ import sqlalchemy as sa
 from service.db import ids
 from service.db.engine import insert_new
 from service.db.tables import card_feedback, predictions, used_tokens
-
-CARD_ORIGINS = ("cds", "page")  # A trial's card takes feedback too.
+from service.origins import WITH_CARDS
 
 
 def spend_token(connection: sa.Connection, sha256: str, expires_at: datetime) -> bool:
@@ -30,7 +29,7 @@ def record_feedback(
     columns = predictions.c
     query = sa.select(*columns["id", "model", "origin"]).order_by(columns.id).with_for_update()
     found = connection.execute(query.where(columns.id.in_([each["card"] for each in reactions])))
-    cards = {row.id for row in found if row.model == model and row.origin in CARD_ORIGINS}
+    cards = {row.id for row in found if row.model == model and row.origin in WITH_CARDS}
     rows = []
     for each in reactions:
         if each["card"] in cards:

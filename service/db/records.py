@@ -13,6 +13,7 @@ from service.db import cds, ids, outcomes
 from service.db.engine import pages
 from service.db.log import read_response
 from service.db.tables import audit, predictions
+from service.origins import WITH_CARDS
 
 Action = Literal["read", "list", "reproduce", "export", "erase", "purge"]
 PAGE_CHARACTERS = 2**24
@@ -57,9 +58,7 @@ def find(connection: sa.Connection, *, limit: int, **filters: Any) -> list[dict[
     shown = predictions.c["id", "response", "request", "caller", "as_of", "origin", "outcome"]
     rows = connection.execute(_newest(sa.select(*shown), limit, **filters)).all()
     histories = outcomes.histories(connection, [row.id for row in rows])
-    feedback = cds.feedback_on(
-        connection, [row.id for row in rows if row.origin in cds.CARD_ORIGINS]
-    )
+    feedback = cds.feedback_on(connection, [row.id for row in rows if row.origin in WITH_CARDS])
     return [
         read_response(row.response)
         | {

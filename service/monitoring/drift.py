@@ -25,6 +25,7 @@ from service.monitoring.report import (
     UnknownName,
 )
 from service.monitoring.shift import Shift
+from service.origins import FROM_EHR, Origin
 from service.outcomes.visits import Labelled, patient_of, weights
 from service.parsing.text import fold
 
@@ -89,7 +90,7 @@ def drift(
         for key, n in window.unknown.most_common(MOST_LISTED)
     ]
     # Any whole record is full of codes that a model lacks: they are listed, and are no alarm.
-    is_ehr = any(row.origin in ("fhir", "cds") for row in recent)
+    is_ehr = any(row.origin in FROM_EHR for row in recent)
     # Several encounters of one patient are no more evidence than one.
     tests = [
         test._replace(shift=test.shift.thinned(min(patients / records, 1)))
@@ -141,7 +142,7 @@ def drift(
         status=_status(enough, bool(alarms or rate_alarms)),
         since=ids.time_of(recent[-1].id) if recent else None,
         patients=patients,
-        replayed=sum(row.origin == "replay" for row in recent),
+        replayed=sum(row.origin == Origin.REPLAY for row in recent),
         checks=checks,
         alarms=alarms + rate_alarms,
         findings=sorted(findings, key=lambda each: (each.status != "drift", -each.shift)),

@@ -22,6 +22,7 @@ from service.monitoring.performance import performance
 from service.monitoring.report import Comparison, Performance, Report
 from service.monitoring.shadow import compare
 from service.monitoring.traffic import traffic
+from service.origins import unreal_origins
 from service.outcomes import visits
 from service.serving.registry import Registry
 from service.settings import Settings
@@ -117,7 +118,7 @@ class Monitor:
         return report
 
     def _log(self, connection: Connection, manifest: Manifest) -> VersionLog:
-        left_out = visits.unreal_origins(replays_count=self._settings.monitor_replays)
+        left_out = unreal_origins(replays_count=self._settings.monitor_replays)
         return VersionLog(connection, manifest.name, manifest.version, left_out)
 
     def _labelled(self, connection: Connection, manifest: Manifest) -> visits.Labelled:

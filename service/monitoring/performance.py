@@ -10,6 +10,7 @@ from service.measures import calibration_bins
 from service.monitoring import estimates
 from service.monitoring.estimates import Figure
 from service.monitoring.report import Alarm, CalibrationBin, Performance
+from service.origins import Origin
 from service.outcomes.visits import MOSTLY_KNOWN, Labelled, Visit, patient_of, weights
 
 FEWEST_OF_EACH = 5  # Patients with the event, and without it.
@@ -99,7 +100,7 @@ def performance(labelled: Labelled, manifest: Manifest) -> Performance:
         events=None if manifest.target.classes else int(sample.hits.sum()),
         censored=sum(visit.verdict.counts_as == "censored" for visit in labelled.visits),
         not_counted=labelled.not_counted,
-        replayed=sum(visit.row.origin == "replay" for visit in labelled.visits),
+        replayed=sum(visit.row.origin == Origin.REPLAY for visit in labelled.visits),
         training={k: v for k, v in training.items() if k in Performance.model_fields},
         **measured,
     )

@@ -19,6 +19,7 @@ from service.inference.network.manifest import Manifest
 from service.inference.store.versions import Shadow
 from service.monitoring.performance import Sample
 from service.monitoring.report import Comparison
+from service.origins import FROM_EHR
 from service.outcomes.visits import Visit
 
 # In one refresh. Those that must wait are scored in later ones.
@@ -68,7 +69,7 @@ def _score(
     plain = Encoder(active.vocabulary).without_events if wanted and ours and not theirs else dict
     for prediction_id, request in documents(connection, "request", sorted(wanted)):
         scores[prediction_id] = None, None
-        if wanted[prediction_id].origin in ("fhir", "cds") and _needs_more(ours, theirs, request):
+        if wanted[prediction_id].origin in FROM_EHR and _needs_more(ours, theirs, request):
             continue
         with suppress(RefusalError):
             bags[prediction_id] = candidate.encoder.encode(plain(request)).instances

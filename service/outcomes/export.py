@@ -16,17 +16,20 @@ from service.inference.encoding.encoder import Encoder
 from service.inference.network.manifest import Manifest
 from service.inference.network.targets import FollowUpTarget, Target
 from service.inference.store.versions import ModelStore
+from service.origins import Origin, unreal_origins
 from service.outcomes.horizon import horizons
 from service.outcomes.visits import (
     MOSTLY_KNOWN,
     Visit,
     due_by,
     follow_up,
-    unreal_origins,
     visits_of,
 )
 
-_UNREAL = {"page": "trials on the page", "replay": "replays (see --include-replays)"}
+_UNREAL: dict[str, str] = {
+    Origin.PAGE: "trials on the page",
+    Origin.REPLAY: "replays (see --include-replays)",
+}
 
 
 class Exported(NamedTuple):

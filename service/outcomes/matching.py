@@ -11,11 +11,12 @@ from service.db import ids
 from service.db.engine import Connection
 from service.db.outcomes import Observed, class_named
 from service.db.visits import Logged, having
+from service.origins import unreal_origins
 from service.outcomes.horizon import CountsAs, HorizonOf, Verdict, standing, weigh
 from service.outcomes.reports import is_future
 from service.outcomes.sheet import OutcomeRow
 from service.outcomes.spellings import respelling, spellings
-from service.outcomes.visits import due_by, unreal_origins
+from service.outcomes.visits import due_by
 from service.parsing import text
 
 LINES_AT_ONCE = 500

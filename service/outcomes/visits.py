@@ -39,10 +39,6 @@ class Labelled(NamedTuple):
     not_counted: int = 0  # Reports that count as nothing. They are not among `outcomes`.
 
 
-def unreal_origins(*, replays_count: bool = False) -> list[str]:
-    return ["page"] if replays_count else ["page", "replay"]
-
-
 def patient_of(row: Logged) -> tuple[str, str]:
     """A prediction that names no one is taken to be of a patient of its own."""
     if row.patient_id is not None:

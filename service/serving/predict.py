@@ -12,6 +12,7 @@ from service.errors import RefusalError
 from service.inference.model import Model
 from service.inference.prediction import Prediction, SentPrediction
 from service.metrics import Metrics
+from service.origins import Origin
 from service.serving.answers import Answer, Answered, kept_for_retries, replayed
 from service.serving.encoding import Asked, encode
 from service.serving.limits import Limits, Ticket
@@ -53,7 +54,7 @@ class PredictionService:
             if (rows or retry) and (replay := await self._log(entry, ticket.answer_bytes)):
                 return replayed(replay, retry)
         for submission, answer in made:
-            if submission.origin != "page":
+            if submission.origin != Origin.PAGE:
                 self._metrics.count_prediction(answer.prediction)
         return answered
 

@@ -18,6 +18,7 @@ from service.inference.consultation.questions import MOST_QUESTIONS
 from service.inference.encoding.encoder import MAX_STATEMENTS, Value
 from service.inference.history.events import Event
 from service.inference.history.sent_events import EVENT_SCHEMA, MAX_EVENTS, read_events
+from service.origins import Origin
 from service.parsing.fields import MAX_NAME, MAX_TEXT, Identifier, Name, Time, is_finite, is_text
 
 
@@ -80,10 +81,10 @@ class Patient(BaseModel):
 class Submission(NamedTuple):
     patient: Patient
     text: str  # The request's JSON, as the log keeps it.
-    origin: str
+    origin: Origin
 
     @classmethod
-    def of(cls, patient: Patient, sent: dict[str, Any], origin: str) -> Self:
+    def of(cls, patient: Patient, sent: dict[str, Any], origin: Origin) -> Self:
         """Events mean nothing without their as-of time, so the log keeps it with them."""
         if patient.events is not None and sent.get("as_of") is None:
             sent = sent | {"as_of": patient.as_of}
