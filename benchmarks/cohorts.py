@@ -9,13 +9,13 @@ import polars as pl
 
 from service.inference.findings.bags import Array
 from training.data.cohort import Cohort, read_cohort
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 
 @dataclass(frozen=True)
 class Study:
     files: list[Path]
-    options: TableOptions
+    options: CohortOptions
     # The rows of a published test set, which replace cross-validation.
     test: pl.Expr | None = None
     seeds: tuple[int, ...] = (0,)
@@ -44,34 +44,34 @@ def studies(folder: Path) -> dict[str, Study]:
     published = pl.col("source").str.ends_with("_test.jsonl")
     return {
         "relapse": Study(
-            [folder / "schizophrenia_relapse.xlsx"], TableOptions(label="y"), seeds=(0, 1, 2)
+            [folder / "schizophrenia_relapse.xlsx"], CohortOptions(label="y"), seeds=(0, 1, 2)
         ),
-        "infarction-relapse": Study(infarction, TableOptions(label="REC_IM", keep=admission)),
+        "infarction-relapse": Study(infarction, CohortOptions(label="REC_IM", keep=admission)),
         "infarction-death": Study(
-            infarction, TableOptions(label="LET_IS", positive=list("1234567"), keep=admission)
+            infarction, CohortOptions(label="LET_IS", positive=list("1234567"), keep=admission)
         ),
         "thyroid": Study(
             [folder / "thyroid_recurrence.csv"],
-            TableOptions(label="Recurred", drop=["Response"], drop_duplicates=True),
+            CohortOptions(label="Recurred", drop=["Response"], drop_duplicates=True),
         ),
         "early-diabetes": Study(
-            [folder / "early_diabetes.csv"], TableOptions(label="class", drop_duplicates=True)
+            [folder / "early_diabetes.csv"], CohortOptions(label="class", drop_duplicates=True)
         ),
         **{
             name: Study(
                 [folder / f"{name}_train.jsonl", folder / f"{name}_test.jsonl"],
-                TableOptions(label="diagnosis"),
+                CohortOptions(label="diagnosis"),
                 published,
             )
             for name in ("mdd", "muzhi")
         },
         "icu": Study(
             [histories / "icu_events.parquet"],
-            TableOptions(at=histories / "icu_labels.csv", look_back_days=2),
+            CohortOptions(at=histories / "icu_labels.csv", look_back_days=2),
         ),
         "diabetes-130": Study(
             [folder / "diabetes_130.zip"],
-            TableOptions(
+            CohortOptions(
                 label="readmitted",
                 positive=["<30"],
                 id="patient_nbr",

@@ -50,7 +50,7 @@ Rule = Callable[[Prediction, list[str]], str]
 def trained(store: ModelStore, name: str, cohort: Cohort) -> Model:
     if name not in store.names():
         scoring, onnx = learn(cohort, FitOptions(label="diagnosis"), progress=Progress())
-        manifest = new_manifest(scoring, onnx, cohort, name=name, options={})
+        manifest = new_manifest(scoring, onnx, cohort, name=name)
         store.publish(manifest, {ONNX_FILE: onnx, REPORT_FILE: b""}, promote=True)
     return store.load(name)
 

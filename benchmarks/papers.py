@@ -24,7 +24,7 @@ from training.comparison.candidates import MI_NETS, parse_candidates
 from training.comparison.inputs import Data, cohort_of, prepare
 from training.comparison.jobs import make_splits, run_jobs
 from training.comparison.results import FIGURES, Results, measure, shown
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 from training.data.vectors import VectorBags, read_vector_bags
 
 # These sets are balanced, so both classes weigh the same.
@@ -43,7 +43,7 @@ class Experiments:
         if name == "relapse":
             return studies(self._data / "clinical")[name].read()
         path = self._data / "mil" / f"{name}.csv.gz"
-        return read_vector_bags([path], TableOptions(label="label"), "bag")
+        return read_vector_bags([path], CohortOptions(label="label"), "bag")
 
     def _run(
         self, name: str, models: Sequence[str], *, repeats: int = 1, first: int | None = None

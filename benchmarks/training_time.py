@@ -17,7 +17,7 @@ import polars as pl
 from benchmarks.cohorts import Study, studies
 from benchmarks.load import ROOT, source_at
 from benchmarks.measure import cost_of, print_table
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 from training.evaluation.baselines import BASELINES
 from training.recipes.matrix import Columns
 
@@ -30,7 +30,7 @@ def as_table(study: Study, path: Path) -> Study:
         for row in range(len(cohort))
     )
     pl.DataFrame(rows, infer_schema_length=None).with_columns(y=cohort.y).write_csv(path)
-    return Study([path], TableOptions(label="y"))
+    return Study([path], CohortOptions(label="y"))
 
 
 def made_up(findings: int, path: Path) -> Study:
@@ -38,7 +38,7 @@ def made_up(findings: int, path: Path) -> Study:
     values = random.normal(size=(2000, findings))
     events = values[:, :5].sum(axis=1) / 2 - 1.5 > random.logistic(size=2000)
     pl.DataFrame(values.round(2)).with_columns(y=events).write_csv(path)
-    return Study([path], TableOptions(label="y"))
+    return Study([path], CohortOptions(label="y"))
 
 
 def _forest_seconds(study: Study) -> float:

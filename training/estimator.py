@@ -28,9 +28,9 @@ from training.data.cautions import cautions
 from training.data.cohort import read_cohort, read_labelled
 from training.data.coverage import Coverage
 from training.data.io.frames import frame_of, is_pandas, split_outcome, text_of
-from training.data.io.reader import Reader
+from training.data.io.reader import TableReader
 from training.data.labels import UNLABELLED, meanings, read_labels
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 from training.data.summary import summary
 from training.data.table import Table
 from training.pipeline.options import FitOptions, ModelOptions, for_scoring
@@ -192,7 +192,7 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             outcomes = outcomes.with_columns(frame[_column(frame, self.date)])
             own |= {"date": self.date} | self._reading
         with _in_python_terms():
-            options = TableOptions.of(own | {"label": "y"})
+            options = CohortOptions.of(own | {"label": "y"})
             cohort, _ = read_labelled([outcomes], options, optional={"positive", "competing"})
         risks = self.predict_proba(X)[cohort.table.records["line"].to_numpy(), 1]
         return Ranking(risks, cohort.y).auc(cohort.labels.weights)
@@ -233,11 +233,10 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self)
         manifest, onnx, report = self._draft
-        target = manifest.target.model_copy(
-            update={"name": manifest.options.get("target_name", name)}
-        )
+        target = manifest.target.model_copy(update={"name": manifest.training.target_name or name})
         naming = {"name": name, **new_version(onnx + np.random.default_rng().bytes(8))}
-        changes = naming | {"target": target, "options": manifest.options | {"name": name}}
+        training = manifest.training.model_copy(update={"name": name})
+        changes = naming | {"target": target, "training": training}
         report = report | {"model": report["model"] | naming | {"target": target.name}}
         draft = self._draft._replace(manifest=manifest.model_copy(update=changes), report=report)
         return draft.publish(
@@ -299,8 +298,8 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _records_of(self, frame: pl.DataFrame) -> Array:
         """For each row of a long frame, the number of its record."""
-        reader = Reader(
-            TableOptions.of(
+        reader = TableReader(
+            CohortOptions.of(
                 {"id": self.id, "encounter": self.encounter, "fill_down": self.fill_down or []}
             )
         )
@@ -330,8 +329,8 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 )
             frame.columns = list(getattr(self, "feature_names_in_", frame.columns))
         model, own = Model(Path(), manifest, onnx), for_scoring(manifest, {})
-        reader = Reader(
-            TableOptions.of(own | self._reading), optional=own, model=manifest.vocabulary
+        reader = TableReader(
+            CohortOptions.of(own | self._reading), optional=own, model=manifest.vocabulary
         )
         table, coverage = reader.read([frame]), Coverage(manifest.vocabulary)
         if missing := coverage.missing_columns(reader.wide_columns):

@@ -35,35 +35,28 @@ TRIES = 10
 def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: httpx.Client) -> None:
     import numpy as np
 
-    from training.data.follow_up import with_follow_up
-    from training.data.io.reader import Reader
-    from training.data.labels import UNLABELLED, read_labels
+    from training.data.follow_up import FollowUpLabels
+    from training.data.io.reader import TableReader
+    from training.data.labels import UNLABELLED
 
     served = _ask(client, "GET", f"/models/{quote(model, safe='')}")
-    reader = Reader(options)
+    horizon = served["horizon_days"] or options.horizon_days
+    reader = TableReader(options.model_copy(update={"horizon_days": horizon}))
     table = reader.read(paths)
     table = table[table.records["excluded"].is_null().to_numpy()]
     labels, classes = np.full(len(table), UNLABELLED), served["classes"]
-    horizon, endings = served["horizon_days"], None
+    endings = None
     if options.label:
-        where, cells = (
-            f"{', '.join(reader.sources)}, column {options.label!r}",
-            table.records["label"],
-        )
-        read = read_labels(
-            cells, where=where, positive=options.positive, classes=classes, inherited=False
-        )
+        read = reader.labels(table, classes)
         if read.classes and not classes:
             raise AminetError("The model predicts one event. Name its labels with --positive.")
-        if options.follow_up:
-            own = options.model_copy(update={"horizon_days": horizon or options.horizon_days})
-            read = with_follow_up(read, table, own, where, inherited=())
+        if isinstance(read, FollowUpLabels):
             endings = _endings(read)
         elif served.get("risk_days"):
             raise AminetError("The model was trained with follow-up. Name it with --follow-up.")
         labels = read.values
     # Dated back, since an outcome counts only once its horizon has passed.
-    as_of = datetime.now(UTC) - timedelta(days=horizon or options.horizon_days or 0)
+    as_of = datetime.now(UTC) - timedelta(days=horizon or 0)
     common = {"model": model, "origin": Origin.REPLAY, "as_of": as_of.isoformat()}
     progress, counts = PrintedProgress(), Counter[str]()
     # Shuffled, since a table that is sorted by anything would look like drift.

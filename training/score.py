@@ -40,11 +40,11 @@ def main() -> None:
             rows = score_rows(model, table, encoded, lacks_columns=lacks_columns)
             if vocabulary.history:
                 rows.insert_column(3, table.records["date"].alias("prediction_time"))
-            write_rows(rows, file, reader.role_columns)
+            write_rows(rows, file, reader.met.role_columns)
             records, scored = records + len(rows), scored + rows["probability"].count()
-    for warning in (*reader.notes, *coverage.warnings(reader.wide_columns)):
+    for warning in (*reader.met.notes, *coverage.warnings(reader.wide_columns)):
         print(f"Warning: {warning}", file=sys.stderr)
-    print(f"Read {', '.join(reader.sources)}")
+    print(f"Read {', '.join(reader.met.sources)}")
     print(f"Scored {scored:,} of {records:,} records, into {options.out}")
     if not scored:
         raise AminetError("No record could be scored. The `problem` column says why.")

@@ -57,7 +57,7 @@ async def read_model(context: Running, model: Named) -> schemas.ModelDetail:
         within=target.within,
         risk_days=target.risk_days,
         risk_spans=None if target.risk_days is None else list(map(span, target.risk_days)),
-        about={key: text for key, text in (manifest.options.get("about") or {}).items() if text},
+        about={key: text for key, text in manifest.training.about if text},
         versions=await asyncio.to_thread(context.registry.versions, manifest.name),
         shadow=shadow.version if shadow else None,
         example=example(model),

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from service.api.problems import MEDIA_TYPE
-from service.inference.findings.vocabulary import Answer, Kind, Summary
+from service.inference.findings.vocabulary import Answer, Kind
 from service.inference.prediction import AttentionKind, SentPrediction, UnknownFinding
 from service.outcomes.horizon import CountsAs
 from service.serving.words import Status
@@ -129,7 +129,7 @@ class KnownFinding(Schema):
     unit: str | None = None
     aliases: list[str] | None = None
     codes: list[str] | None = Field(None, description="Of the events that it comes from.")
-    summary: Summary | None = Field(None, description="Of their values within the look-back.")
+    summary: str | None = Field(None, description="Of their values within the look-back.")
 
 
 class KnownFindings(Schema):

@@ -105,10 +105,9 @@ def erase(
 def _id_column(model: str, version: str) -> str | None:
     try:
         folder = store_of(model, load_settings().models_dir).folder(model, version)
-        column = read_manifest(folder).options.get("id")
+        return read_manifest(folder).reading.id
     except ModelError:
         return None
-    return column if isinstance(column, str) else None
 
 
 def _finish(engine: Engine, deleted: int, wait: float) -> None:

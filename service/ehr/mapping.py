@@ -64,16 +64,18 @@ def remapped(manifest: Manifest, mapping: Mapping) -> Manifest:
         for each in vocabulary.findings
     ]
     vocabulary = vocabulary.model_copy(update={"findings": with_units})
-    options = manifest.options | {
-        "aliases": aliases,
-        "units": manifest.options.get("units", {}) | given,
-    }
-    if mapping.fhir:
-        options["fhir"] = mapping.fhir.model_dump()
-    changed = manifest.model_copy(
-        update={"vocabulary": vocabulary, "options": options, "parent": manifest.version}
+    before = manifest.reading
+    reading = before.model_copy(
+        update={
+            "aliases": aliases,
+            "units": before.units | given,
+            "fhir": mapping.fhir or before.fhir,
+        }
     )
-    if (vocabulary, options) == (manifest.vocabulary, manifest.options):
+    changed = manifest.model_copy(
+        update={"vocabulary": vocabulary, "reading": reading, "parent": manifest.version}
+    )
+    if (vocabulary, reading) == (manifest.vocabulary, before):
         raise AminetError(f"{manifest.name}@{manifest.version} has all of this already.")
     return changed.model_copy(update=new_version(changed.model_dump_json().encode()))
 

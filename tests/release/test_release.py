@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -63,6 +64,8 @@ def assert_still_holds(old, new, place=""):
         assert len(new) == len(old), place
         for index, pair in enumerate(zip(old, new, strict=True)):
             assert_still_holds(*pair, f"{place}[{index}]")
+    elif ".prefetch." in place:  # A query's dates count back from today.
+        assert re.sub(r"=ge[\d-]+", "", new) == re.sub(r"=ge[\d-]+", "", old), place
     else:
         assert new == (pytest.approx(old, abs=1e-5) if isinstance(old, float) else old), place
 

@@ -10,7 +10,7 @@ from service.inference.model import ONNX_FILE, REPORT_FILE
 from service.inference.store.versions import ModelStore
 from tests.support.commands import run_module
 from training.data.cohort import read_cohort
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 from training.pipeline import train as pipeline
 from training.pipeline.options import FitOptions
 from training.runtime.progress import Progress
@@ -71,7 +71,7 @@ def write_jsonl(path, rows):
 
 
 def read(*paths, **options):
-    return read_cohort(paths, TableOptions(**{"label": "relapse"} | options))
+    return read_cohort(paths, CohortOptions(**{"label": "relapse"} | options))
 
 
 def understood(cohort):

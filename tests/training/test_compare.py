@@ -15,7 +15,7 @@ from tests.support.server import eventually, free_port
 from tests.training.data.test_histories import STUDY, history, read_history
 from training.comparison.candidates import NAMES, RECIPES
 from training.comparison.inputs import Vectors
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 from training.data.vectors import read_vector_bags
 
 EVERY = [name for name in NAMES if name not in RECIPES]
@@ -47,7 +47,7 @@ def compared(path, out, **options):
 
 
 def read(path, **options):
-    return read_vector_bags([path], TableOptions(label="y", **options), "bag")
+    return read_vector_bags([path], CohortOptions(label="y", **options), "bag")
 
 
 def test_every_model_finds_the_witness(vectors, tmp_path):

@@ -40,7 +40,7 @@ def test_a_version_is_three_files_with_no_patient_in_them(trained):
 
 def test_options_come_from_flags_over_the_file_and_are_stored(trained):
     manifest = trained[1].manifest
-    assert (manifest.options["steps"], manifest.options["threshold"]) == (2, "sensitivity=0.8")
+    assert (manifest.training.steps, manifest.training.threshold) == (2, "sensitivity=0.8")
     assert (manifest.target.name, manifest.target.horizon_days) == ("ward", 30)
     answer = trained[1].predict(symptoms=["Tussis"], values={"sodium": "140 mmol/l", "sex": "male"})
     assert {finding["name"] for finding in answer["findings"]} == {"cough", "sodium"}

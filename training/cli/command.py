@@ -17,7 +17,7 @@ from service.inference.model import REPORT_FILE
 from service.inference.network.manifest import Manifest
 from service.inference.store.versions import ModelStore
 from service.parsing.config import read_toml
-from training.data.options import Options
+from service.parsing.options import Options
 
 
 class Arguments(NamedTuple):

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pydantic import Field, HttpUrl
 
-from training.data.options import Names, TableOptions, option
+from service.parsing.options import Names, option
+from training.data.options import CohortOptions
 from training.pipeline.options import ModelOptions
 
 
@@ -13,7 +14,7 @@ class ScoreOptions(ModelOptions):
     out: Path = option(..., "FILE.csv", "Where to write the scores.")
 
 
-class CompareOptions(TableOptions):
+class CompareOptions(CohortOptions):
     out: Path = option(..., "DIR", "Where to write the results. Run again to resume.")
     models: Names = option([], "A,B", "Default: all. Settings follow colons: mi-net:pooling=mean.")
     bag: str | None = option(None, "COLUMN", "With a feature vector per row: the row's bag.")
@@ -24,6 +25,6 @@ class CompareOptions(TableOptions):
     jobs: Annotated[int | None, Field(gt=0)] = option(None, "N", "Processes. Default: one a core.")
 
 
-class ReplayOptions(TableOptions):
+class ReplayOptions(CohortOptions):
     url: HttpUrl = option("http://127.0.0.1:8000", "URL", "Default: http://127.0.0.1:8000.")
     rate: Annotated[float, Field(gt=0)] = option(20, "N", "Patients a second. Default 20.")

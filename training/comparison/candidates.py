@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from service.errors import AminetError
 from service.parsing.errors import no_such
-from training.data.options import Options
+from service.parsing.options import Options
 
 MI_NETS = ("mi-net-instance", "mi-net", "mi-net-ds", "mi-net-rc")
 ATTENTION_NETS = ("attention", "gated-attention")

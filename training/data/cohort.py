@@ -19,14 +19,15 @@ from service.parsing.errors import TableError, listed
 from service.parsing.text import fold
 from training.data.duplicates import alike_by_chance, repeats
 from training.data.folds import find_groups, same_bags
-from training.data.follow_up import FollowUpLabels, check_horizon, with_follow_up
+from training.data.follow_up import FollowUpLabels, check_horizon
 from training.data.history.reader import NEEDS_STUDY, open_reader
 from training.data.io.files import Source
-from training.data.io.reader import Reader
+from training.data.io.roles import empty_columns
 from training.data.kinds import Column, infer_columns, tally
-from training.data.labels import UNLABELLED, Labels, read_labels
+from training.data.labels import UNLABELLED, Labels
 from training.data.merging import merged_names
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
+from training.data.reader import Reader
 from training.data.table import Encoded, Table
 from training.data.vocabulary import learn_vocabulary
 from training.runtime.progress import Progress
@@ -37,7 +38,7 @@ class Cohort:
     table: Table
     labels: Labels
     groups: Array
-    options: TableOptions
+    options: CohortOptions
     columns: dict[str, Column]
     blank: Vocabulary
     sources: list[str]
@@ -89,7 +90,7 @@ class Cohort:
 
 def read_cohort(
     sources: Sequence[Source],
-    options: TableOptions,
+    options: CohortOptions,
     *,
     parent: Scoring | None = None,
     optional: Collection[str] = (),
@@ -99,33 +100,31 @@ def read_cohort(
     cohort, reader = read_labelled(
         sources, options, parent, optional, learns=True, progress=progress
     )
-    findings = parent.vocabulary.findings if parent else []
+    met, findings = reader.met, parent.vocabulary.findings if parent else []
     known = {fold(f.name): Column(f.name, f.kind, f.unit) for f in findings}
-    for concept in reader.history.concepts if reader.history else ():
+    for concept in met.history.concepts if met.history else ():
         known |= {fold(name): Column(name, concept.kind, concept.unit) for name in concept.findings}
-    unwanted = set(map(fold, reader.left_out))
+    unwanted = set(map(fold, met.left_out))
     tallies = {k: seen for k, seen in tally(cohort.table, options).items() if k not in unwanted}
     # A header is no one patient's, but a name in a list or a long row may be.
-    rare = [
-        k for k, t in tallies.items() if t.holders < FEWEST_PATIENTS and k not in reader.headers
-    ]
+    rare = [k for k, t in tallies.items() if t.holders < FEWEST_PATIENTS and k not in met.headers]
     common = {key: tallies[key] for key in sorted(tallies.keys() - rare)}
     columns, no_findings = infer_columns(cohort.table, common, options, known)
     if parent and not options.absent and not any("absent" in f.states for f in findings):
         # Its callers need not list denials, so those who did must not look like other patients.
         columns = {key: column._replace(denials=False) for key, column in columns.items()}
-    empty = {
-        name: "empty" for name in reader.empty_columns(tallies) if fold(name) in reader.headers
-    }
-    left_out = empty | reader.left_out | no_findings
-    codes = (parent.vocabulary.codes if parent else {}) | reader.codes | options.codes
+    headed = [name for names in met.sources.values() for name in names if fold(name) in met.headers]
+    filled = {*tallies, *map(fold, met.list_columns)}
+    empty = dict.fromkeys(empty_columns(headed, reader.options, filled), "empty")
+    left_out = empty | met.left_out | no_findings
+    codes = (parent.vocabulary.codes if parent else {}) | met.codes | options.codes
     subjects = {fold(alias): fold(name) for alias, name in options.aliases.items()}
     said = (name for name, _, _ in cohort.table.statements)
     merged = merged_names(chain(said, parent.vocabulary.merged if parent else ()), options.aliases)
     blank = Vocabulary(
         findings=[],
         unused=sorted(left_out),
-        list_columns=reader.list_columns,
+        list_columns=met.list_columns,
         list_separator=options.list_separator,
         missing_words=options.missing,
         codes={
@@ -133,9 +132,9 @@ def read_cohort(
         },
         aliases=options.aliases,
         merged=merged,
-        history=reader.history,
+        history=met.history,
     )
-    names = [*(tallies[key].name for key in rare), *reader.rare]
+    names = [*(tallies[key].name for key in rare), *met.rare]
     cohort = replace(cohort, columns=columns, blank=blank, rare=names)
     if merged:
         cohort = replace(cohort, table=cohort.table.merged(Encoder(cohort.vocabulary)))
@@ -152,7 +151,7 @@ def read_cohort(
 
 def read_test_cohort(
     sources: Sequence[Source],
-    options: TableOptions,
+    options: CohortOptions,
     model: Scoring,
     *,
     optional: Collection[str] = (),
@@ -172,7 +171,7 @@ def read_test_cohort(
 
 def read_labelled(
     sources: Sequence[Source],
-    options: TableOptions,
+    options: CohortOptions,
     model: Scoring | None = None,
     optional: Collection[str] = (),
     *,
@@ -192,7 +191,7 @@ def read_labelled(
         learns=learns,
         progress=progress,
     )
-    options, optional = reader.options, reader.optional
+    options = reader.options
     if not options.label:
         raise TableError(
             f"Name the column to predict with --label. If these are dated events, {NEEDS_STUDY}"
@@ -200,21 +199,11 @@ def read_labelled(
     table = reader.read(sources)
     excluded = table.records["excluded"]
     table = table[excluded.is_null().to_numpy()]
-    where = f"{', '.join(reader.sources)}, column {options.label!r}"
     if not len(table):
+        where = reader.met.place_of(options.label)
         reasons = "; ".join(f"{why}: {count:,}" for why, count in Counter(excluded).items())
         raise TableError(f"{where}: no row is left. Left out: {reasons}.")
-    labels = read_labels(
-        table.records["label"],
-        where=where,
-        positive=options.positive,
-        classes=classes,
-        inherited="positive" in optional,
-    )
-    if options.follow_up:
-        labels = with_follow_up(labels, table, options, where, optional)
-    elif options.competing:
-        raise TableError("--competing needs --follow-up: the column with the time to each event.")
+    labels = reader.labels(table, classes)
     cohort = Cohort(
         table=table,
         labels=labels,
@@ -222,27 +211,27 @@ def read_labelled(
         options=options,
         columns={},
         blank=Vocabulary(findings=[]),
-        sources=list(reader.sources),
+        sources=list(reader.met.sources),
         wide_columns=reader.wide_columns,
-        columns_left_out=reader.left_out,
+        columns_left_out=reader.met.left_out,
         rows_left_out=Counter(excluded.drop_nulls()),
-        notes=[*reader.notes, *_without_id(table, reader)],
-        read=reader.summary,
+        notes=[*reader.met.notes, *_without_id(table, reader)],
+        read=reader.met.counts,
     )
     _check_labelled_apart(table, labels.values != UNLABELLED)
     cohort = cohort.without(labels.values == UNLABELLED, "no label")
     if isinstance(timed := cohort.labels, FollowUpLabels):
-        check_horizon(timed, f"{', '.join(reader.sources)}, column {options.follow_up!r}")
+        check_horizon(timed, reader.met.place_of(options.follow_up))
         cohort = cohort.without(timed.follow_up.had_event(0), "the event at the as-of time itself")
     return cohort, reader
 
 
 def _without_id(table: Table, reader: Reader) -> list[str]:
     blank = table.records["id"].is_null() & table.records["version"].is_null()
-    if "id" not in reader.role_columns or not blank.any():
+    if not (blank.any() and (column := reader.met.role_columns.get("id"))):
         return []
     return [
-        f"{blank.sum():,} rows have no {reader.role_columns['id']!r}, and each counts as a patient "
+        f"{blank.sum():,} rows have no {column!r}, and each counts as a patient "
         f"of its own. The first is {table.place(blank.arg_true()[0])}. If an empty cell means 'as "
         "above', name its column with --fill-down."
     ]

@@ -16,7 +16,7 @@ from service.parsing import text
 from service.parsing.dates import shown_order, typed_time
 from service.parsing.errors import TableError, listed, no_such
 from training.data.labels import UNLABELLED, EventLabels, Labels, is_among
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 from training.data.table import Table
 
 UNITS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
@@ -100,7 +100,7 @@ def curve_days(horizon: int) -> list[int]:
 
 
 def with_follow_up(
-    labels: Labels, table: Table, options: TableOptions, where: str, inherited: Collection[str]
+    labels: Labels, table: Table, options: CohortOptions, where: str, inherited: Collection[str]
 ) -> FollowUpLabels:
     """`where` names the label's column."""
     horizon, cells = options.horizon_days, table.records["label"]
@@ -152,8 +152,9 @@ def check_horizon(labels: FollowUpLabels, where: str) -> None:
     )
 
 
-def _days(table: Table, needed: Array, options: TableOptions, horizon: int) -> Array:
-    column, days = options.follow_up or "", np.zeros(len(table))
+def _days(table: Table, needed: Array, options: CohortOptions, horizon: int) -> Array:
+    column, known = options.follow_up or "", table.records["days"]
+    days, needed = known.fill_null(0).to_numpy(writable=True), needed & known.is_null().to_numpy()
     date_format = options.date_format or shown_order(table.records["follow_up"])
     rows = table.records.select("follow_up", "date", "day").rows()
     for row in np.flatnonzero(needed).tolist():
@@ -183,9 +184,9 @@ def _days(table: Table, needed: Array, options: TableOptions, horizon: int) -> A
     return days
 
 
-def _length(cell: str, options: TableOptions, horizon: int) -> float | None:
+def _length(cell: str, options: CohortOptions, horizon: int) -> float | None:
     """In days, if the cell is a number, perhaps with its unit."""
-    if options.decimal and not cell.endswith(" days"):
+    if options.decimal:
         thousands = "." if options.decimal == "comma" else ","
         cell = re.sub(rf"(?<=\d)[{thousands}](?=\d{{3}}\b)", "", cell).replace(",", ".")
     # The second is how pandas writes a duration.

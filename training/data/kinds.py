@@ -13,7 +13,7 @@ from service.inference.findings.vocabulary import Kind
 from service.parsing import text
 from service.parsing.errors import TableError, listed
 from service.parsing.header import UNNAMED
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 from training.data.table import Table
 
 FEW = 10  # With no more distinct numbers than this, words beside them make a set of categories.
@@ -75,7 +75,7 @@ class Tally:
     holders: int = 0  # The patients who have any of them.
 
 
-def tally(table: Table, options: TableOptions) -> dict[str, Tally]:
+def tally(table: Table, options: CohortOptions) -> dict[str, Tally]:
     """By folded name, in alphabetical order, so that the order of columns changes nothing."""
     missing = text.MISSING | set(map(text.fold, options.missing))
     aliases = {text.fold(alias): name for alias, name in options.aliases.items()}
@@ -108,7 +108,7 @@ def tally(table: Table, options: TableOptions) -> dict[str, Tally]:
 
 
 def infer_columns(
-    table: Table, tallies: Mapping[str, Tally], options: TableOptions, known: Mapping[str, Column]
+    table: Table, tallies: Mapping[str, Tally], options: CohortOptions, known: Mapping[str, Column]
 ) -> tuple[dict[str, Column], dict[str, str]]:
     """The findings by folded name, and why each other column is none."""
     declared: dict[str, Kind] = {key: column.kind for key, column in known.items()}

@@ -25,7 +25,8 @@ class Encoded(NamedTuple):
 class Table:
     """Record `rows[i]` made statement `statement_ids[i]`; `rows` is sorted."""
 
-    # source, line, id, encounter, label, follow_up, version, date, day, excluded
+    # source, line, id, encounter, label, follow_up, version, days, date, day, excluded.
+    # `follow_up` is a cell as a user wrote it. `days` is follow-up that needs no parsing.
     records: pl.DataFrame
     statements: list[Statement]
     rows: Array

@@ -14,7 +14,7 @@ from service.parsing.header import UNNAMED
 from training.data.cohort import Cohort, check_classes, read_labelled
 from training.data.folds import find_groups
 from training.data.kinds import counts_rows
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 from training.data.table import Table
 
 MAX_INSTANCES = 5000
@@ -42,7 +42,7 @@ class VectorBags:
             yield f"Column left out, {reason}: {name!r}"
 
 
-def read_vector_bags(paths: Sequence[Path], options: TableOptions, bag: str) -> VectorBags:
+def read_vector_bags(paths: Sequence[Path], options: CohortOptions, bag: str) -> VectorBags:
     if options.encounter or options.long:
         raise TableError("--bag cannot be used with --encounter or --long.")
     try:
@@ -83,7 +83,7 @@ def read_vector_bags(paths: Sequence[Path], options: TableOptions, bag: str) -> 
     return VectorBags(instances, sizes, cohort)
 
 
-def _numbers(table: Table, options: TableOptions) -> tuple[Array, dict[str, str]]:
+def _numbers(table: Table, options: CohortOptions) -> tuple[Array, dict[str, str]]:
     """The table as a matrix, and why any column is not in it."""
     missing = text.MISSING | text.MISSING_NUMBER | set(map(text.fold, options.missing))
     keys = {name: text.fold(name) for name in {name for name, _, _ in table.statements}}

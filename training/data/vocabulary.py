@@ -9,7 +9,7 @@ from service.inference.findings.vocabulary import FEWEST_PATIENTS, Answer, Findi
 from service.parsing import text
 from training.data.kinds import Column, Tally, tally
 from training.data.knots import place_knots
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 from training.data.table import Table
 
 MAX_FINDINGS = 5000
@@ -17,7 +17,7 @@ MAX_CATEGORIES = 1000
 
 
 def learn_vocabulary(
-    table: Table, columns: Mapping[str, Column], options: TableOptions, blank: Vocabulary
+    table: Table, columns: Mapping[str, Column], options: CohortOptions, blank: Vocabulary
 ) -> Vocabulary:
     """`blank` has no findings yet, and says how the table was laid out."""
     tallies = tally(table, options)

@@ -8,7 +8,7 @@ import numpy as np
 from service.inference.findings.bags import Bags
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from service.inference.model import ONNX_FILE, Model
-from service.inference.network.manifest import Calibration, Scoring
+from service.inference.network.manifest import Calibration, Scoring, typed_options
 from service.inference.network.predictor import Predictor
 from training.data.cohort import Cohort
 from training.data.coverage import Coverage
@@ -58,8 +58,8 @@ def validate(model: Model, cohort: Cohort, options: EvaluateOptions) -> Validati
     kept = manifest.model_dump(include={"name", "demo", "source"})
     kept["sketch"] = manifest.sketch and sketch(bags, cohort.table.patients, manifest.sketch)
     kept["patterns"] = manifest.patterns
-    stored = manifest.options | {"threshold": options.threshold}
-    renewed = new_manifest(scoring, onnx, cohort, parent=manifest.version, options=stored, **kept)
+    kept |= typed_options(manifest.options | {"threshold": options.threshold})
+    renewed = new_manifest(scoring, onnx, cohort, parent=manifest.version, **kept)
     # The findings are still those that the network was trained on; only its scores have moved.
     scores = {"probability_deciles": renewed.profile.probability_deciles}
     renewed = renewed.model_copy(update={"profile": manifest.profile.model_copy(update=scores)})

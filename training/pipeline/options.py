@@ -3,24 +3,21 @@
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from service.inference.network.manifest import Manifest
+from service.inference.network.manifest import Manifest, typed_options
+from service.inference.options.reading import PER_FILE
+from service.inference.options.training import TrainingOptions
 from service.inference.store.catalog import DEFAULT_MODELS_DIR
 from service.inference.store.versions import ModelStore
-from training.data.options import PER_FILE, Options, TableOptions, option, split_commas
+from service.parsing.options import Options, option, split_commas
+from training.data.options import CohortOptions
 from training.report.options import ReportOptions
 
 
-def _fold_count(folds: int) -> int:
-    if folds != 0 and not 2 <= folds <= 20:
-        raise ValueError("Use 2 to 20, or 0 to skip cross-validation")
-    return folds
-
-
-class ModelOptions(TableOptions):
+class ModelOptions(CohortOptions):
     models_dir: Path | None = option(None, "DIR", "Default: AMINET_MODELS_DIR, or ./models.")
 
     @property
@@ -33,21 +30,11 @@ class ModelOptions(TableOptions):
         return ModelStore(self.folder or DEFAULT_MODELS_DIR)
 
 
-class FitOptions(ReportOptions, ModelOptions):
-    name: str | None = option(None, "MODEL", "The model's name.")
+class FitOptions(TrainingOptions, ReportOptions, ModelOptions):
     parent: Annotated[str | None, Field(alias="from")] = option(
         None, "MODEL[@VERSION]", "Retrain with that version's options and kinds of findings."
     )
-    target_name: str | None = option(None, "TEXT", "The event's name. Default: the model's.")
-    recipe: Literal["default", "paper"] = option("default", "default|paper", "How to train.")
-    folds: Annotated[int, AfterValidator(_fold_count)] = option(
-        5, "N", "Cross-validation for the report. Default 5; 0 skips it."
-    )
-    folds_by: str | None = option(None, "COLUMN", "Hold out each site or year in turn instead.")
     predictions: Path | None = option(None, "FILE.csv", "Write the out-of-fold predictions.")
-    steps: Annotated[int | None, Field(gt=0)] = option(
-        None, "N", "Steps of training. Default: chosen by the recipe."
-    )
     device: str = option("cpu", "NAME", "Where torch trains, such as cuda. Default: cpu.")
     demo: bool = option(False, "", "Mark the model, and every answer, as not for clinical use.")
     dry_run: bool = option(False, "", "Print what was understood, and stop.")
@@ -64,11 +51,8 @@ class FitOptions(ReportOptions, ModelOptions):
         return list(dict.fromkeys(filter(None, [*self.subgroups, self.folds_by])))
 
     def stored(self) -> dict[str, Any]:
-        """What a version keeps: all that shaped it, and nothing about this run or machine."""
-        run_only = {"models_dir", "promote", "dry_run", "parent", "device", "demo", "source"}
-        return self.model_dump(
-            mode="json", exclude={"predictions", "at", "scheduler", *run_only}, exclude_none=True
-        )
+        """The fields of a manifest: all that shaped it, and nothing about this run or machine."""
+        return typed_options(self.model_dump(exclude_none=True))
 
 
 class EvaluateOptions(ReportOptions, ModelOptions):
@@ -90,7 +74,7 @@ def inherited(
 
 def for_scoring(manifest: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
     """Every row is scored, and the vocabulary already knows which columns are not used."""
-    own = inherited(manifest, TableOptions, given, but=("exclude", "keep", "drop"))
+    own = inherited(manifest, CohortOptions, given, but=("exclude", "keep", "drop"))
     if not manifest.vocabulary.history and not any(
         map((own | dict(given)).get, ("long", "join", "since", "until"))
     ):

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from service.inference.findings.bags import Array, Bags
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, Vocabulary
-from service.inference.network.manifest import Patterns, Tally
+from service.inference.network.manifest import AnswerCount, Patterns
 from service.inference.network.predictor import Predictor
 
 TALLIED_PATIENTS = 20_000
@@ -35,7 +35,7 @@ def patterns_of(predictor: Predictor, bags: Bags, patients: Array) -> Patterns:
     counts, sizes = has.T @ classes, classes.sum(axis=0)
     holders = has.sum(axis=0)
     tallies = [
-        Tally(
+        AnswerCount(
             token=token,
             patients=_rounded(holders[token]),
             by_class={i: _rounded(n) for i, n in enumerate(counts[token]) if n >= FEWEST_PATIENTS},

@@ -4,6 +4,7 @@ import polars as pl
 
 from service.inference.model import Model
 from training.data.cohort import Cohort
+from training.data.follow_up import FollowUpLabels
 from training.evaluation.held_out import NETWORK
 from training.evaluation.overlap import sketch
 from training.pipeline.cross_validation import cross_validate, plan_folds
@@ -30,9 +31,7 @@ def train(
     progress.say("writing the report")
     fields = options.model_dump(include={"demo", "source"}) | {"name": options.name or "unsaved"}
     fields["sketch"] = sketch(cohort.bags, cohort.table.patients)
-    manifest = new_manifest(
-        learned.scoring, learned.onnx, cohort, options=options.stored(), **fields
-    )
+    manifest = new_manifest(learned.scoring, learned.onnx, cohort, **options.stored(), **fields)
     report = build_report(
         "cross-validation",
         manifest,
@@ -46,12 +45,13 @@ def train(
     draft = Draft(manifest, learned.onnx, report)
     if held is None:
         return draft, None
+    follow_up = pl.coalesce("follow_up", pl.format("{} days", "days"))
     return draft, cohort.table.records.select(
         "line",
         "id",
         "encounter",
         "label",
-        *["follow_up"] * bool(cohort.options.follow_up),
+        *[follow_up] * isinstance(cohort.labels, FollowUpLabels),
         fold=pl.Series([fold.name for fold in folds]).gather(held.folds),
         **probability_columns(manifest.target, held.probabilities[NETWORK], held.flagged),
     )

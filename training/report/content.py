@@ -39,7 +39,7 @@ def build_report(
     overlap: Overlap | None = None,
 ) -> dict[str, Any]:
     encoded = cohort.table.encode(predictor.encoder)
-    target, trained_with = manifest.target, manifest.options
+    target, trained_with = manifest.target, manifest.training
     vocabulary, history = manifest.vocabulary, manifest.vocabulary.history
     report: dict[str, Any] = {
         "kind": kind,
@@ -56,9 +56,8 @@ def build_report(
             "history": history and {"look_back_days": history.look_back_days},
             "attention_kind": predictor.attention_kind,
             "denials": vocabulary.lists_denials and (vocabulary.denials or "as-recorded"),
-            "threshold_rule": describe_threshold(trained_with["threshold"]),
-            **{name: trained_with[name] for name in ("recipe", "folds", "seed")},
-            "folds_by": trained_with.get("folds_by"),
+            "threshold_rule": describe_threshold(trained_with.threshold),
+            **trained_with.model_dump(include={"recipe", "folds", "seed", "folds_by"}),
             "findings": [
                 {
                     "name": f.name,
@@ -81,7 +80,7 @@ def build_report(
     if held is not None and (target.classes or not withheld_classes(cohort).any()):
         report |= {"headline": target.headline} | performance(cohort, held, seed=options.seed)
         report["subgroups"] = subgroups(cohort, held, options.breakdowns)
-    report["aim"] = _aim(report, trained_with["threshold"], predictor, cohort, encoded.bags)
+    report["aim"] = _aim(report, trained_with.threshold, predictor, cohort, encoded.bags)
     report["verdict"] = wording.verdict(report)
     report["warnings"] = wording.for_readers(warnings, cohort.sources)
     report["warnings"] += wording.own_warnings(report)

@@ -6,11 +6,12 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from service.inference.findings.summaries import SummaryName
+
 Kind = Literal["symptom", "category", "number"]
 Answer = Literal["present", "absent"]
 State = Literal["present", "absent", "value"]
 Denials = Literal["evidence", "as-recorded"]
-Summary = Literal["last", "lowest", "highest", "mean"]
 
 PADDING = 0
 # A version stores, and a report shows, nothing that fewer patients than this have.
@@ -47,7 +48,7 @@ class Concept(Stored):
     kind: Kind
     codes: list[str]
     unit: str | None = None
-    summaries: list[Summary] = []  # Of a number. With none, its last value has its plain name.
+    summaries: list[SummaryName] = []  # Of a number. With none, its last value has its plain name.
     answers: dict[str, str] = {}  # Of a category: the names of coded values.
     resources: list[str] = []  # The kinds of FHIR resource that hold it, where that is known.
 

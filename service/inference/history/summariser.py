@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.inference.findings.bags import Array
+from service.inference.findings.summaries import SUMMARIES, Windows
 from service.inference.findings.vocabulary import Concept, History, State
 from service.inference.history.events import (
     ALWAYS,
@@ -56,7 +57,7 @@ class Events(NamedTuple):
         return cls(np.zeros(len(events), np.int64), times, *columns, list(labels))
 
 
-class Summary(NamedTuple):
+class Summarised(NamedTuple):
     """A statement for each finding of each record, as columns."""
 
     records: list[int]
@@ -88,7 +89,7 @@ class Summariser:
         index = self._index.get(key_of(code))
         return None if index is None else self._concepts[index]
 
-    def summarise(self, events: Events, as_of: Array) -> Summary:
+    def summarise(self, events: Events, as_of: Array) -> Summarised:
         """`as_of` is by record. A code that the model does not know is stated as itself."""
         records, times, numbers, label_ids, labels = events
         meanings = []
@@ -126,7 +127,7 @@ class Summariser:
         codes = {(each // len(labels), labels[each % len(labels)][0]) for each in unknown}
         rows += [(record, code, "present", "") for record, code in sorted(codes)]
         columns = [list(column) for column in zip(*rows, strict=True)] or [[], [], [], []]
-        return Summary(columns[0], columns[1], columns[2], columns[3], outcomes)
+        return Summarised(columns[0], columns[1], columns[2], columns[3], outcomes)
 
     def _rows(
         self, records: Array, concepts: Array, times: Array, values: Array, answers: list[str]
@@ -140,13 +141,8 @@ class Summariser:
         is_new = np.r_[True, (np.diff(keys) != 0) | (np.diff(times) != 0) | (np.diff(values) != 0)]
         keys, values = keys[is_new], values[is_new]
         starts = np.flatnonzero(np.diff(keys, prepend=-1))
-        stops = np.r_[starts[1:], len(keys)]
-        by_summary = {
-            "last": values[stops - 1].tolist(),
-            "lowest": np.minimum.reduceat(values, starts).tolist(),
-            "highest": np.maximum.reduceat(values, starts).tolist(),
-            "mean": (np.add.reduceat(values, starts) / (stops - starts)).tolist(),
-        }
+        windows = Windows(values, starts, np.r_[starts[1:], len(keys)])
+        by_summary = {name: summarise(windows).tolist() for name, summarise in SUMMARIES.items()}
         for row, key in enumerate(keys[starts].tolist()):
             record, index = divmod(key, len(self._concepts))
             concept = self._concepts[index]

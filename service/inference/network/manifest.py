@@ -1,17 +1,21 @@
 """`manifest.json`: all that the service needs beside the network. It holds no patient's row."""
 
 import hashlib
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field, SerializeAsAny
+from pydantic import BeforeValidator, Field, SerializeAsAny, computed_field, model_validator
 
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import Stored, Vocabulary
+from service.inference.history.study import Study
 from service.inference.network.targets import Target, target_of
 from service.inference.network.uncertainty import Uncertainty
+from service.inference.options.reading import ReadingOptions
+from service.inference.options.training import TrainingOptions
 
 # Names become folders, routes and metric labels.
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
@@ -37,7 +41,7 @@ class Profile(Stored):
     probability_deciles: list[float]
 
 
-class Tally(Stored):
+class AnswerCount(Stored):
     """The patients who gave one answer. Counts are rounded, and small ones are left out."""
 
     token: int  # Of a number, the knot that stands for a band of values.
@@ -52,11 +56,11 @@ class Patterns(Stored):
     """
 
     class_sizes: list[int]
-    tallies: list[Tally]
+    tallies: list[AnswerCount]
     never_together: dict[int, list[int]]  # By token, later ones.
 
     @cached_property
-    def by_token(self) -> dict[int, Tally]:
+    def by_token(self) -> dict[int, AnswerCount]:
         return {tally.token: tally for tally in self.tallies}
 
     @cached_property
@@ -107,7 +111,32 @@ class Manifest(Scoring):
     sketch: Sketch | None = None  # Of all the patients that it was fitted to.
     patterns: Patterns | None = None
     performance: dict[str, float] = {}
-    options: dict[str, Any]
+    reading: ReadingOptions = Field(ReadingOptions(), exclude=True)
+    study: Study = Field(Study(), exclude=True)
+    training: TrainingOptions = Field(TrainingOptions(), exclude=True)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def options(self) -> dict[str, Any]:
+        """The three as one table, as a config file has them and as they are stored."""
+        parts = (self.reading, self.study, self.training)
+        dumps = (p.model_dump(mode="json", exclude_unset=True, exclude_none=True) for p in parts)
+        return {key: value for each in dumps for key, value in each.items()}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_table(cls, fields: Any) -> Any:
+        table = fields.get("options") if isinstance(fields, dict) else None
+        return fields | typed_options(table) if isinstance(table, dict) else fields
+
+
+def typed_options(table: Mapping[str, Any]) -> dict[str, Any]:
+    """A manifest's three fields of options, from one table. Its other keys are passed over."""
+    return {
+        "reading": ReadingOptions.among(table),
+        "study": Study.among(table),
+        "training": TrainingOptions.among(table),
+    }
 
 
 def new_version(content: bytes) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from service.censoring import CENSORED, COMPETING, EVENT
 from service.inference.encoding.encoder import Encoder
 from service.inference.history.events import event_time
 from service.parsing.errors import TableError
@@ -17,7 +18,7 @@ from tests.support import cohorts
 from tests.support.cohorts import read_csv, run, understood, write_csv
 from training.data.cohort import read_cohort
 from training.data.history.form import event_times
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 CREATININE, ULCER = "http://loinc.org|2160-0", "http://snomed.info/sct|13200003"
 DRUG, BLEED = "http://www.nlm.nih.gov/research/umls/rxnorm|1", "http://snomed.info/sct|2"
@@ -53,7 +54,7 @@ def labels(patients=60):
 
 
 def read_history(*paths, **options):
-    return read_cohort(paths, TableOptions.of({"look_back_days": 30} | options))
+    return read_cohort(paths, CohortOptions.of({"look_back_days": 30} | options))
 
 
 def findings_of(cohort, row):
@@ -172,6 +173,32 @@ def test_a_study_finds_its_predictions_and_their_follow_up(tmp_path):
     assert complete.labels.follow_up[complete.table.records["id"].to_numpy() == "61"].days == 200
     with pytest.raises(TableError, match=r"\[outcome\]: no event has the code 'x'"):
         read_history(path, **STUDY | {"outcome": {"codes": ["x"]}})
+
+
+@pytest.mark.parametrize(
+    ("more", "until", "ending"),
+    [
+        ([("2020-06-21", "MEDS_DEATH"), ("2020-06-25", BLEED)], None, (COMPETING, 20)),
+        ([("2020-06-21", "MEDS_DEATH"), ("2020-06-21", BLEED)], None, (EVENT, 20)),
+        ([("2020-06-21", BLEED, "no")], None, (CENSORED, 214)),
+        ([("2020-12-19", BLEED)], "2020-12-18", (CENSORED, 200)),
+        ([("2020-12-18", BLEED)], "2020-12-18", (EVENT, 200)),
+        ([("2020-12-19", "MEDS_DEATH")], "2020-12-18", (CENSORED, 200)),
+        ([("2020-06-01T00:00:00", BLEED)], None, (CENSORED, 214)),
+        ([("2020-06-01T12:00:00", BLEED)], None, (EVENT, 0.5)),
+    ],
+)
+def test_how_follow_up_ends(tmp_path, more, until, ending):
+    path = write_csv(tmp_path / "e.csv", history() + [event(1, *each) for each in more])
+    cohort = read_history(path, **STUDY | {"outcome": {"codes": [BLEED], "until": until}})
+    own = cohort.labels.follow_up[cohort.table.records["id"].to_numpy() == "1"]
+    assert (*own.ends, *own.days) == ending
+
+
+def test_a_unit_with_an_offset_is_converted(listed):
+    usual = [event(n, "2020-05-30", "temperature", 36 + n % 4, "Cel") for n in range(1, 60)]
+    cohort = listed([*usual, event(0, "2020-05-30", "temperature", 100.4, "[degF]")])
+    assert findings_of(cohort, 0)["temperature"] == "38"
 
 
 def omop(folder, ending="csv"):

@@ -7,13 +7,14 @@ from typing import get_args
 
 import polars as pl
 
-from service.inference.findings.vocabulary import FEWEST_PATIENTS, Concept, Kind, Summary
+from service.inference.findings.summaries import SUMMARIES
+from service.inference.findings.vocabulary import FEWEST_PATIENTS, Concept, Kind
 from service.inference.history.events import BIRTH, DEATH, GENDER
 from service.inference.history.summariser import key_of
 from service.parsing import text
 from service.parsing.errors import no_such
 from training.data.io.cells import each
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 RAREST = 0.001  # Of the patients, in a large cohort.
 OFTEN_REPEATED = 0.1  # Of the records with a number. Below it, only the last value is kept.
@@ -77,7 +78,7 @@ def merged(parts: Iterable[Mapping[str, Usage]]) -> dict[str, Usage]:
 def learn_concepts(
     usages: Mapping[str, Usage],
     patients: int,
-    options: TableOptions,
+    options: CohortOptions,
     earlier: Iterable[Concept],
     synonyms: Callable[[str], list[str]],
 ) -> tuple[list[Concept], list[str]]:
@@ -121,7 +122,7 @@ def _concept(
     name: str,
     codes: list[str],
     usage: Usage,
-    options: TableOptions,
+    options: CohortOptions,
     synonyms: Callable[[str], list[str]],
 ) -> Concept:
     if BIRTH in codes:
@@ -132,7 +133,7 @@ def _concept(
     if keys.intersection(map(key_of, options.numeric)):
         kind = "number"
     units = [unit for key, unit in options.units.items() if key_of(key) in keys]
-    summaries = list(dict.fromkeys(options.summaries or get_args(Summary)))
+    summaries = list(dict.fromkeys(options.summaries or SUMMARIES))
     is_repeated = kind == "number" and usage.repeated >= OFTEN_REPEATED * max(usage.records, 1)
     answers = (each.split("\0", 1) for each in reversed(usage.commonest("answer")))
     return Concept(
@@ -149,7 +150,7 @@ def _concept(
 
 
 def chosen(
-    concepts: list[Concept], rare: list[str], options: TableOptions, optional: Iterable[str]
+    concepts: list[Concept], rare: list[str], options: CohortOptions, optional: Iterable[str]
 ) -> dict[str, str]:
     """The findings that --drop and --keep leave out, and which did."""
     names = {

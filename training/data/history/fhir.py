@@ -23,7 +23,7 @@ from service.inference.history.events import ALWAYS, Event
 from service.inference.history.summariser import key_of
 from service.parsing.errors import TableError
 from training.data.history.form import CONTACT, SCHEMA, File, Form, Problems
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 EVENTS_AT_ONCE = 50_000
 MAX_JSON = 2**28  # Bytes, of one resource or Bundle.
@@ -88,7 +88,7 @@ class Fhir(Form):
     def __init__(
         self,
         files: Sequence[File],
-        options: TableOptions,
+        options: CohortOptions,
         problems: Problems,
         knows: Callable[[str], bool],
     ) -> None:

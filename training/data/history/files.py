@@ -13,7 +13,7 @@ from training.data.history import omop, tables
 from training.data.history.fhir import Fhir
 from training.data.history.form import File, Form, Problems
 from training.data.io.files import FORMATS, MAX_UNPACKED
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 MAX_FILES = 1_000_000
 _TAR = (".tar", ".tar.gz", ".tgz")
@@ -22,7 +22,7 @@ _FHIR = re.compile(rb'"resourceType"\s*:')
 
 def find_forms(
     paths: Sequence[Path],
-    options: TableOptions,
+    options: CohortOptions,
     scratch: Path,
     problems: Problems,
     knows: Callable[[str], bool],

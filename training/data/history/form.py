@@ -17,7 +17,7 @@ from service.parsing.text import fold
 from training.data.io.cells import each
 from training.data.io.chunk import LINE, Chunk
 from training.data.io.files import read_chunks
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 # An observation period's ends, and a sign that the record goes on. None is ever a finding.
 PERIOD_START, PERIOD_END, CONTACT = "aminet|period start", "aminet|period end", "aminet|contact"
@@ -111,7 +111,7 @@ def event_times(cells: pl.Series, date_format: str | None = None) -> pl.Series:
     return fast.fill_null(each(rest, lambda cell: event_time(cell, form), pl.Int64))
 
 
-def rows_of(file: File, options: TableOptions, expected: Collection[str]) -> Iterator[Chunk]:
+def rows_of(file: File, options: CohortOptions, expected: Collection[str]) -> Iterator[Chunk]:
     """With its columns' names folded."""
     try:
         for chunk in read_chunks(file.path, options, set(map(fold, expected))):
@@ -122,7 +122,7 @@ def rows_of(file: File, options: TableOptions, expected: Collection[str]) -> Ite
         raise TableError(str(error).replace(str(file.path), file.name)) from None
 
 
-def header_of(file: File, options: TableOptions, expected: Collection[str]) -> list[str]:
+def header_of(file: File, options: CohortOptions, expected: Collection[str]) -> list[str]:
     """Folded. Empty if the file has no rows."""
     if file.path.suffix.lower() == ".parquet":
         with suppress(pl.exceptions.PolarsError):  # Reading it will say what is wrong.

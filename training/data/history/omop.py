@@ -22,7 +22,7 @@ from training.data.history.form import (
     whole,
 )
 from training.data.io.chunk import LINE
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 # By table: how its concept's column and its date's begin, and its kind of FHIR resource.
 CLINICAL = {
@@ -39,7 +39,7 @@ GENDERS = {"8507": f"{GENDER}|male", "8532": f"{GENDER}|female"}
 _KEYS = ("person_id", "concept_id", "ancestor_concept_id")
 
 
-def table_of(file: File, options: TableOptions) -> str | None:
+def table_of(file: File, options: CohortOptions) -> str | None:
     """By the name of the file or, of a table in parts, of its folder."""
     path = PurePath(file.name.lower())
     for name in (*path.name.split("."), path.parent.name):
@@ -53,7 +53,7 @@ class Omop(Form):
     def __init__(
         self,
         files: Sequence[File],
-        options: TableOptions,
+        options: CohortOptions,
         problems: Problems,
         knows: Callable[[str], bool],
     ) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from service.inference.history.events import ALWAYS, BIRTH, DEATH
+from service.inference.options.reading import EventColumns
 from service.parsing import text
 from service.parsing.dates import unsure_date
 from service.parsing.errors import TableError, no_such
@@ -14,7 +15,7 @@ from training.data.history.form import File, Form, Problems, event_times, header
 from training.data.io.cells import each
 from training.data.io.chunk import LINE, Chunk
 from training.data.io.decimals import DecimalMarks
-from training.data.options import EventColumns, TableOptions
+from training.data.options import CohortOptions
 
 MEDS = ("subject_id", "time", "code")
 _FIELDS = ("time", "code", "numeric_value", "text_value", "unit", "name")
@@ -22,17 +23,17 @@ _BLANK = text.MISSING | text.MISSING_NUMBER | {"nat"}
 MOST_UNREADABLE = 0.05  # Of a file's times. More are a form of date that needs naming.
 
 
-def _configured(file: File, options: TableOptions) -> EventColumns | None:
+def _configured(file: File, options: CohortOptions) -> EventColumns | None:
     name = f"/{file.name.lower()}"
     found = (own for key, own in options.events.items() if fnmatch(name, f"*/{key.lower()}"))
     return next(found, None)
 
 
-def is_configured(file: File, options: TableOptions) -> bool:
+def is_configured(file: File, options: CohortOptions) -> bool:
     return _configured(file, options) is not None
 
 
-def is_meds(file: File, options: TableOptions) -> bool:
+def is_meds(file: File, options: CohortOptions) -> bool:
     try:
         header = set(header_of(file, options, MEDS))
     except TableError:
@@ -43,7 +44,7 @@ def is_meds(file: File, options: TableOptions) -> bool:
 
 
 class EventTables(Form):
-    def __init__(self, files: Sequence[File], options: TableOptions, problems: Problems) -> None:
+    def __init__(self, files: Sequence[File], options: CohortOptions, problems: Problems) -> None:
         self._options, self._problems = options, problems
         self._names: dict[str, str] = {}
         self.files = [file for file in files if not self._is_code_list(file)]

@@ -1,9 +1,10 @@
 """What is done to each partition of a history, here or on a Dask worker."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,11 +14,13 @@ from service.inference.findings.vocabulary import History
 from service.inference.history.events import BIRTH, has_happened, in_window
 from service.inference.history.summariser import UNUSABLE, Events, Summariser
 from training.data.history.concepts import Usage, count_usage, merged
-from training.data.history.form import Problems
-from training.data.history.partitions import near_windows
-from training.data.history.study import Study
+from training.data.history.form import Problems, whole
+from training.data.history.partitions import Partitions, bucket_of, near_windows
+from training.data.history.predictions import AppliedStudy
 from training.data.table import Table
+from training.runtime.progress import Progress
 
+JOBS_AT_ONCE = 32  # On a cluster, whose scheduler holds each job's events.
 _LABEL = ("code", "text", "unit")
 
 
@@ -28,10 +31,54 @@ class Partition(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    study: Study
+    study: AppliedStudy
     history: History
     aliases: Mapping[str, str]
     states_unknown: bool  # Whether codes that are no concept's are stated, to be reported.
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A history's partitions, each with its rows of --at if there is such a file."""
+
+    partitions: Partitions
+    at: Table | None
+    scheduler: str | None
+    progress: Progress
+
+    def map(self, task: Callable[[Plan, int, Partition], Any], plan: Plan) -> Iterator[Any]:
+        results = (task(plan, 0, job) for job in self._jobs())
+        if self.scheduler:
+            results = self._on_cluster(self.scheduler, task, plan)
+        for count, result in enumerate(results, start=1):
+            self.progress.tick(f"{task.__name__}: part {count} of {len(self.partitions.ranges)}")
+            yield result
+
+    def _jobs(self) -> Iterator[Partition]:
+        rows = None
+        if self.at:
+            rows = self.at.records.with_row_index("row").select(
+                "row",
+                "excluded",
+                subject=whole(pl.col("id")).fill_null(""),
+                as_of=pl.col("date").dt.epoch("us"),
+            )
+        for buckets in self.partitions.ranges:
+            is_own = bucket_of(pl.col("subject")).is_between(*buckets)
+            own = None if rows is None else rows.filter(is_own)
+            yield Partition(self.partitions.read(*buckets), own)
+
+    def _on_cluster(self, address: str, task: Callable[..., Any], plan: Plan) -> Any:
+        from training.runtime.cluster import on_cluster
+
+        def packed(job: Partition) -> Partition:
+            assert isinstance(job.events, pl.DataFrame)
+            job.events.write_parquet(buffer := io.BytesIO())
+            return job._replace(events=buffer.getvalue())
+
+        jobs = map(packed, self._jobs())
+        while some := list(islice(jobs, JOBS_AT_ONCE)):
+            yield from on_cluster(address, task, plan, some, self.progress)
 
 
 def survey(plan: Plan, _: int, partition: Partition) -> tuple[dict[str, Usage], int]:

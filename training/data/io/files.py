@@ -18,7 +18,7 @@ from training.data.io.json_lines import is_export, json_chunks
 from training.data.io.margins import without_margins
 from training.data.io.statistical import READERS, package_chunks
 from training.data.io.workbooks import sheet_chunks
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 MAX_UNPACKED = 20 * 2**30
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
@@ -28,7 +28,7 @@ FORMATS = (*TEXT_FORMATS, *WORKBOOKS, *JSON_LINES, ".parquet", *READERS)
 Source = Path | pl.DataFrame
 
 
-def read_chunks(path: Source, options: TableOptions, expected: Collection[str]) -> Iterator[Chunk]:
+def read_chunks(path: Source, options: CohortOptions, expected: Collection[str]) -> Iterator[Chunk]:
     """`expected` holds folded column names that help to tell the header from a title."""
     if isinstance(path, pl.DataFrame):
         yield from typed_chunks(FRAME, path.lazy(), first_line=0)

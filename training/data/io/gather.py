@@ -53,7 +53,7 @@ def gather(
         .agg(
             firsts,
             pl.col("date", "day").max(),
-            pl.col("label", "follow_up", "version").drop_nulls().first(),
+            pl.col("label", "follow_up", "version", "days").drop_nulls().first(),
             excluded=pl.col("dropped").drop_nulls().first(),
         )
         .sort("record")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from service.inference.findings.vocabulary import Answer, History, Vocabulary
+from service.inference.findings.vocabulary import Vocabulary
 from service.parsing import text
 from service.parsing.errors import TableError, no_such
 from training.data.io.chunk import LINE, Chunk
@@ -16,7 +16,8 @@ from training.data.io.json_lines import EXPORT_FIELDS, LOGGED
 from training.data.io.records import exclusions, records_of
 from training.data.io.roles import LISTS, ROLES, Roles, find_roles, keys_of
 from training.data.io.statements import Statements
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
+from training.data.reader import Provenance, Reader
 from training.data.table import Table
 
 _EXPORT_ROLES = {
@@ -43,48 +44,29 @@ STACKED = (
 Part = tuple[pl.DataFrame, pl.DataFrame]  # A chunk's records and statements.
 
 
-class Reader:
-    """Reads files under one set of options, and remembers which columns it met.
-
-    A file need not have a column that an `optional` option names: those options come from the
-    `model`, and describe the table that it was trained on.
-    """
+class TableReader(Reader):
+    """`model` is the version whose findings the columns should be, if there is one."""
 
     def __init__(
         self,
-        options: TableOptions,
+        options: CohortOptions,
         *,
         optional: Collection[str] = (),
         model: Vocabulary | None = None,
+        met: Provenance | None = None,
     ) -> None:
-        self.options, self.optional = options, optional
-        self.sources: dict[str, list[str]] = {}  # Each table's columns.
-        self.headers: set[str] = set()  # Folded. Other names came from some patient's own row.
-        self.list_columns: dict[str, Answer] = {}
-        self.role_columns: dict[str, str] = {}  # As the first file to have each spells it.
-        self.codes: dict[str, dict[str, str]] = {}
-        self.notes: list[str] = []  # What was passed over or settled by a rule.
-        # Of a history: how it is read, the codes that are too rare, and lines for the analyst.
-        self.history: History | None = None
-        self.rare: list[str] = []
-        self.summary: list[str] = []
-        self._statements = Statements(options)
-        self.left_out = self._statements.left_out  # Why each of these is no finding.
+        super().__init__(options, optional, met or Provenance())
+        self._statements = Statements(options, self.met.left_out)
         model = model or Vocabulary(findings=[])
         known = [*(f.name for f in model.findings), *options.categorical, *options.numeric]
         self._aliases = model.aliases | options.aliases
         self._findings = set(map(text.fold, known))
         self._lists = {text.fold(name): state for name, state in model.list_columns.items()}
-        self._roles = {key for role in (*ROLES, *LISTS) for key in keys_of(options, role)}
+        roles = {key for role in (*ROLES, *LISTS) for key in keys_of(options, role)}
         repeats = [name for name in (*model.unused, *options.drop) if name.endswith(")")]
         others = [*(f.name for f in model.findings), *model.aliases, *repeats]
-        self._expected = self._roles.difference(keys_of(options, "unit")) | set(
-            map(text.fold, others)
-        )
+        self._expected = roles.difference(keys_of(options, "unit")) | set(map(text.fold, others))
         self._hint = ""
-
-    def read(self, paths: Sequence[Source]) -> Table:
-        return Table.concat(list(self.stream(paths)))
 
     def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
         """Tables of bounded size, but for records that must be gathered from several rows."""
@@ -97,32 +79,26 @@ class Reader:
                 else:
                     yield Table.of(*part)
             if waiting and not self.options.join:
-                yield gather(waiting, self.left_out, self.notes, self._aliases)
+                yield gather(waiting, self.met.left_out, self.met.notes, self._aliases)
                 waiting = []
         if waiting:
-            self._check_columns(", ".join(self.sources), self._columns())
-            yield gather(waiting, self.left_out, self.notes, self._aliases)
+            self._check_columns(", ".join(self.met.sources), self._columns())
+            yield gather(waiting, self.met.left_out, self.met.notes, self._aliases)
         known = sorted({*self._columns(), *self._statements.names})
         keys = set(map(text.fold, known))
         for option in _NAME_COLUMNS:
             names = getattr(self.options, option, None) or ()
             for name in [names] if isinstance(names, str) else names:
                 if option not in self.optional and text.fold(name) not in keys:
-                    where = f"{', '.join(self.sources)}, --{option.replace('_', '-')}"
+                    where = f"{', '.join(self.met.sources)}, --{option.replace('_', '-')}"
                     raise no_such("column", name, known, where=where)
 
     @property
     def wide_columns(self) -> list[str] | None:
-        """Every column met so far, or None where findings come in lists or rows of their own."""
-        return None if "long" in self.role_columns or self.list_columns else self._columns()
-
-    def empty_columns(self, filled: Collection[str]) -> list[str]:
-        """The columns with no role whose folded names are not among these."""
-        used = {*filled, *self._roles, *map(text.fold, self.list_columns)}
-        return sorted({name for name in self._columns() if text.fold(name) not in used})
+        return None if "long" in self.met.role_columns or self.met.list_columns else self._columns()
 
     def _columns(self) -> list[str]:
-        return [name for names in self.sources.values() for name in names]
+        return [name for names in self.met.sources.values() for name in names]
 
     def _file(self, path: Source) -> Iterator[tuple[Part, bool]]:
         """Each chunk, and whether its rows are only parts of records."""
@@ -134,7 +110,7 @@ class Reader:
         for chunk, roles in self._chunks(path):
             last = chunk
             if not chunk.is_export:
-                self.role_columns = roles.columns | self.role_columns
+                self.met.role_columns = roles.columns | self.met.role_columns
             records = records_of(chunk, roles.columns, self.options, self.optional)
             statements = self._statements.of(chunk, roles, records["id"])
             statements = marks.resolve(statements, semicolons=chunk.semicolons)
@@ -146,7 +122,7 @@ class Reader:
         if last is None:
             raise TableError(f"{path}: the table has no rows.")
         if not (last.is_export or self.options.join):
-            self._check_columns(last.source, self.sources[last.source])
+            self._check_columns(last.source, self.met.sources[last.source])
 
     def _chunks(self, path: Source) -> Iterator[tuple[Chunk, Roles]]:
         """With their codes in words, and their gaps filled."""
@@ -157,27 +133,27 @@ class Reader:
                 yield self._export(chunk)
                 continue
             frame, names = chunk.frame, self._note_columns(chunk)
-            self.notes += [note for note in chunk.notes if note not in self.notes]
+            self.met.notes += [note for note in chunk.notes if note not in self.met.notes]
             for name in (name for name in names if text.fold(name) in fill_down):
                 cells = frame[name].str.strip_chars().replace("", None).forward_fill()
                 frame = frame.with_columns(cells.fill_null(above.get(name) or ""))
                 above[name] = frame[name][-1]
             chunk = self._statements.decoded(replace(chunk, frame=frame))
-            self.codes |= {name: dict(own) for name, own in chunk.codes.items()}
+            self.met.codes |= {name: dict(own) for name, own in chunk.codes.items()}
             if roles is None or not chunk.has_header:
                 roles = find_roles(chunk.frame.drop(LINE), self.options, self._findings)
                 known = {n: self._lists[k] for n in names if (k := text.fold(n)) in self._lists}
                 roles = roles._replace(lists=known | roles.lists)
-            self.list_columns |= roles.lists
+            self.met.list_columns |= roles.lists
             yield chunk, roles
 
     def _note_columns(self, chunk: Chunk) -> list[str]:
         names = [name for name in chunk.frame.columns if not name.startswith("\0")]
-        self.sources[chunk.source] = list(
-            dict.fromkeys([*self.sources.get(chunk.source, ()), *names])
+        self.met.sources[chunk.source] = list(
+            dict.fromkeys([*self.met.sources.get(chunk.source, ()), *names])
         )
         if chunk.has_header:
-            self.headers.update(map(text.fold, names))
+            self.met.headers.update(map(text.fold, names))
             if not self.options.join:
                 self._check_columns(chunk.source, names)
         return names
@@ -202,13 +178,11 @@ class Reader:
                 )
             # With follow-up but no outcome, a visit is censored.
             censored = pl.when(pl.col(days).is_not_null()).then(pl.lit(words["False"]))
-            frame = frame.with_columns(
-                pl.col(days) + " days", pl.coalesce(logged["outcome"], censored)
-            )
-            columns["follow_up"] = days
+            frame = frame.with_columns(pl.coalesce(logged["outcome"], censored))
+            columns["days"] = days
         chunk = self._statements.decoded(replace(chunk, frame=frame))
         self._note_columns(chunk)
-        self.list_columns |= LISTS
+        self.met.list_columns |= LISTS
         return chunk, Roles(columns | {"version": logged["version"]}, LISTS)
 
     def _check_columns(self, source: str, columns: Sequence[str]) -> None:

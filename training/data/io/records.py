@@ -9,11 +9,11 @@ from service.parsing.errors import TableError
 from training.data.io.cells import TIME, dates, each
 from training.data.io.chunk import LINE, Chunk
 from training.data.labels import is_among
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 
 def records_of(
-    chunk: Chunk, columns: Mapping[str, str], options: TableOptions, optional: Collection[str]
+    chunk: Chunk, columns: Mapping[str, str], options: CohortOptions, optional: Collection[str]
 ) -> pl.DataFrame:
     frame, missing = chunk.frame, text.MISSING | set(map(text.fold, options.missing))
     # An id may well be 99, whatever 99 means elsewhere.
@@ -26,7 +26,8 @@ def records_of(
         return each(frame[columns[role]], lambda c: None if text.fold(c) in blank else c.strip())
 
     roles = {role: cells(role) for role in ("id", "encounter", "label", "follow_up", "version")}
-    records = frame.select(source=pl.lit(chunk.source), line=LINE, **roles)
+    days = cells("days").cast(pl.Float64, strict=False)
+    records = frame.select(source=pl.lit(chunk.source), line=LINE, **roles, days=days)
     if chunk.is_export:
         # The period that the first cohort was cut to says nothing of later records.
         unset = {"since", "until"}.intersection(optional) | {"date_format"}
@@ -51,7 +52,7 @@ def records_of(
     return records.with_columns(excluded=pl.coalesce(reasons))
 
 
-def exclusions(options: TableOptions) -> list[tuple[str, list[str]]]:
+def exclusions(options: CohortOptions) -> list[tuple[str, list[str]]]:
     rules = [rule.partition("=") for rule in options.exclude]
     for name, equals, _ in rules:
         if not equals:

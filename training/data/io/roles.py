@@ -8,7 +8,7 @@ import polars as pl
 
 from service.inference.findings.vocabulary import Answer
 from service.parsing import text
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 ROLES = ("label", "follow_up", "id", "encounter", "date", "long", "value", "unit")
 LISTS: dict[str, Answer] = {"symptoms": "present", "absent": "absent"}
@@ -28,7 +28,7 @@ class Roles(NamedTuple):
     lists: dict[str, Answer]
 
 
-def keys_of(options: TableOptions, role: str) -> Sequence[str]:
+def keys_of(options: CohortOptions, role: str) -> Sequence[str]:
     """The folded names of the columns that may have a role."""
     named = getattr(options, role)
     if role in LISTS:
@@ -38,7 +38,15 @@ def keys_of(options: TableOptions, role: str) -> Sequence[str]:
     return [text.fold(named)] if named else _USUAL.get(role, ())
 
 
-def find_roles(frame: pl.DataFrame, options: TableOptions, findings: Collection[str]) -> Roles:
+def empty_columns(
+    met: Collection[str], options: CohortOptions, filled: Collection[str]
+) -> list[str]:
+    """Of the columns that were `met`, those with no role whose folded names are not `filled`."""
+    used = {*filled, *(key for role in (*ROLES, *LISTS) for key in keys_of(options, role))}
+    return sorted({name for name in met if text.fold(name) not in used})
+
+
+def find_roles(frame: pl.DataFrame, options: CohortOptions, findings: Collection[str]) -> Roles:
     """`findings` are the folded names of columns that are known to be findings themselves."""
     by_key = {text.fold(name): name for name in frame.columns}
     columns = {

@@ -12,7 +12,7 @@ from service.parsing.errors import TableError
 from training.data.io.cells import each
 from training.data.io.chunk import LINE, Chunk
 from training.data.io.roles import Roles
-from training.data.options import TableOptions
+from training.data.options import CohortOptions
 
 # `wide` is whether it had a column of its own, and `typed` whether it was stored as a number.
 _SCHEMA = {
@@ -24,8 +24,8 @@ _SUPERSCRIPTS = re.compile("(?<=10)(?=[⁰¹²³⁴⁵⁶⁷⁸⁹])")
 
 
 class Statements:
-    def __init__(self, options: TableOptions) -> None:
-        self.left_out: dict[str, str] = {}
+    def __init__(self, options: CohortOptions, left_out: dict[str, str]) -> None:
+        self.left_out = left_out
         self.names: set[str] = set()  # Those in lists and long rows.
         self._separator = options.list_separator
         self._also_keep = set(map(text.fold, options.breakdowns))

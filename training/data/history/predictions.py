@@ -1,13 +1,17 @@
 """When each prediction is made, who is left out, and how each one's follow-up ends."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import polars as pl
 
-from service.inference.history.events import ALWAYS, DAY, DEATH, has_happened, start_of
+from service.inference.history.events import ALWAYS, DAY, DEATH, end_of, has_happened, start_of
+from service.inference.history.study import Study
+from service.inference.history.summariser import key_of
 from service.parsing import text
-from training.data.history.form import PERIOD_END, PERIOD_START
+from service.parsing.errors import TableError, listed
+from training.data.history.form import PERIOD_END, PERIOD_START, Form
 from training.data.io.cells import each
 
 OUTCOME, DIED, CENSORED = "outcome", "death", "end of record"
@@ -23,8 +27,8 @@ STEPS = (
 
 
 @dataclass(frozen=True)
-class Study:
-    """Its codes are spelled as the events have them."""
+class AppliedStudy:
+    """A study on one set of files: its codes are spelled as their events have them."""
 
     index: Collection[str] | None
     every: bool
@@ -32,9 +36,37 @@ class Study:
     until: int | None
     has_periods: bool
 
-    def predictions(self, events: pl.DataFrame, listed: pl.DataFrame | None) -> pl.DataFrame:
-        """Those `listed`, or else found. Both have `subject`, `as_of` and `excluded`."""
-        found = self._at_index(events) if listed is None else listed
+    @classmethod
+    def of(
+        cls, study: Study, forms: Sequence[Form], codes: Collection[str], notes: list[str]
+    ) -> Self:
+        """`codes` are all that the events have. Each of the study's that is not gets a note."""
+        present, index, outcome = set(map(key_of, codes)), study.index, study.outcome
+
+        def spelled(what: str, wanted: Sequence[str]) -> list[str]:
+            keys = {w: {key_of(c) for f in forms for c in f.covered([w])} & present for w in wanted}
+            unmatched = [code for code, own in keys.items() if not own]
+            if len(unmatched) == len(wanted):
+                raise TableError(
+                    f"[{what}]: no event has the code {listed(wanted)}. Write each as system|code, "
+                    "or as the event table has it."
+                )
+            if unmatched:
+                notes.append(f"No event has the {what} code {listed(unmatched)}.")
+            matched = set().union(*keys.values())
+            return [code for code in codes if key_of(code) in matched]
+
+        return cls(
+            index=spelled("index", index.codes) if index else None,
+            every=bool(index and index.every),
+            outcome=spelled("outcome", outcome.codes) if outcome else None,
+            until=end_of(outcome.until) if outcome and outcome.until else None,
+            has_periods=PERIOD_END in codes,
+        )
+
+    def predictions(self, events: pl.DataFrame, given: pl.DataFrame | None) -> pl.DataFrame:
+        """Those `given`, or else found. Both have `subject`, `as_of` and `excluded`."""
+        found = self._at_index(events) if given is None else given
         first = events.group_by("subject").agg(first=pl.col("time").min())
         found = found.join(first, on="subject", how="left", maintain_order="left")
         has_begun = has_happened(*(found[n].fill_null(0).to_numpy() for n in ("first", "as_of")))
@@ -88,7 +120,7 @@ class Study:
         label = pl.when(has_event).then(pl.lit(OUTCOME)).when(has_died).then(pl.lit(DIED))
         return found.with_columns(
             label=label.otherwise(pl.lit(CENSORED)),
-            follow_up=((stop - as_of).clip(0) / DAY).cast(pl.String) + " days",
+            days=(stop - as_of).clip(0) / DAY,
         )
 
 

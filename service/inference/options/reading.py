@@ -1,0 +1,113 @@
+"""How files are read into labels and findings."""
+
+import csv
+import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from service.inference.findings.aliases import Aliases, FhirPolicy
+from service.inference.findings.vocabulary import Denials
+from service.parsing.options import Names, Options, option, split_commas
+from service.parsing.text import decoder, fold
+
+# These describe one file or one selection of its rows, not the model, so other files do not
+# inherit them.
+PER_FILE = frozenset(
+    {"sheet", "member", "encoding", "decimal", "since", "until", "date_format", "at"}
+)
+
+
+def _codes(given: Any) -> Any:
+    """Rules as the flag has them become the config file's table."""
+    if isinstance(given, str | list):
+        rules, given = [given] if isinstance(given, str) else given, {}
+        for rule in rules:
+            columns, colon, _ = str(rule).partition("=")[0].rpartition(":")
+            pairs = split_commas(str(rule)[len(columns) + 1 :])
+            if not (colon and columns and all("=" in pair for pair in pairs)):
+                raise ValueError("Write it as fever,cough:1=yes,2=no,99=missing")
+            for name in next(csv.reader([columns], skipinitialspace=True)):
+                given.setdefault(name.strip(), {}).update(pair.split("=", 1) for pair in pairs)
+    if not (isinstance(given, dict) and all(isinstance(own, dict) for own in given.values())):
+        return given
+    meanings = {
+        name: {
+            str(c).strip(): "" if fold(str(m)) == "missing" else str(m).strip()
+            for c, m in own.items()
+        }
+        for name, own in given.items()
+    }
+    for name, own in meanings.items():
+        if any(decoder(own)(meaning) != meaning for meaning in own.values() if meaning):
+            raise ValueError(f"In {name!r}, a code stands for another code")
+    return meanings
+
+
+class EventColumns(Options):
+    """The columns of one file of events. Those that are not named are MEDS's, if it has them."""
+
+    subject_id: str = "subject_id"
+    time: str | None = None
+    code: str | None = None
+    numeric_value: str | None = None
+    text_value: str | None = None
+    unit: str | None = None
+    name: str | None = None
+    system: str | None = None  # Not a column: the URI of the file's codes.
+    date_format: str | None = None
+    # Of a file with a row for each patient.
+    birth: str | None = None
+    death: str | None = None
+    always: Names = []
+
+
+class ReadingOptions(Options):
+    label: str | None = option(None, "COLUMN", "The column to predict.")
+    positive: Names = option([], "A,B", "The label values that are the event.")
+    follow_up: str | None = option(
+        None, "COLUMN", "Time until the event or the last contact: a number, or a date."
+    )
+    follow_up_unit: Literal["days", "weeks", "months", "years"] | None = option(
+        None, "days|weeks|months|years", "Of --follow-up. Default: days."
+    )
+    competing: Names = option([], "A,B", "Label values after which the event cannot happen.")
+    id: str | None = option(None, "COLUMN", "The patient. A patient's rows stay in one fold.")
+    encounter: str | None = option(None, "COLUMN", "The visit.")
+    drop: Names = option([], "A,B", "Columns to leave out.")
+    keep: Names = option([], "A,B", "The only columns to use.")
+    exclude: list[str] = option([], "COLUMN=A,B", "Rows to leave out. May repeat.", repeat=True)
+    drop_duplicates: bool = option(False, "", "Keep one of a record's exact copies.")
+    join: bool = option(False, "", "Make one record of all rows with the same id and encounter.")
+    fill_down: Names = option([], "A,B", "Columns in which an empty cell means 'as above'.")
+    date: str | None = option(None, "COLUMN", "The date of each row: its as-of time.")
+    since: datetime.date | None = option(None, "YYYY-MM-DD", "The first day to use.")
+    until: datetime.date | None = option(None, "YYYY-MM-DD", "The last day to use.")
+    date_format: str | None = option(None, "FORMAT", "Such as %d/%m/%Y. Default: year first.")
+    categorical: Names = option([], "A,B", "Columns that hold categories or codes.")
+    numeric: Names = option([], "A,B", "Columns that hold numbers.")
+    symptoms: Names = option([], "A,B", "The columns that list symptoms present.")
+    absent: Names = option([], "A,B", "The columns that list symptoms denied.")
+    denials: Denials = option(
+        "evidence",
+        "evidence|as-recorded",
+        "as-recorded learns from which denials the file lists, and offers no questions.",
+    )
+    list_separator: str | None = option(None, "TEXT", "What parts a list. Default: ; or |.")
+    long: str | None = option(None, "COLUMN", "With a row per finding: the finding's name.")
+    value: str | None = option(None, "COLUMN", "With --long: the finding's value.")
+    unit: str | None = option(None, "COLUMN", "With --long: the value's unit. Default: unit.")
+    codes: Annotated[dict[str, dict[str, str]], BeforeValidator(_codes)] = option(
+        {}, "A,B:1=yes,9=missing", "What codes stand for in these columns. May repeat.", repeat=True
+    )
+    missing: Names = option([], "A,B", "More words that mean 'not recorded'.")
+    decimal: Literal["point", "comma"] | None = option(
+        None, "point|comma", "The decimal mark, where the file does not show it."
+    )
+    sheet: str | None = option(None, "NAME", "The sheet of a workbook. Default: the largest.")
+    member: str | None = option(None, "NAME", "The file in a zip archive. Default: the largest.")
+    encoding: str | None = option(None, "NAME", "Such as cp1252 or gb18030. Default: UTF-8.")
+    events: dict[str, EventColumns] = {}  # By a file's name, or a pattern of names.
+    units: dict[str, str] = {}
+    aliases: Aliases = {}
+    fhir: FhirPolicy = FhirPolicy()
