@@ -16,8 +16,8 @@ from benchmarks.measure import print_table
 from service.db import ids
 from service.db.outcomes import Observed
 from service.db.visits import Logged
-from service.inference.encoding.encoder import Statement
 from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import Statement
 from service.inference.model import Model
 from service.monitoring.drift import Window, drift
 from service.monitoring.report import Alarm

@@ -131,7 +131,7 @@ class Timeline(Chart):
         """What the events will be summarised as, in order to say what was used."""
         events = Events.of([*(each.event for each in known), *personal])
         summary = self._summariser.summarise(events, np.array([self._instant]))
-        for statement in zip(summary.names, summary.states, summary.texts, strict=True):
+        for statement in summary.statements:
             reading = self._encoder.read(statement)
             if reading and reading.instance:
                 self.findings[statement[0]] = reading.meaning

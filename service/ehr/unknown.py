@@ -10,7 +10,8 @@ from service.ehr.resources import Concept
 from service.ehr.statuses import LeftOutError
 from service.ehr.values import FindingValue
 from service.errors import RefusalError
-from service.inference.encoding.encoder import Encoder, Statement
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.vocabulary import Statement
 from service.parsing.text import fold
 from service.parsing.units import same_unit
 

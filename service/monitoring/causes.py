@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from service.errors import RefusalError
-from service.inference.encoding.encoder import Encoder, Statement
+from service.inference.encoding.encoder import Encoder
 from service.inference.findings.bags import Array
-from service.inference.findings.vocabulary import Finding
+from service.inference.findings.vocabulary import Finding, Statement
 from service.monitoring.shift import SMALLEST_SHIFT, Shift
 
 MISFIT_CHANCE = 0.01

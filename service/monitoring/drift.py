@@ -9,8 +9,8 @@ import numpy as np
 
 from service.db import ids
 from service.db.visits import Logged
-from service.inference.encoding.encoder import Encoder, Statement
-from service.inference.findings.vocabulary import Finding
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.vocabulary import Finding, Statement
 from service.inference.network.manifest import Manifest
 from service.inference.prediction import Prediction, UnknownFinding
 from service.monitoring.causes import changed_unit, new_names

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.inference.encoding.encoder import Statement
-from service.inference.findings.vocabulary import Kind
+from service.inference.findings.vocabulary import Kind, Statement
 from service.parsing import text
 from service.parsing.errors import TableError, listed
 from service.parsing.header import UNNAMED

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from service.errors import RefusalError
-from service.inference.encoding.encoder import MAX_BAG, Encoder, Reading, Statement
+from service.inference.encoding.encoder import MAX_BAG, Encoder, Reading
 from service.inference.findings.bags import Array, Bags
+from service.inference.findings.vocabulary import Statement
 from service.parsing.text import MISSING, fold
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from service.errors import RefusalError
 from service.inference.encoding.spelling import Suggester
 from service.inference.findings.bags import Instance
-from service.inference.findings.vocabulary import Answer, Finding, State, Vocabulary
+from service.inference.findings.vocabulary import Answer, Finding, Statement, Vocabulary
 from service.inference.history.events import Event, event_of, instant
 from service.inference.history.summariser import UNUSABLE, Events, Summariser
 from service.inference.prediction import Caution, Reason, UnknownFinding
@@ -28,8 +28,6 @@ LISTED_CODES = 100  # Of those that the model lacks. A whole record may hold tho
 SUGGESTED_UNKNOWNS = 20  # Fuzzy search is slow, so only the first of a patient's get it.
 
 Value = str | bool | int | float | list[str] | None
-# A name, its state and, for a value, its text.
-Statement = tuple[str, State, str]
 
 
 class Reading(NamedTuple):
@@ -139,8 +137,7 @@ class Encoder:
             for code in {read[i].code for i in np.flatnonzero(summary.outcomes == outcome)}
             if (concept := self.summariser.concept(code)) and (name := concept.name)
         ]
-        statements = list(zip(summary.names, summary.states, summary.texts, strict=True))
-        return statements, sorted(cautions, key=lambda each: each["message"])
+        return summary.statements, sorted(cautions, key=lambda each: each["message"])
 
     def statements(self, request: Mapping[str, Any]) -> list[Statement]:
         found: list[Statement] = [(name, "present", "") for name in request.get("symptoms") or ()]

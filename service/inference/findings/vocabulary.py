@@ -11,6 +11,7 @@ from service.inference.findings.summaries import SummaryName
 Kind = Literal["symptom", "category", "number"]
 Answer = Literal["present", "absent"]
 State = Literal["present", "absent", "value"]
+Statement = tuple[str, State, str]  # A name, its state and, for a value, its text.
 Denials = Literal["evidence", "as-recorded"]
 
 PADDING = 0

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
+import numpy as np
 import polars as pl
 
 from service.inference.findings.summaries import SUMMARIES
-from service.inference.findings.vocabulary import FEWEST_PATIENTS, Concept, Kind
-from service.inference.history.events import BIRTH, DEATH, GENDER
+from service.inference.findings.vocabulary import FEWEST_PATIENTS, Concept, History, Kind
+from service.inference.history.events import BIRTH, DAY, DEATH, GENDER
 from service.inference.history.summariser import key_of
 from service.parsing import text
 from service.parsing.errors import no_such
@@ -17,7 +18,7 @@ from training.data.io.cells import each
 from training.data.options import CohortOptions
 
 RAREST = 0.001  # Of the patients, in a large cohort.
-OFTEN_REPEATED = 0.1  # Of the records with a number. Below it, only the last value is kept.
+OFTEN_REPEATED = 0.1  # Of the patients with a number. Below it, only the last value is kept.
 
 
 @dataclass
@@ -26,16 +27,16 @@ class Usage:
 
     # By (what, its value), such as ("unit", "mg/dL"), the patients who have it.
     patients: Counter[tuple[str, str]] = field(default_factory=Counter)
-    records: int = 0
-    repeated: int = 0
 
     def commonest(self, what: str) -> list[str]:
         own = [(-n, value) for (key, value), n in self.patients.items() if key == what]
         return [value for n, value in sorted(own) if -n >= FEWEST_PATIENTS]
 
 
-def count_usage(events: pl.DataFrame, aliases: Mapping[str, str]) -> dict[str, Usage]:
-    """By the key of each code, or of what it is an alias of. `events` has a column `record`."""
+def count_usage(
+    events: pl.DataFrame, aliases: Mapping[str, str], history: History
+) -> dict[str, Usage]:
+    """By the key of each code, or of what it is an alias of."""
     others = {key_of(alias): key_of(name) for alias, name in aliases.items()}
     kind = each(events["text"], _kind_of)
     events = events.with_columns(
@@ -46,13 +47,18 @@ def count_usage(events: pl.DataFrame, aliases: Mapping[str, str]) -> dict[str, U
     ).with_columns(unit=pl.when(pl.col("kind") == "number").then("unit"))
     found: defaultdict[str, Usage] = defaultdict(Usage)
     for what in ("any", "code", "kind", "unit", "name", "answer", "resource"):
-        counts = events.drop_nulls(what).group_by("key", what).agg(pl.n_unique("subject"))
+        counts = events.drop_nulls(what).group_by("key", what).agg(pl.n_unique("patient"))
         for key, value, patients in counts.iter_rows():
             found[key].patients[what, value] = patients
-    varies = (pl.min("number") != pl.max("number")).fill_null(False) | (pl.n_unique("text") > 1)
-    records = events.filter(kind="number").group_by("key", "record").agg(varies=varies)
-    for key, count, repeated in records.group_by("key").agg(pl.len(), pl.sum("varies")).iter_rows():
-        found[key].records, found[key].repeated = count, repeated
+    # A number is repeated for a patient who has two different results within one look-back.
+    look_back = np.inf if history.look_back_days is None else history.look_back_days * DAY
+    differs = pl.any_horizontal(pl.col(c).ne_missing(pl.col(c).shift()) for c in ("number", "text"))
+    is_near = pl.col("time").diff() <= look_back
+    numbers = events.filter(kind="number").sort("key", "patient", "time")
+    patients = numbers.with_columns(varies=differs & is_near).group_by("key", "patient")
+    varied = patients.agg(pl.col("varies").slice(1).any()).group_by("key").agg(pl.sum("varies"))
+    for key, count in varied.iter_rows():
+        found[key].patients["repeated", ""] = count
     return dict(found)
 
 
@@ -70,8 +76,6 @@ def merged(parts: Iterable[Mapping[str, Usage]]) -> dict[str, Usage]:
     for part in parts:
         for key, usage in part.items():
             found[key].patients.update(usage.patients)
-            found[key].records += usage.records
-            found[key].repeated += usage.repeated
     return dict(sorted(found.items()))
 
 
@@ -134,7 +138,8 @@ def _concept(
         kind = "number"
     units = [unit for key, unit in options.units.items() if key_of(key) in keys]
     summaries = list(dict.fromkeys(options.summaries or SUMMARIES))
-    is_repeated = kind == "number" and usage.repeated >= OFTEN_REPEATED * max(usage.records, 1)
+    repeats = usage.patients["repeated", ""] / max(usage.patients["kind", "number"], 1)
+    is_repeated = kind == "number" and repeats >= OFTEN_REPEATED
     answers = (each.split("\0", 1) for each in reversed(usage.commonest("answer")))
     return Concept(
         name=name,

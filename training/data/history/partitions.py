@@ -1,13 +1,12 @@
 """A history on disk, split by patient, so that it is never in memory whole."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from service.inference.findings.bags import Array
-from service.inference.history.events import ALWAYS, BIRTH, DAY, canonical
+from service.inference.history.events import canonical
 from training.data.history.form import SCHEMA
 from training.data.io.cells import each
 from training.runtime.progress import Progress
@@ -65,30 +64,3 @@ def _complete(part: pl.DataFrame) -> pl.DataFrame:
         for name, dtype in SCHEMA.items()
     )
     return part.select(*columns, bucket=bucket_of(pl.col("subject").cast(pl.String)))
-
-
-def near_windows(
-    events: pl.DataFrame, predictions: pl.DataFrame, look_back_days: int | None
-) -> Iterator[tuple[Array, Array]]:
-    """Pairs of a prediction's index and an event's, in bounded batches of whole predictions.
-
-    They hold at least the events that count: `Summariser` applies the exact rule.
-    """
-    as_of, count = predictions["as_of"].to_numpy(), len(events)
-    lasting = pl.when(pl.col("code") == BIRTH).then(ALWAYS).otherwise("time")
-    start = np.full(len(as_of), ALWAYS) if look_back_days is None else as_of - look_back_days * DAY
-    times = np.r_[events.select(lasting).to_series(), start, as_of + DAY, ALWAYS]
-    ranks = pl.Series(times).rank("dense").to_numpy().astype(np.int64)
-    subjects = pl.concat([events["subject"], predictions["subject"]]).rank("dense").to_numpy()
-    subjects = subjects.astype(np.int64) * (len(times) + 1)
-    order = np.argsort(keys := subjects[:count] + ranks[:count])
-    first, last = np.split(ranks[count:-1], 2)
-    # Two runs for each prediction: what always holds, and the window.
-    bounds = subjects[count:] + np.array([0 * first, 0 * first + 2, np.maximum(first, 2), last])
-    edges = np.searchsorted(keys[order], bounds)
-    starts, sizes = edges[::2].T, np.maximum(edges[1::2] - edges[::2], 0).T
-    batch = np.cumsum(sizes.sum(axis=1)) // EVENTS_AT_ONCE
-    for rows in np.split(np.arange(len(as_of)), np.flatnonzero(np.diff(batch)) + 1):
-        own = sizes[rows].ravel()
-        places = np.repeat(starts[rows].ravel() - np.cumsum(own) + own, own) + np.arange(own.sum())
-        yield np.repeat(rows, sizes[rows].sum(axis=1)), order[places]

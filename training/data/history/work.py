@@ -3,24 +3,26 @@
 import io
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import History
-from service.inference.history.events import BIRTH, has_happened, in_window
+from service.inference.history.events import ALWAYS, BIRTH
 from service.inference.history.summariser import UNUSABLE, Events, Summariser
-from training.data.history.concepts import Usage, count_usage, merged
+from service.inference.history.windows import in_any_window
+from training.data.history.concepts import Usage, count_usage
 from training.data.history.form import Problems, whole
-from training.data.history.partitions import Partitions, bucket_of, near_windows
+from training.data.history.partitions import Partitions, bucket_of
 from training.data.history.predictions import AppliedStudy
 from training.data.table import Table
 from training.runtime.progress import Progress
 
 JOBS_AT_ONCE = 32  # On a cluster, whose scheduler holds each job's events.
+_IS_KEPT = pl.col("excluded").is_null()
 _LABEL = ("code", "text", "unit")
 
 
@@ -84,62 +86,51 @@ class Workload:
 def survey(plan: Plan, _: int, partition: Partition) -> tuple[dict[str, Usage], int]:
     """How each code is used inside the windows, and how many patients there are."""
     events, found = _opened(plan, partition)
-    as_of, parts = found["as_of"].fill_null(0).to_numpy(), []
-    for records, own in _windows(plan, events, found):
-        times, now = own["time"].to_numpy(), as_of[records]
-        counts = in_window(times, now, plan.history.look_back_days)
-        counts |= (own["code"] == BIRTH).to_numpy() & has_happened(times, now)
-        parts.append(count_usage(own.with_columns(record=records).filter(counts), plan.aliases))
-    return merged(parts), found.filter(pl.col("excluded").is_null())["subject"].n_unique()
+    owners, as_of = (found.filter(_IS_KEPT)[name].to_numpy() for name in ("patient", "as_of"))
+    counts = partial(in_any_window, *(events[name].to_numpy() for name in ("patient", "time")))
+    is_inside = counts(owners, as_of, Summariser(plan.history, {}).earliest(as_of))
+    is_born = (
+        counts(owners, as_of, np.full(len(as_of), ALWAYS)) & (events["code"] == BIRTH).to_numpy()
+    )
+    usages = count_usage(events.filter(is_inside | is_born), plan.aliases, plan.history)
+    return usages, len(np.unique(owners))
 
 
 def summarise(plan: Plan, _: int, partition: Partition) -> tuple[Table, Problems]:
     """Its records are the study's predictions."""
     events, found = _opened(plan, partition)
     summariser, problems = Summariser(plan.history, plan.aliases), Problems()
-    schema = {"row": pl.Int64, "name": pl.String, "state": pl.String, "text": pl.String}
-    as_of, parts = found["as_of"].fill_null(0).to_numpy(), [pl.DataFrame(schema=schema)]
-    for records, own in _windows(plan, events, found):
-        labels = own.select(_LABEL).unique()
-        codes = labels["code"].unique()
-        wanted = [
-            code for code in codes
-            if summariser.concept(code) or (plan.states_unknown and not code.startswith("aminet|"))
-        ]  # fmt: skip
-        labels = labels.filter(pl.col("code").is_in(wanted))
-        own = own.with_columns(record=records).join(
-            labels.with_row_index("label"), on=_LABEL, nulls_equal=True
-        )
-        owners, times, numbers, ids = (
-            own[n].to_numpy() for n in ("record", "time", "number", "label")
-        )
-        summary = summariser.summarise(Events(owners, times, numbers, ids, labels.rows()), as_of)
-        parts.append(pl.DataFrame(dict(zip(schema, summary[:4], strict=True)), schema))
-        for outcome, why in UNUSABLE.items():
-            unused = own.filter(summary.outcomes == outcome).unique(["source", "line", "code"])
-            for (code,), each in unused.sort("code", "source", "line").group_by(
-                "code", maintain_order=True
-            ):
-                concept = summariser.concept(str(code))
-                assert concept is not None
-                place = f"{each['source'][0]}, line {each['line'][0]}"
-                unit = f" ({concept.unit})" if concept.unit else ""
-                problems.add(f"results for {concept.name!r}{unit} are {why}", place, len(each))
-    return Table.of(found, pl.concat(parts)), problems
+    wanted = [
+        code for code in events["code"].unique()
+        if summariser.concept(code) or (plan.states_unknown and not code.startswith("aminet|"))
+    ]  # fmt: skip
+    events = events.filter(pl.col("code").is_in(wanted))
+    labels = events.select(_LABEL).unique(maintain_order=True)
+    events = events.join(labels.with_row_index("label"), on=_LABEL, nulls_equal=True)
+    columns = (events[name].to_numpy() for name in ("patient", "time", "number", "label"))
+    kept = found.with_row_index("place").filter(_IS_KEPT)
+    summary = summariser.summarise(
+        Events(*columns, labels.rows()), kept["as_of"].to_numpy(), kept["patient"].to_numpy()
+    )
+    for outcome, why in UNUSABLE.items():
+        unused = events.filter(summary.outcomes == outcome).sort("code", "source", "line")
+        for (code,), each in unused.group_by("code", maintain_order=True):
+            concept = summariser.concept(str(code))
+            assert concept is not None
+            place = f"{each['source'][0]}, line {each['line'][0]}"
+            unit = f" ({concept.unit})" if concept.unit else ""
+            problems.add(f"results for {concept.name!r}{unit} are {why}", place, len(each))
+    rows = kept["place"].to_numpy().astype(np.int32)[summary.rows]
+    return Table(found, summary.statements, rows, summary.statement_ids.astype(np.int32)), problems
 
 
 def _opened(plan: Plan, partition: Partition) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The events and the predictions, each with a number for its `patient`."""
     events, listed = partition
     events = pl.read_parquet(io.BytesIO(events)) if isinstance(events, bytes) else events
-    return events, plan.study.predictions(events, listed).sort("subject", "as_of")
-
-
-def _windows(
-    plan: Plan, events: pl.DataFrame, found: pl.DataFrame
-) -> Iterator[tuple[Array, pl.DataFrame]]:
-    """Events, each with the number of a prediction that it may count for."""
-    kept = np.flatnonzero(found["excluded"].is_null())
-    if len(kept):
-        for records, rows in near_windows(events, found[kept], plan.history.look_back_days):
-            if len(rows):
-                yield kept[records], events[rows]
+    found = plan.study.predictions(events, listed).sort("subject", "as_of")
+    patients = found.select("subject").unique(maintain_order=True).with_row_index("patient")
+    patients = patients.cast({"patient": pl.Int64})
+    return events.join(patients, on="subject"), found.join(
+        patients, "subject", maintain_order="left"
+    )

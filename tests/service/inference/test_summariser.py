@@ -1,0 +1,54 @@
+"""The summariser's searches, beside the plain rule applied to each prediction."""
+
+from statistics import fmean
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from service.inference.findings.summaries import Windows
+from service.inference.findings.vocabulary import Concept, History
+from service.inference.history.events import ALWAYS, DAY, Event, in_window
+from service.inference.history.summariser import Events, Summariser
+
+PLAIN = {"last": lambda values: values[-1], "lowest": min, "highest": max, "mean": fmean}
+TIMES = st.builds(
+    lambda day, within: day * DAY + within, st.integers(0, 3), st.sampled_from([0, 5, DAY - 1])
+)
+EVENTS = st.builds(Event, TIMES | st.just(ALWAYS), st.sampled_from("ab"), st.integers(0, 4))
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 2), EVENTS), max_size=20),
+    st.lists(st.tuples(st.integers(0, 2), TIMES), min_size=1, max_size=6),
+    st.sampled_from([None, 0, 1]),
+)
+def test_each_prediction_gets_the_summaries_of_its_own_window(events, predictions, days):
+    concepts = [Concept(name=c, kind="number", codes=[c], summaries=list(PLAIN)) for c in "ab"]
+    summariser = Summariser(History(look_back_days=days, concepts=concepts), {})
+    columns = Events.of([event for _, event in events])
+    columns = columns._replace(patients=np.array([patient for patient, _ in events], np.int64))
+    owners, as_of = np.array(sorted(predictions)).T
+    found = summariser.summarise(columns, as_of, owners)
+    for row, (owner, now) in enumerate(sorted(predictions)):
+        own = sorted(
+            {e for p, e in events if p == owner and in_window(np.array(e.time), now, days)}
+        )
+        expected = {
+            (f"{code}, {name}", "value", f"{summary(values):.4g}")
+            for code in "ab"
+            if (values := [each.value for each in own if each.code == code])
+            for name, summary in PLAIN.items()
+        }
+        assert {found.statements[i] for i in found.statement_ids[found.rows == row]} == expected
+
+
+def test_long_windows_are_reduced_by_doubling():
+    random = np.random.default_rng(0)
+    values, starts = random.normal(size=3000), random.integers(0, 1000, 200)
+    stops = starts + np.r_[256, 257, 512, 513, random.integers(1, 2000, 196)]
+    windows = Windows(values, starts[None], stops[None])
+    runs = [values[start:stop] for start, stop in zip(starts, stops, strict=True)]
+    assert windows.reduce(np.add, 0) == pytest.approx([run.sum() for run in runs])
+    assert windows.reduce(np.minimum, np.inf).tolist() == [run.min() for run in runs]
