@@ -119,7 +119,7 @@ class Summariser:
         strange, code_of = np.unique(codes[strange_labels], return_inverse=True)
         concepts[is_unknown] = len(self._concepts) + code_of[label_of]
         if not (used := concepts >= 0).any():
-            return Summarised([], *np.zeros((2, 0), np.int64), outcomes)
+            return Summarised([], concepts[used], concepts[used], outcomes)
         columns = (each[used] for each in (patients, concepts, times, values))
         rows, findings, values = self._findings_of(*columns, as_of=as_of, owners=owners)
 

@@ -27,7 +27,8 @@ class Series:
         first = series * (len(self._times) + 1)
 
         def before(time: Array | int, rows: Array | slice = slice(None)) -> Array:
-            return np.searchsorted(self._keys, first[rows] + np.searchsorted(self._times, time))
+            ranks = np.searchsorted(self._times, time)
+            return np.asarray(np.searchsorted(self._keys, first[rows] + ranks))
 
         starts, stops = np.zeros((2, 3, len(series)), np.int64)
         if self._times[0] == ALWAYS:

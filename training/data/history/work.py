@@ -87,7 +87,7 @@ def survey(plan: Plan, _: int, partition: Partition) -> tuple[dict[str, Usage], 
     """How each code is used inside the windows, and how many patients there are."""
     events, found = _opened(plan, partition)
     owners, as_of = (found.filter(_IS_KEPT)[name].to_numpy() for name in ("patient", "as_of"))
-    counts = partial(in_any_window, *(events[name].to_numpy() for name in ("patient", "time")))
+    counts = partial(in_any_window, events["patient"].to_numpy(), events["time"].to_numpy())
     is_inside = counts(owners, as_of, Summariser(plan.history, {}).earliest(as_of))
     is_born = (
         counts(owners, as_of, np.full(len(as_of), ALWAYS)) & (events["code"] == BIRTH).to_numpy()
@@ -107,11 +107,12 @@ def summarise(plan: Plan, _: int, partition: Partition) -> tuple[Table, Problems
     events = events.filter(pl.col("code").is_in(wanted))
     labels = events.select(_LABEL).unique(maintain_order=True)
     events = events.join(labels.with_row_index("label"), on=_LABEL, nulls_equal=True)
-    columns = (events[name].to_numpy() for name in ("patient", "time", "number", "label"))
-    kept = found.with_row_index("place").filter(_IS_KEPT)
-    summary = summariser.summarise(
-        Events(*columns, labels.rows()), kept["as_of"].to_numpy(), kept["patient"].to_numpy()
+    patients, times, numbers, ids = (
+        c.to_numpy() for c in events["patient", "time", "number", "label"]
     )
+    columns = Events(patients, times, numbers, ids, labels.rows())
+    kept = found.with_row_index("place").filter(_IS_KEPT)
+    summary = summariser.summarise(columns, kept["as_of"].to_numpy(), kept["patient"].to_numpy())
     for outcome, why in UNUSABLE.items():
         unused = events.filter(summary.outcomes == outcome).sort("code", "source", "line")
         for (code,), each in unused.group_by("code", maintain_order=True):
