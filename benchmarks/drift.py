@@ -14,8 +14,8 @@ import numpy as np
 from benchmarks.cohorts import Study, studies
 from benchmarks.measure import print_table
 from service.db import ids
+from service.db.logged import Logged
 from service.db.outcomes import Observed
-from service.db.visits import Logged
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import Statement
 from service.inference.model import Model

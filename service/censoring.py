@@ -1,4 +1,4 @@
-"""Follow-up that may end early, for the training report and for live monitoring alike."""
+"""Right-censored follow-up with competing risks, for the training report and for monitoring."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +15,8 @@ CENSORED, EVENT, COMPETING = 0, 1, 2
 class FollowUp:
     """On one day, events come before censoring."""
 
-    days: Array  # From the as-of time.
-    ends: Array  # How each ended: CENSORED, EVENT or COMPETING.
+    days: Array  # (row,), from the as-of time.
+    ends: Array  # (row,), how each ended: CENSORED, EVENT or COMPETING.
 
     def __getitem__(self, rows: Array) -> Self:
         return type(self)(self.days[rows], self.ends[rows])
@@ -32,10 +32,11 @@ class FollowUp:
         return int((self.days >= day).sum())
 
     def weights(self, day: float, counts: Array | None = None, ratios: Array | float = 1) -> Array:
-        """Inverse probability of censoring weights, by Kaplan-Meier, for what is known at that day.
+        """(row,) inverse probability of censoring weights (IPCW) at `day`, by Kaplan-Meier.
 
-        `counts` says how often each row is in a resample. `ratios` are the rows' relative hazards
-        of being censored.
+        Args:
+            counts: (row,) how often each row is in a bootstrap resample.
+            ratios: (row,) hazard ratios of being censored.
         """
         counts = np.ones(len(self.days)) if counts is None else counts
         days, step = self._steps

@@ -1,6 +1,7 @@
-"""Measures of predictions, for the training report and for live monitoring alike.
+"""Discrimination and calibration, for the training report and for live monitoring alike.
 
-Rows have weights, so that a bootstrap resample is only a change of weights.
+`risks` (probabilities), `logits`, `events` (booleans) and `weights` are all (row,). A bootstrap
+resample or IPCW is only a change of weights.
 """
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from service.inference.findings.bags import Array
 
 Z = 1.959964
-FEWEST_IN_BIN = 20
 
 
 class Ranking:
@@ -25,16 +25,17 @@ class Ranking:
 
     def auc(self, weights: Array) -> float:
         hits, misses = self.tally(weights)
-        return float(hits @ _share_below(misses) / hits.sum())
+        return float(hits @ mid_ranks(misses) / hits.sum())
 
     def placements(self, weights: Array) -> Array:
-        """DeLong's: for each row, the share of the other class against which it is ranked right."""
+        """DeLong's placement values: for each row, its share of concordant pairs."""
         hits, misses = self.tally(weights)
-        by_cell = np.column_stack([1 - _share_below(hits), _share_below(misses)])
+        by_cell = np.column_stack([1 - mid_ranks(hits), mid_ranks(misses)])
         return np.asarray(by_cell.ravel()[self._cells])
 
 
-def _share_below(weights: Array) -> Array:
+def mid_ranks(weights: Array) -> Array:
+    """For each ordered level, the share of the weight below it plus half of its own."""
     return np.asarray((np.cumsum(weights) - weights / 2) / weights.sum())
 
 
@@ -66,7 +67,7 @@ def calibration_slope(logits: Array, events: Array, weights: Array) -> tuple[flo
 
 
 def calibration_intercept(logits: Array, events: Array, weights: Array) -> float:
-    """What must be added to every logit for the risks to be right on average."""
+    """Calibration-in-the-large: the offset of every logit that makes the mean risk right."""
     if not (weights @ events > 0 and weights @ (1.0 - events) > 0):
         return np.nan
     intercept = 0.0
@@ -80,13 +81,13 @@ def calibration_intercept(logits: Array, events: Array, weights: Array) -> float
 
 
 def wilson(share: float, size: float, z: float = Z) -> tuple[float, float]:
-    """An interval for a share that stays honest at 0 and 1."""
+    """Wilson's score interval for a proportion of `size` rows. It holds at 0 and 1 too."""
     centre = (share * size + z**2 / 2) / (size + z**2)
     half = z * (share * (1 - share) * size + z**2 / 4) ** 0.5 / (size + z**2)
     return max(0.0, centre - half), min(1.0, centre + half)
 
 
-def calibration_bins(risks: Array) -> list[Array]:
-    """Up to ten equal groups of rows, from low risk to high."""
-    count = int(np.clip(len(risks) // FEWEST_IN_BIN, 1, 10))
+def risk_groups(risks: Array, *, fewest: int = 20, most: int = 10) -> list[Array]:
+    """Row indices of up to `most` quantile groups of at least `fewest` rows, low risk first."""
+    count = int(np.clip(len(risks) // fewest, 1, most))
     return np.array_split(np.argsort(risks, kind="stable"), count)

@@ -41,9 +41,9 @@ class Metrics:
         probability = histogram(
             "prediction_probability", "Probabilities given.", PROBABILITIES, *version
         )
-        self._flagged = counter("predictions_flagged", "Predictions over the threshold.", *version)
-        self._unknown = counter("unknown_findings", "Findings not scored.", *version, "reason")
-        self._warnings = counter("prediction_warnings", "Warnings given.", *version, "code")
+        flagged = counter("predictions_flagged", "Predictions over the threshold.", *version)
+        unknown = counter("unknown_findings", "Findings not scored.", *version, "reason")
+        warnings = counter("prediction_warnings", "Warnings given.", *version, "code")
         self.write_seconds = histogram("database_write_seconds", "Time to commit.", SECONDS)
         self.database_errors = counter("database_errors", "Failed or overdue calls.", "cause")
         for cause in ("TimeoutError", "OperationalError"):  # A stall, and a lost connection.
@@ -60,11 +60,8 @@ class Metrics:
         # `labels` takes a lock and builds a key, which shows at thousands of requests a second.
         self._requests, self._latency = cache(requests.labels), cache(latency.labels)
         self._predictions, self._probability = cache(predictions.labels), cache(probability.labels)
-        self._flagged_of, self._unknown_of = (
-            cache(self._flagged.labels),
-            cache(self._unknown.labels),
-        )
-        self._warnings_of = cache(self._warnings.labels)
+        self._flagged, self._unknown = cache(flagged.labels), cache(unknown.labels)
+        self._warnings = cache(warnings.labels)
 
     def start_route(
         self, route: str, method: str, statuses: Iterable[int], codes: Iterable[str]
@@ -77,12 +74,12 @@ class Metrics:
             self.errors.labels(route, code)
 
     def start_version(self, model: str, version: str) -> None:
-        for series in (self._predictions, self._probability, self._flagged_of):
+        for series in (self._predictions, self._probability, self._flagged):
             series(model, version)
         for reason in get_args(Reason):
-            self._unknown_of(model, version, reason)
+            self._unknown(model, version, reason)
         for code in WARNING_CODES:
-            self._warnings_of(model, version, code)
+            self._warnings(model, version, code)
 
     def count_request(self, route: str, method: str, status: int, seconds: float) -> None:
         self._requests(route, method, status).inc()
@@ -93,13 +90,13 @@ class Metrics:
         self._predictions(*version).inc()
         self._probability(*version).observe(answer["probability"])
         if answer["flagged"]:
-            self._flagged_of(*version).inc()
+            self._flagged(*version).inc()
         if answer["unknown"]:
             reasons = [entry["reason"] for entry in answer["unknown"]]
             for reason in set(reasons):
-                self._unknown_of(*version, reason).inc(reasons.count(reason))
+                self._unknown(*version, reason).inc(reasons.count(reason))
         for warning in answer["warnings"]:
-            self._warnings_of(*version, warning["code"]).inc()
+            self._warnings(*version, warning["code"]).inc()
 
     def render(self) -> bytes:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:

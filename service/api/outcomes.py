@@ -11,8 +11,8 @@ from service.api.direct import DirectRoute, documented, parameter
 from service.api.guards import admit, context_of
 from service.api.problems import parsed, problem
 from service.db.keys import Scope
+from service.db.logged import Logged
 from service.db.outcomes import Observed
-from service.db.visits import Logged
 from service.errors import ModelError, RefusalError
 from service.outcomes import reports
 from service.parsing.fields import Identifier, Time

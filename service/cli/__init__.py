@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from service.cli import backup, keys, models, outcomes, records
+from service.cli import backup, keys, models, outcomes, predictions
 from service.cli.common import database, group
 from service.errors import AminetError
 
@@ -13,7 +13,7 @@ app = group("Serve clinical prediction models. Example: aminet serve --port 8000
 app.add_typer(models.app, name="models")
 app.add_typer(keys.app, name="keys")
 app.add_typer(outcomes.app, name="outcomes")
-app.add_typer(records.app)
+app.add_typer(predictions.app)
 app.add_typer(backup.app)
 
 

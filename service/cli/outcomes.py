@@ -8,8 +8,8 @@ import typer
 
 from service.cli.common import database, group
 from service.db import ids, outcomes
-from service.db.engine import writing
-from service.db.visits import VersionLog
+from service.db.engine import chunks, writing
+from service.db.logged import VersionLog
 from service.errors import AminetError
 from service.inference.store.catalog import store_of
 from service.inference.store.changes import operator
@@ -17,11 +17,12 @@ from service.monitoring.performance import performance
 from service.origins import unreal_origins
 from service.outcomes.horizon import horizons
 from service.outcomes.matching import match
+from service.outcomes.reports import AT_ONCE
 from service.outcomes.sheet import read_outcomes
 from service.outcomes.visits import labelled
+from service.parsing.errors import listed
 from service.settings import load_settings
 
-AT_ONCE = 500
 MOST_LINES_NAMED = 20
 app = group("Report outcomes in bulk. Example: aminet outcomes import relapse outcomes.csv")
 
@@ -59,16 +60,14 @@ def import_outcomes(
             horizon_of = horizons(connection, lambda r: manifest_of(r.version).target.horizon_days)
             found = match(connection, lines, model, horizon_of, competing.split(","))
         news = [] if dry_run else list(found.outcomes.items())
-        for start in range(0, len(news), AT_ONCE):
+        for some in chunks(news, AT_ONCE):
             with writing(engine) as connection:
-                outcomes.record(connection, dict(news[start : start + AT_ONCE]), caller=operator())
+                outcomes.record(connection, dict(some), caller=operator())
             time.sleep(0.05)  # So that the service keeps writing.
     for number, reason in sorted(found.unmatched.items()):
         print(f"{file}, line {number}: {reason}.")
     for note, numbers in found.notes.items():
-        first = ", ".join(map(str, sorted(numbers)[:MOST_LINES_NAMED]))
-        more = f" and {rest:,} more" if (rest := len(numbers) - MOST_LINES_NAMED) > 0 else ""
-        print(f"{file}, line {first}{more}: {note}")
+        print(f"{file}, line {listed(sorted(numbers), MOST_LINES_NAMED)}: {note}")
     new = len(found.outcomes) - found.corrections - found.unchanged
     print(
         f"Rows: {len(lines):,}, of which {len(found.unmatched):,} unmatched and "

@@ -9,7 +9,7 @@ import orjson
 import sqlalchemy as sa
 
 from service.db import ids, tables
-from service.db.engine import PAGE, pages, writing
+from service.db.engine import PAGE, chunks, pages, writing
 from service.db.log import stored_results
 from service.db.records import record_access
 from service.db.tables import idempotency_keys, predictions
@@ -19,9 +19,8 @@ PAUSE_SECONDS = 0.1
 
 def erase(engine: sa.Engine, prediction_ids: Sequence[str], *, caller: str) -> None:
     """Their idempotency keys stay, or a retry would log them again."""
-    for start in range(0, len(prediction_ids) or 1, PAGE):
-        some = prediction_ids[start : start + PAGE]
-        time.sleep(PAUSE_SECONDS if start else 0)
+    for number, some in enumerate(list(chunks(prediction_ids)) or [[]]):  # Always audited.
+        time.sleep(PAUSE_SECONDS if number else 0)
         with writing(engine) as connection:
             _delete(connection, some)
             record_access(connection, "erase", some, caller=caller)

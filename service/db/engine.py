@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 import sqlalchemy as sa
@@ -16,6 +16,7 @@ from service.errors import AminetError
 Connection = sa.Connection
 Engine = sa.Engine
 PAGE = 1000
+T = TypeVar("T")
 
 
 def open_engine(database_url: str, *, timeout: float | None = None) -> sa.Engine:
@@ -60,6 +61,11 @@ def rows_at_once(connection: sa.Connection, query: sa.Select[Any]) -> list[list[
     text = connection.execute(sa.select(sa.cast(packed, sa.Text))).scalar()
     rows: list[list[Any]] = orjson.loads(text or "[]")
     return rows
+
+
+def chunks(items: Sequence[T], size: int = PAGE) -> Iterator[Sequence[T]]:
+    """Databases limit a statement's parameters, and a long transaction blocks other writers."""
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def pages(

@@ -9,22 +9,18 @@ import orjson
 import sqlalchemy as sa
 
 from service.db import ids
+from service.db.engine import chunks
 from service.db.tables import outcomes, predictions
 from service.parsing.text import fold
 
 # In `outcomes`, where a plain false would be stored.
 COMPETING = '{"competing":true}'
-_IDS_AT_ONCE = 5000
 
 
 class Observed(NamedTuple):
     outcome: bool | str | None  # None withdraws an outcome.
     at: datetime | None = None
     competing: bool = False  # The outcome is false, as something ruled the event out.
-
-
-def _stored(outcome: bool | str | None) -> str | None:
-    return None if outcome is None else orjson.dumps(outcome).decode()
 
 
 def from_stored(text: str | None, at: datetime | None) -> Observed:
@@ -40,11 +36,9 @@ def class_named(name: str, classes: Iterable[str]) -> str | None:
 
 def lock(connection: sa.Connection, prediction_ids: Iterable[str]) -> list[str]:
     """Those that exist. They are locked in order, so that two writers cannot deadlock."""
-    wanted, present = sorted(prediction_ids), list[str]()
-    for start in range(0, len(wanted), _IDS_AT_ONCE):
-        some = predictions.c.id.in_(wanted[start : start + _IDS_AT_ONCE])
-        query = sa.select(predictions.c.id).where(some).order_by("id").with_for_update()
-        present += connection.scalars(query)
+    query, present = sa.select(predictions.c.id).order_by("id").with_for_update(), list[str]()
+    for some in chunks(sorted(prediction_ids)):
+        present += connection.scalars(query.where(predictions.c.id.in_(some)))
     return present
 
 
@@ -57,8 +51,9 @@ def record(connection: sa.Connection, news: Mapping[str, Observed], *, caller: s
     rows, latest = [], []
     for each in present:
         if (new := news[each]) != last.get(each, Observed(None)):
-            latest.append({"prediction_id": each, "outcome": _stored(new.outcome)})
-            stored = COMPETING if new.competing else _stored(new.outcome)
+            outcome = None if new.outcome is None else orjson.dumps(new.outcome).decode()
+            latest.append({"prediction_id": each, "outcome": outcome})
+            stored = COMPETING if new.competing else outcome
             rows.append({"prediction_id": each, "outcome": stored, "observed_at": new.at})
     if rows:
         connection.execute(outcomes.insert().values(reported_at=ids.now(), caller=caller), rows)

@@ -9,8 +9,8 @@ import orjson
 import sqlalchemy as sa
 
 from service.db.engine import pages
+from service.db.logged import documents
 from service.db.tables import predictions
-from service.db.visits import documents
 from service.parsing.text import fold
 
 # A shorter id is often also an age, a ward or a code.

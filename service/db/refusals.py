@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 import orjson
 import sqlalchemy as sa
@@ -15,37 +14,33 @@ from service.db.tables import monitoring
 KEPT = timedelta(hours=24)
 _SLOT_SECONDS = 600
 # A model and its version, or None for requests that were refused before one was chosen.
-Whose = tuple[str, str] | None
+ModelVersion = tuple[str, str] | None
 
 
-class Tally(NamedTuple):
-    slots: dict[str, dict[str, int]]  # By the second at which a slot ends, then by code.
-
-    def since(self, time: datetime) -> Counter[str]:
-        recent = (codes for end, codes in self.slots.items() if int(end) > time.timestamp())
-        return sum(map(Counter, recent), Counter[str]())
-
-
-def _key(whose: Whose) -> str:
+def _key(whose: ModelVersion) -> str:
     return " ".join(("(refusals)", *(whose or ())))  # No model's name has a bracket.
 
 
-def _stored(whose: Whose) -> sa.Select[str | None]:
-    return sa.select(monitoring.c.report).where(monitoring.c.setup == _key(whose))
+def _slots(
+    connection: sa.Connection, whose: ModelVersion, after: datetime, *, lock: bool = False
+) -> dict[str, Counter[str]]:
+    """By the second at which a slot ends, then by code."""
+    query = sa.select(monitoring.c.report).where(monitoring.c.setup == _key(whose))
+    slots = orjson.loads(connection.scalar(query.with_for_update() if lock else query) or "{}")
+    return {end: Counter(codes) for end, codes in slots.items() if int(end) > after.timestamp()}
 
 
-def tally(connection: sa.Connection, whose: Whose) -> Tally:
-    return Tally(orjson.loads(connection.scalar(_stored(whose)) or "{}"))
+def since(connection: sa.Connection, whose: ModelVersion, time: datetime) -> Counter[str]:
+    return sum(_slots(connection, whose, time).values(), Counter[str]())
 
 
-def add(connection: sa.Connection, counts: Mapping[Whose, Counter[str]]) -> None:
+def add(connection: sa.Connection, counts: Mapping[ModelVersion, Counter[str]]) -> None:
     now = ids.now()
     slot = str((int(now.timestamp()) // _SLOT_SECONDS + 1) * _SLOT_SECONDS)
     for whose in sorted(counts, key=_key):  # In one order, so that replicas cannot deadlock.
         key = _key(whose)
         connection.execute(insert_new(connection, monitoring).values(setup=key, claimed_at=now))
-        slots = orjson.loads(connection.scalar(_stored(whose).with_for_update()) or "{}")
+        slots = _slots(connection, whose, now - KEPT, lock=True)
         slots[slot] = Counter(slots.get(slot)) + counts[whose]
-        kept = {end: codes for end, codes in slots.items() if int(end) > (now - KEPT).timestamp()}
         update = monitoring.update().where(monitoring.c.setup == key)
-        connection.execute(update.values(claimed_at=now, report=orjson.dumps(kept).decode()))
+        connection.execute(update.values(claimed_at=now, report=orjson.dumps(slots).decode()))

@@ -7,12 +7,12 @@ import orjson
 import sqlalchemy as sa
 
 from service.db import ids, refusals
-from service.db.engine import insert_new, rows_at_once
+from service.db.engine import chunks, insert_new, rows_at_once
 from service.db.tables import monitoring, predictions, shadow_scores
 
 _C = monitoring.c
 # A shadow's probability, or None if it refused the request; and its probabilities by class.
-Score = tuple[float | None, dict[str, float] | None]
+ShadowScore = tuple[float | None, dict[str, float] | None]
 
 
 def newer(connection: sa.Connection, setup: str, than: datetime | None) -> str | None:
@@ -30,19 +30,14 @@ def claim(connection: sa.Connection, setup: str, seconds: float) -> bool:
     return bool(connection.execute(monitoring.update().where(*due).values(claimed_at=now)).rowcount)
 
 
-def save(
-    connection: sa.Connection,
-    setup: str,
-    computed_at: datetime,
-    report: str,
-) -> None:
+def save(connection: sa.Connection, setup: str, computed_at: datetime, report: str) -> None:
     update = monitoring.update().where(_C.setup == setup)
     connection.execute(update.values(computed_at=computed_at, report=report))
     connection.execute(monitoring.delete().where(_C.claimed_at < computed_at - refusals.KEPT))
 
 
 def save_shadow_scores(
-    connection: sa.Connection, version: str, scores: Mapping[str, Score]
+    connection: sa.Connection, version: str, scores: Mapping[str, ShadowScore]
 ) -> None:
     # A patient may have been erased since these were computed.
     rows = []
@@ -56,11 +51,11 @@ def save_shadow_scores(
 
 def shadow_scores_of(
     connection: sa.Connection, version: str, wanted: Sequence[str]
-) -> dict[str, Score]:
+) -> dict[str, ShadowScore]:
     columns, found = shadow_scores.c, {}
     query = sa.select(*columns["prediction_id", "probability", "probabilities"])
-    for start in range(0, len(wanted), 1000):
-        these = columns.prediction_id.in_(wanted[start : start + 1000]), columns.version == version
+    for some in chunks(wanted):
+        these = columns.prediction_id.in_(some), columns.version == version
         for each, probability, by_class in rows_at_once(connection, query.where(*these)):
             found[each] = probability, by_class and orjson.loads(by_class)
     return found

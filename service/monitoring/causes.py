@@ -37,7 +37,10 @@ def _spread(finding: Finding, values: Array, trained: float) -> list[Shift]:
 
 
 def changed_unit(finding: Finding, values: Array, trained: float) -> str:
-    """How the values moved and, if a change of scale explains it, advice to check the unit."""
+    """How the values moved and, if a change of scale explains it, advice to check the unit.
+
+    `values` are the (patient,) live ones, and `trained` is the number of training patients.
+    """
     knots = np.array(finding.knots)
     # Zero is zero in any unit, and would hide a change in a number that is mostly zero.
     below = np.cumsum(np.where(knots == 0, 0, finding.shares))
@@ -105,7 +108,13 @@ def new_names(
     patients: int,
     trained: float,
 ) -> dict[str, str]:
-    """For each lost finding, the one unknown name whose values would make it whole again."""
+    """For each lost finding, the one unknown name whose values would restore its distribution.
+
+    Args:
+        lost: findings that became rarer, each with its live values.
+        unknown, spelt_like: by unknown name, its statements and the findings spelt like it.
+        patients, trained: how many are in the window, and were in training.
+    """
     # How often a symptom is denied then depends on what was asked.
     asked = {"absent"} if encoder.vocabulary.denial_tokens else set()
     pairs = [

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from service.db import ids
-from service.db.visits import Logged
+from service.db.logged import Logged
 from service.inference.encoding.encoder import Encoder
 from service.inference.findings.vocabulary import Finding, Statement
 from service.inference.network.manifest import Manifest
@@ -17,8 +17,8 @@ from service.monitoring.causes import changed_unit, new_names
 from service.monitoring.performance import caveat
 from service.monitoring.report import (
     Alarm,
-    Check,
     Drift,
+    DriftCheck,
     DriftStatus,
     FindingDrift,
     Shares,
@@ -38,7 +38,7 @@ _ROUNDING = 1e-5
 
 
 class _Test(NamedTuple):
-    check: Check
+    check: DriftCheck
     finding: str | None
     shift: Shift
     claim: str  # The start of a sentence that the shift completes.
@@ -76,6 +76,11 @@ class Window:
             return self.sizes
         return [size - denials for size, denials in zip(self.sizes, self._denials, strict=True)]
 
+    def common_unknowns(self) -> dict[str, UnknownFinding]:
+        """By folded name."""
+        listed = self.unknown.most_common(MOST_LISTED)
+        return {key: self.spelt[key] for key, n in listed if n >= COMMON_UNKNOWN * len(self)}
+
     def __len__(self) -> int:
         return len(self.sizes)
 
@@ -83,6 +88,7 @@ class Window:
 def drift(
     window: Window, recent: Sequence[Logged], labelled: Labelled, manifest: Manifest
 ) -> Drift:
+    """`window` tallies the responses of `recent`, newest first. `labelled` gives the event rate."""
     records, trained = len(window), _trained(manifest)
     patients = len(set(map(patient_of, recent)))
     unknown = [
@@ -94,13 +100,13 @@ def drift(
     # Several encounters of one patient are no more evidence than one.
     tests = [
         test._replace(shift=test.shift.thinned(min(patients / records, 1)))
-        for test in (_tests(window, unknown, manifest) if records else ())
+        for test in (_tests(window, manifest) if records else ())
         if not (is_ehr and test.check == "unknown_names" and "|" in (test.finding or ""))
     ]
     enough = patients >= FEWEST_PATIENTS
     alarming = [test for test in tests if enough and test.shift.is_alarming(len(tests))]
     # One alarm for each finding or check, from its clearest test, the clearest first.
-    clearest: dict[tuple[Check, str | None], _Test] = {}
+    clearest: dict[tuple[DriftCheck, str | None], _Test] = {}
     for test in sorted(alarming, key=lambda test: (test.check != "findings", -test.shift.size)):
         clearest.setdefault((test.check, test.finding), test)
     causes = _causes({name for check, name in clearest if check == "findings"}, window, manifest)
@@ -109,9 +115,9 @@ def drift(
         for key, t in clearest.items()
     ]
     rate_status, rate_alarms = _event_rate(labelled, manifest, trained, max(records, 1000))
-    checks: dict[Check, DriftStatus] = {
+    checks: dict[DriftCheck, DriftStatus] = {
         check: _status(enough, any(alarm.check == check for alarm in alarms))
-        for check in get_args(Check)
+        for check in get_args(DriftCheck)
     }
     checks["event_rate"] = rate_status
     shifts: defaultdict[str | None, float] = defaultdict(float)
@@ -160,16 +166,15 @@ def _trained(manifest: Manifest) -> int:
     return min(manifest.profile.patients, manifest.profile.records)
 
 
-def _tests(window: Window, unknown: list[UnknownName], manifest: Manifest) -> Iterator[_Test]:
+def _tests(window: Window, manifest: Manifest) -> Iterator[_Test]:
     patients, trained, profile = len(window), _trained(manifest), manifest.profile
 
     def shift(before: float, now: float) -> Shift:
         return Shift(min(before, 1), trained, now, patients)
 
-    common = [each for each in unknown if each.patients >= COMMON_UNKNOWN * patients]
-    for each in common:
-        claim = f"The unknown name {each.name!r} was sent for"
-        yield _Test("unknown_names", each.name, shift(0, each.patients / patients), claim)
+    for key, entry in window.common_unknowns().items():
+        claim = f"The unknown name {entry['name']!r} was sent for"
+        yield _Test("unknown_names", entry["name"], shift(0, window.unknown[key] / patients), claim)
     for finding in manifest.vocabulary.findings:
         recorded, name = window.recorded[finding.name], finding.name
         if finding.kind == "symptom":
@@ -186,12 +191,8 @@ def _tests(window: Window, unknown: list[UnknownName], manifest: Manifest) -> It
         if recorded:
             yield from _value_tests(finding, recorded, trained * min(sum(finding.shares), 1))
     sizes = np.array(window.bag_sizes(manifest))
-    known = sorted(profile.bag_size_shares.items())
-    below = [
-        (known[0][0] - 1, 0.0),
-        *zip(dict(known), accumulate(dict(known).values()), strict=True),
-    ]
-    for size, before in below:
+    known = {min(profile.bag_size_shares) - 1: 0.0, **dict(sorted(profile.bag_size_shares.items()))}
+    for size, before in zip(known, accumulate(known.values()), strict=True):
         claim = f"The bag has at most {size} known findings in"
         yield _Test("bag_size", None, shift(before, float(np.mean(sizes <= size))), claim)
     scores = np.array(window.scores)
@@ -204,9 +205,9 @@ def _tests(window: Window, unknown: list[UnknownName], manifest: Manifest) -> It
 
 def _causes(
     drifted: set[str | None], window: Window, manifest: Manifest
-) -> defaultdict[tuple[Check, str | None], str]:
+) -> defaultdict[tuple[DriftCheck, str | None], str]:
     """What to add to each alarm, where there is evidence of its cause."""
-    causes: defaultdict[tuple[Check, str | None], str] = defaultdict(str)
+    causes: defaultdict[tuple[DriftCheck, str | None], str] = defaultdict(str)
     trained, lost = _trained(manifest), []
     for finding in (each for each in manifest.vocabulary.findings if each.name in drifted):
         recorded = window.recorded[finding.name]
@@ -227,11 +228,7 @@ def _causes(
 def _new_names(
     lost: list[tuple[Finding, list[Any]]], window: Window, manifest: Manifest
 ) -> dict[str, str]:
-    common = {
-        key: window.spelt[key]
-        for key, patients in window.unknown.most_common(MOST_LISTED)
-        if patients >= COMMON_UNKNOWN * len(window)
-    }
+    common = window.common_unknowns()
     if not (lost and common):
         return {}
     said: defaultdict[str, Counter[Statement]] = defaultdict(Counter)
@@ -266,10 +263,10 @@ def _value_tests(finding: Finding, recorded: list[Any], trained: float) -> Itera
 def _event_rate(
     labelled: Labelled, manifest: Manifest, trained: int, most: int
 ) -> tuple[DriftStatus, list[Alarm]]:
-    """Judged by its ratio, since a rare event that doubles is a small shift and matters much."""
+    """Judged by its odds ratio: a rare event that doubles has a small h, and matters much."""
     visits, target = labelled.visits[:most], manifest.target
     weight = weights(visits, target.horizon_days)
-    # Unequal weights are worth fewer patients, by Kish's rule.
+    # Kish's effective sample size, as a share of the visits.
     worth = float(weight.mean() ** 2 / (weight**2).mean()) if weight.any() else 0
     patients = worth * len({patient_of(visit.row) for visit in visits})
     rarest = min(rate := target.base_rate or 1 / 2, 1 - rate)

@@ -1,8 +1,8 @@
-"""Figures whose intervals allow for a patient's repeated visits.
+"""Estimates with cluster-robust intervals, which allow for a patient's repeated visits.
 
-Each figure comes with every row's influence on it. Summed by patient, the influences give its
-variance without resampling, which keeps a refresh short. For the AUC this is DeLong's method.
-Weights for censoring are taken as fixed, which errs towards wider intervals.
+Each comes with its influence function. Summed by patient, that gives the sandwich variance with
+no bootstrap, which keeps a refresh short. For the AUC this is DeLong's method. IPCW weights are
+taken as fixed, which errs towards wider intervals. Every array is (row,).
 """
 
 import math
@@ -25,12 +25,13 @@ class Figure(NamedTuple):
         return Figure(self.value - other.value, self.influence - other.influence)
 
     def interval(self, patients: Array, z: float = measures.Z) -> Interval:
+        """`patients` numbers each row's cluster, from 0. `z` is the normal quantile."""
         sums = np.bincount(patients, self.influence)
         count = len(np.unique(patients))
         variance = float(sums @ sums) * count / max(count - 1, 1)
         if self.among is None:
             return self.value - z * math.sqrt(variance), self.value + z * math.sqrt(variance)
-        # Wilson's interval, with as many independent patients as would give this variance.
+        # Wilson's interval, at the effective sample size that gives this variance.
         share, size = self.value, float(len(np.unique(patients[self.among])))
         if variance > 1e-15:
             size = share * (1 - share) / variance

@@ -11,7 +11,7 @@ from itertools import chain
 from service.db import ids, refusals, snapshots
 from service.db.database import Database
 from service.db.engine import Connection
-from service.db.visits import VersionLog, documents
+from service.db.logged import VersionLog, documents
 from service.errors import ModelError, RefusalError
 from service.inference.model import Model, read_manifest
 from service.inference.network.manifest import Manifest
@@ -36,7 +36,7 @@ class Monitor:
         self._settings, self._registry, self._database = settings, registry, database
         self._reports: dict[str, tuple[str, Report]] = {}  # By model: the setup, and its report.
         self._renewing = asyncio.Lock()
-        self._refused: defaultdict[refusals.Whose, Counter[str]] = defaultdict(Counter)
+        self._refused: defaultdict[refusals.ModelVersion, Counter[str]] = defaultdict(Counter)
 
     def count_refusal(self, name: object, code: str) -> None:
         """`name` is whatever the request gave as its model. Only a served one is kept."""
@@ -127,7 +127,7 @@ class Monitor:
 
     def _compute(
         self, model: Model, shadow: Shadow | None, connection: Connection
-    ) -> tuple[Report, dict[str, snapshots.Score]]:
+    ) -> tuple[Report, dict[str, snapshots.ShadowScore]]:
         settings, manifest, now = self._settings, model.manifest, ids.now()
         labelled, since = self._labelled(connection, manifest), now - timedelta(settings.drift_days)
         recent = visits.recent(self._log(connection, manifest), since, settings.drift_window)
@@ -135,7 +135,7 @@ class Monitor:
         responses = (each for _, each in documents(connection, "response", latest))
         requests = (each for _, each in documents(connection, "request", latest))
         window = Window(responses, chain.from_iterable(map(model.encoder.statements, requests)))
-        comparison, scores = None, dict[str, snapshots.Score]()
+        comparison, scores = None, dict[str, snapshots.ShadowScore]()
         if shadow is not None:
             try:
                 candidate = self._registry.other_version(manifest.name, shadow.version)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from service.inference.network.manifest import Manifest
-from service.measures import calibration_bins
+from service.measures import risk_groups
 from service.monitoring import estimates
 from service.monitoring.estimates import Figure
 from service.monitoring.report import Alarm, CalibrationBin, Performance
@@ -21,7 +21,7 @@ NEAR_CHANCE = 0.6
 TOLERATED_RATE_ERROR = 0.1
 
 
-class Sample:
+class ScoredVisits:
     """Predictions beside their outcomes, as arrays."""
 
     def __init__(self, visits: Sequence[Visit], manifest: Manifest, horizon: int | None) -> None:
@@ -73,7 +73,7 @@ class Sample:
 
 
 def performance(labelled: Labelled, manifest: Manifest) -> Performance:
-    sample = Sample(labelled.visits, manifest, manifest.target.horizon_days)
+    sample = ScoredVisits(labelled.visits, manifest, manifest.target.horizon_days)
     renamed = {"ppv": "precision", "macro_auc": "auc"}
     training = {renamed.get(name, name): value for name, value in manifest.performance.items()}
     measured: dict[str, Any] = {}
@@ -117,8 +117,8 @@ def caveat(labelled: Labelled) -> str:
     return f" Only {known:.0%} of outcomes are known: check that the rest are not all of one kind."
 
 
-def _calibration(sample: Sample) -> Iterator[CalibrationBin]:
-    for rows in calibration_bins(sample.risks):
+def _calibration(sample: ScoredVisits) -> Iterator[CalibrationBin]:
+    for rows in risk_groups(sample.risks):
         if seen := estimates.share(sample.hits[rows], sample.weights[rows]):
             yield CalibrationBin(
                 predicted=sample.risks[rows].mean(),
@@ -129,7 +129,11 @@ def _calibration(sample: Sample) -> Iterator[CalibrationBin]:
 
 
 def _alarms(
-    sample: Sample, name: str, figures: dict[str, Figure], training: dict[str, float], doubt: str
+    sample: ScoredVisits,
+    name: str,
+    figures: dict[str, Figure],
+    training: dict[str, float],
+    doubt: str,
 ) -> Iterator[Alarm]:
     if name in training:
         floor, was = training[name] - TOLERATED_FALL, f"{training[name]:.2f} in its report"

@@ -7,29 +7,29 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from service.inference.findings.vocabulary import Kind
 
-Check = Literal["findings", "unknown_names", "bag_size", "scores", "event_rate"]
+DriftCheck = Literal["findings", "unknown_names", "bag_size", "scores", "event_rate"]
 DriftStatus = Literal["stable", "drift", "too_little_data"]
 Interval = tuple[float, float]
 
 
-class Part(BaseModel):
+class ReportPart(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, json_schema_serialization_defaults_required=True)
 
 
-class Alarm(Part):
-    check: Check | Literal["discrimination", "calibration", "refusals", "silence"]
+class Alarm(ReportPart):
+    check: DriftCheck | Literal["discrimination", "calibration", "refusals", "silence"]
     finding: str | None = None
     message: str
 
 
-class CalibrationBin(Part):
+class CalibrationBin(ReportPart):
     predicted: float
     observed: float
     interval: Interval
     records: int
 
 
-class Performance(Part):
+class Performance(ReportPart):
     """With several classes, calibration is the likeliest class's and `auc` a mean over classes."""
 
     version: str
@@ -60,7 +60,7 @@ class Performance(Part):
     alarms: list[Alarm] = []
 
 
-class Shares(Part):
+class Shares(ReportPart):
     """A distribution in training, and in the window."""
 
     labels: list[str]
@@ -68,7 +68,7 @@ class Shares(Part):
     live: list[float]
 
 
-class FindingDrift(Part):
+class FindingDrift(ReportPart):
     name: str
     kind: Kind
     status: DriftStatus
@@ -79,18 +79,18 @@ class FindingDrift(Part):
     shift: float = Field(description="The largest difference of any share, as Cohen's h.")
 
 
-class UnknownName(Part):
+class UnknownName(ReportPart):
     name: str
     patients: int
     suggestions: list[str]
 
 
-class Drift(Part):
+class Drift(ReportPart):
     status: DriftStatus
     since: datetime | None = Field(description="The oldest prediction in the window.")
     patients: int = Field(description="The distinct ones in the window.")
     replayed: int
-    checks: dict[Check, DriftStatus]
+    checks: dict[DriftCheck, DriftStatus]
     alarms: list[Alarm]
     findings: list[FindingDrift] = Field(description="The largest shift first.")
     bag_size: Shares | None
@@ -98,7 +98,7 @@ class Drift(Part):
     unknown_names: list[UnknownName] = Field(description="The most frequent.")
 
 
-class Comparison(Part):
+class Comparison(ReportPart):
     """The shadow against the active version, on the same patients."""
 
     version: str
@@ -118,7 +118,7 @@ class Comparison(Part):
     shadow_brier: float | None = None
 
 
-class Traffic(Part):
+class Traffic(ReportPart):
     """The active version's last 24 hours. A patient of a batch counts as one request."""
 
     status: Literal["ok", "refusing", "silent", "no_traffic"]
@@ -130,7 +130,7 @@ class Traffic(Part):
     alarms: list[Alarm]
 
 
-class Report(Part):
+class Report(ReportPart):
     model: str
     version: str
     computed_at: datetime

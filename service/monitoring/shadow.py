@@ -8,8 +8,8 @@ import numpy as np
 
 from service.db import ids
 from service.db.engine import Connection
-from service.db.snapshots import Score, shadow_scores_of
-from service.db.visits import Logged, documents
+from service.db.logged import Logged, documents
+from service.db.snapshots import ShadowScore, shadow_scores_of
 from service.errors import RefusalError
 from service.inference.encoding.encoder import Encoder
 from service.inference.findings.bags import Bags
@@ -17,7 +17,7 @@ from service.inference.findings.vocabulary import History
 from service.inference.model import Model
 from service.inference.network.manifest import Manifest
 from service.inference.store.versions import Shadow
-from service.monitoring.performance import Sample
+from service.monitoring.performance import ScoredVisits
 from service.monitoring.report import Comparison
 from service.origins import FROM_EHR
 from service.outcomes.visits import Visit
@@ -34,8 +34,8 @@ def compare(
     candidate: Model,
     recent: Sequence[Logged],
     visits: Sequence[Visit],
-) -> tuple[Comparison, dict[str, Score]]:
-    """The comparison, and the scores that are new, by prediction id."""
+) -> tuple[Comparison, dict[str, ShadowScore]]:
+    """Agreement on `recent` and the paired difference on `visits`, and the new scores by id."""
     start = ids.bound(shadow.since)
     recent = [row for row in recent if row.id >= start][:MOST_RECENT]
     verdicts = {row.id: verdict for row, verdict in visits}
@@ -61,8 +61,8 @@ def compare(
 
 def _score(
     connection: Connection, active: Manifest, candidate: Model, wanted: Mapping[str, Logged]
-) -> dict[str, Score]:
-    scores: dict[str, Score] = {}
+) -> dict[str, ShadowScore]:
+    scores: dict[str, ShadowScore] = {}
     bags, classes, events = {}, candidate.manifest.target.classes, 0
     ours, theirs = active.vocabulary.history, candidate.manifest.vocabulary.history
     # A model of a table gets the findings that the active version made of the events.
@@ -86,14 +86,13 @@ def _needs_more(ours: History | None, theirs: History | None, request: Mapping[s
     """Than the log has of an EHR's record, which was read for the active version's look-back."""
     if not (ours and theirs) or ours.look_back_days == theirs.look_back_days:
         return False
-    kept, needed = (
-        np.inf if h.look_back_days is None else h.look_back_days for h in (ours, theirs)
-    )
-    return needed > kept or request.get("events") is None
+    kept, needed = ours.look_back_days, theirs.look_back_days  # None is the whole record.
+    is_further = kept is not None and (needed is None or needed > kept)
+    return is_further or request.get("events") is None
 
 
 def _paired(
-    rows: Sequence[Logged], scores: Mapping[str, Score]
+    rows: Sequence[Logged], scores: Mapping[str, ShadowScore]
 ) -> tuple[list[Logged], list[Logged]]:
     """The rows that both versions scored: as logged, and as the shadow would have answered."""
     ours, theirs = [], []
@@ -129,8 +128,8 @@ def _lead(
 ) -> dict[str, Any]:
     """Both are judged by the active version's horizon."""
     name, horizon = active.target.headline, active.target.horizon_days
-    sample = Sample(ours, active, horizon)
-    first, second = sample.figures(), Sample(theirs, candidate, horizon).figures()
+    sample = ScoredVisits(ours, active, horizon)
+    first, second = sample.figures(), ScoredVisits(theirs, candidate, horizon).figures()
     counts = {"figure": name, "records": len(ours)}
     if not (first and second):
         return counts | {"status": "too_little_data"}

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-# The chance of any false alarm in a window is kept to about this, by Bonferroni's rule.
+# The family-wise error rate of a window's tests, held by Bonferroni's correction.
 FALSE_ALARMS = 0.005
 # Cohen's h for a "small" difference: 30% against 21%, or 5% against 1.5%. With thousands of
 # patients, less than that is real and yet not worth an alarm.
@@ -11,6 +11,8 @@ SMALLEST_SHIFT = 0.2
 
 
 class Shift(NamedTuple):
+    """A proportion in training and live, each with its effective number of patients."""
+
     training: float
     training_patients: float
     live: float
@@ -18,12 +20,13 @@ class Shift(NamedTuple):
 
     @property
     def size(self) -> float:
+        """The effect size, as Cohen's h."""
         angles = [2 * math.asin(math.sqrt(min(max(p, 0), 1))) for p in (self.training, self.live)]
         return abs(angles[0] - angles[1])
 
     @property
     def chance(self) -> float:
-        """A likelihood-ratio test, with Yates's correction, as rare findings give small counts."""
+        """The p-value of a G-test, with Yates's correction, as rare findings give small counts."""
         before, now = self.training_patients, self.live_patients
         if min(before, now) < 1:
             return 1.0

@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime, timedelta
 
 from service.db import refusals
-from service.db.visits import VersionLog
+from service.db.logged import VersionLog
 from service.monitoring.report import Alarm, Traffic
 
 # The short one shows a sudden fault under heavy traffic, and the long one a night's batch.
@@ -13,12 +13,11 @@ FEWEST_REFUSED, TOLERATED_SHARE = 20, 0.2
 
 
 def traffic(log: VersionLog, now: datetime, silent_hours: float) -> Traffic:
-    own = refusals.tally(log.connection, (log.model, log.version))
-    others = refusals.tally(log.connection, None)
     found: dict[str, str] = {}
     for words, span in WINDOWS.items():
         since = now - span
-        codes, unassigned = own.since(since), others.since(since)
+        codes = refusals.since(log.connection, (log.model, log.version), since)
+        unassigned = refusals.since(log.connection, None, since)
         scored, _ = log.count(since, now, labelled=False)
         if _is_alarming(codes, scored):
             found.setdefault("own", _refused(codes, words, f"and {scored:,} scored"))

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, time, timedelta
 from typing import Literal, NamedTuple
 
 from service.db.engine import Connection
+from service.db.logged import Logged, documents
 from service.db.outcomes import Observed
-from service.db.visits import Logged, documents
 
 CountsAs = Literal["event", "no_event", "censored", "class", "nothing"]
 HorizonOf = Callable[[Logged], int | None]
@@ -38,6 +38,7 @@ class Verdict(NamedTuple):
 
 
 def weigh(observed: Observed, as_of: datetime, horizon: int | None) -> Verdict:
+    """What a report counts as, for a prediction at `as_of` with a horizon in days, or none."""
     outcome, at, competing = observed
     if outcome is None:
         return Verdict("nothing")

@@ -8,18 +8,17 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from service.db import ids
-from service.db.engine import Connection
+from service.db.engine import Connection, chunks
+from service.db.logged import Logged, having
 from service.db.outcomes import Observed, class_named
-from service.db.visits import Logged, having
 from service.origins import unreal_origins
 from service.outcomes.horizon import CountsAs, HorizonOf, Verdict, standing, weigh
-from service.outcomes.reports import is_future
+from service.outcomes.reports import AT_ONCE, is_future
 from service.outcomes.sheet import OutcomeRow
 from service.outcomes.spellings import respelling, spellings
 from service.outcomes.visits import due_by
 from service.parsing import text
 
-LINES_AT_ONCE = 500
 _NOT_KNOWN = text.MISSING_NUMBER - {"none"} | text.NOT_KNOWN
 
 
@@ -53,7 +52,7 @@ def match(
     horizon_of: HorizonOf,
     competing: Collection[str] = (),
 ) -> Matches:
-    """`competing` are the outcomes that rule the event out."""
+    """Record nothing, but say what `lines` would. `competing` names the competing events."""
     matches, claims, predictions = Matches(), defaultdict(list), {}
     strays, rivals = list[OutcomeRow](), set(map(text.fold, competing))
     for line, logged in _with_candidates(connection, lines, model):
@@ -132,8 +131,8 @@ def _key(line: OutcomeRow) -> tuple[str, str | None]:
 def _with_candidates(
     connection: Connection, lines: Sequence[OutcomeRow], model: str
 ) -> Iterator[tuple[OutcomeRow, list[Logged]]]:
-    for start in range(0, len(lines), LINES_AT_ONCE):
-        some, found = lines[start : start + LINES_AT_ONCE], defaultdict(list)
+    for some in chunks(lines, AT_ONCE):
+        found = defaultdict(list)
         for column in ("id", "encounter_id", "patient_id"):
             wanted = {key for by, key in map(_key, some) if by == column and key}
             for row in having(connection, model, column, wanted):
@@ -149,8 +148,7 @@ def _respelt_ids(connection: Connection, lines: Sequence[OutcomeRow], model: str
     causes = {}
     for column in ("encounter_id", "patient_id"):
         keys = [(line.number, _key(line)[1] or "") for line in lines if _key(line)[0] == column]
-        for start in range(0, len(keys), LINES_AT_ONCE):
-            some = keys[start : start + LINES_AT_ONCE]
+        for some in chunks(keys, AT_ONCE):
             wanted = {spelling for _, key in some for spelling in spellings(key)}
             logged = {getattr(row, column) for row in having(connection, model, column, wanted)}
             for number, key in some:
@@ -165,7 +163,7 @@ def _claims(
     by, key = _key(line)
     if key is None:
         raise _UnmatchedError("it names no prediction, encounter or patient")
-    if is_future(Observed(None, line.date)):
+    if is_future(line.date):
         raise _UnmatchedError("its date is in the future")
     if not logged:
         raise _UnmatchedError(f"no prediction of this model has its {by}")

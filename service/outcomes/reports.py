@@ -3,25 +3,25 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from service.db import ids, outcomes
-from service.db.engine import Connection
+from service.db.engine import Connection, chunks
+from service.db.logged import Logged, by_id
 from service.db.outcomes import Observed
-from service.db.visits import Logged, by_id
 from service.errors import RefusalError
 from service.outcomes.horizon import HorizonOf, horizons, standing, weigh
 
-AT_ONCE = 500
+AT_ONCE = 500  # Outcomes in one query, or in one transaction of an import.
 MOST_OF_ONE_PREDICTION = 10  # In one batch, as each answer holds the whole history.
 Report = tuple[str, Observed]
 Answer = dict[str, Any] | RefusalError
 
 
-def is_future(observed: Observed) -> bool:
+def is_future(time: datetime | None) -> bool:
     """With a day's grace, for a local date with no time zone."""
-    return observed.at is not None and observed.at > ids.now() + timedelta(days=1)
+    return time is not None and time > ids.now() + timedelta(days=1)
 
 
 def report(
@@ -48,8 +48,7 @@ def report(
     outcomes.lock(connection, list(seen))
     horizon_of = horizons(connection, stored_horizon)
     for distinct in rounds.values():
-        for start in range(0, len(distinct), AT_ONCE):
-            some = dict(distinct[start : start + AT_ONCE])
+        for some in map(dict, chunks(distinct, AT_ONCE)):
             found = _record(connection, dict(some.values()), horizon_of, caller)
             answers.update(zip(some, found, strict=True))
     return [answers[place] for place in range(len(reports))]
@@ -86,7 +85,7 @@ def _not_found() -> RefusalError:
 
 def _checked(observed: Observed, prediction: Logged) -> Observed:
     outcome, classes = observed.outcome, prediction.probabilities
-    if is_future(observed):
+    if is_future(observed.at):
         raise RefusalError("invalid_outcome", "`observed_at` is in the future.")
     if observed.competing and outcome is not False:
         raise RefusalError("invalid_outcome", "With `competing`, the outcome is false.")

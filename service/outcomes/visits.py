@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
-from service.db.visits import Logged, VersionLog
+from service.db.logged import Logged, VersionLog
 from service.inference.findings.bags import Array
 from service.inference.network.targets import Target
 from service.outcomes.horizon import HorizonOf, Verdict, weigh
@@ -22,7 +22,7 @@ MOSTLY_KNOWN = 0.8  # With a smaller share of outcomes, those that are missing m
 # or a batch sent twice, cannot empty it.
 REPEATS = 10
 FEWEST_DATED = 20  # Events, for their days to stand in for those of undated ones.
-_GOLDEN = 0.6180339887  # Its multiples spread evenly, however many are taken.
+_GOLDEN = 0.6180339887  # Its multiples modulo 1 are a low-discrepancy sequence.
 
 
 class Visit(NamedTuple):
@@ -73,6 +73,7 @@ def visits_of(rows: Iterable[Logged], horizon_of: HorizonOf) -> tuple[list[Visit
 
 
 def labelled(log: VersionLog, target: Target, now: datetime, days: int) -> Labelled:
+    """The visits whose horizon ended in about the last `days`, with the counts behind them."""
     horizon = target.horizon_days
     since, due = now - timedelta(days=days + (horizon or 0)), due_by(now, horizon)
     made, past = log.count(since, due, labelled=False)
@@ -83,8 +84,10 @@ def labelled(log: VersionLog, target: Target, now: datetime, days: int) -> Label
 
 
 def follow_up(visits: Sequence[Visit], horizon: int) -> FollowUp:
-    """Undated events are spread over the days of the dated ones, or else over the horizon. On any
-    one day they would put a step in a retrained model's curve."""
+    """Undated events are imputed from the dated ones' quantiles, or else evenly over the horizon.
+
+    On any one day they would put a step in a retrained model's cumulative incidence.
+    """
     days = np.array([each.verdict.days for each in visits], float)
     events = np.array([each.verdict.outcome is True for each in visits], bool)
     rivals = np.array([each.row.observed.competing for each in visits], bool)
@@ -98,7 +101,7 @@ def follow_up(visits: Sequence[Visit], horizon: int) -> FollowUp:
 
 
 def weights(visits: Sequence[Visit], horizon: int | None) -> Array:
-    """A censored visit passes its weight on to those that were followed for longer."""
+    """(visit,) IPCW weights at the horizon: 0 for the censored, and for all if none reached it."""
     if not (horizon and any(each.verdict.counts_as == "censored" for each in visits)):
         return np.ones(len(visits))
     found = follow_up(visits, horizon).weights(horizon)

@@ -19,7 +19,7 @@ def no_such(what: str, name: str, known: Iterable[str], *, where: object) -> Tab
     return TableError(f"{where}: no {what} {name!r}. {hint}")
 
 
-def listed(names: Iterable[str], most: int = 6) -> str:
+def listed(names: Iterable[str | int], most: int = 6) -> str:
     names = list(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more if names else "none"

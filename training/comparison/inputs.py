@@ -10,6 +10,7 @@ from service.inference.encoding.encoder import Encoder
 from service.inference.findings.bags import Array
 from training.data.cohort import Cohort
 from training.data.vectors import VectorBags
+from training.nets.ami_net import as_tensors
 from training.nets.embedding import FindingEmbedding
 from training.recipes.matrix import Columns, Encoding
 
@@ -22,11 +23,9 @@ def cohort_of(data: Data) -> Cohort:
 
 
 def prepare(data: Data, train: Array, *, scaled: bool = True) -> "Findings | Vectors":
-    return (
-        Vectors(data, train, scaled=scaled)
-        if isinstance(data, VectorBags)
-        else Findings(data, train)
-    )
+    if isinstance(data, VectorBags):
+        return Vectors(data, train, scaled=scaled)
+    return Findings(data, train)
 
 
 class Findings:
@@ -41,8 +40,7 @@ class Findings:
         return FindingEmbedding(self._vocabulary.size, width, spread=0.3), width
 
     def batch(self, rows: Array) -> tuple[Tensor, ...]:
-        bags = self._bags[rows]
-        return torch.as_tensor(bags.tokens, dtype=torch.int64), torch.as_tensor(bags.fractions)
+        return as_tensors(self._bags[rows], torch.device("cpu"))
 
     def matrix(self, encoding: Encoding) -> Any:
         return Columns(self._vocabulary).matrix(self._bags, encoding)
@@ -56,7 +54,7 @@ class Vectors:
         if not scaled:
             self._instances = np.nan_to_num(bags.instances).astype(np.float32)
         elif 2 * np.count_nonzero(known) < known.size:
-            # Word counts and the like. Scaling each column would make the rarest the loudest.
+            # Word counts and the like. Scaling each column would inflate the rarest.
             spread = np.sqrt(np.mean(np.nan_to_num(known) ** 2, dtype=np.float64)) or 1
             self._instances = np.nan_to_num(bags.instances / spread).astype(np.float32)
         else:

@@ -36,7 +36,7 @@ class Split(NamedTuple):
     seed: int
 
 
-class Job(NamedTuple):
+class FoldJob(NamedTuple):
     candidate: Candidate
     split: Split
 
@@ -64,11 +64,11 @@ def run_jobs(
     """For each candidate, the (row, class) probabilities of each split's test rows, end to end."""
     content = _fingerprint(data)
 
-    def saved(job: Job) -> Path:
+    def saved(job: FoldJob) -> Path:
         candidate = job.candidate.name, job.candidate.settings.model_dump_json()
         return folder / f"{joblib.hash((content, repr(candidate), *job.split))}.npy"
 
-    jobs = [Job(candidate, split) for candidate in candidates for split in splits]
+    jobs = [FoldJob(candidate, split) for candidate in candidates for split in splits]
     left = list({path: job for job in jobs if not (path := saved(job)).exists()}.values())
     done = len(jobs) - len(left)
     progress.say(f"{len(jobs)} jobs" + (f", of which {done} were done before" if done else ""))
@@ -85,7 +85,9 @@ def run_jobs(
         news = f"{count} of {len(jobs)} done, the last {left[number].candidate.label}"
         (progress.say if count in (done + 1, len(jobs)) else progress.tick)(news)
     return {
-        candidate.label: np.concatenate([np.load(saved(Job(candidate, split))) for split in splits])
+        candidate.label: np.concatenate(
+            [np.load(saved(FoldJob(candidate, split))) for split in splits]
+        )
         for candidate in candidates
     }
 
@@ -97,23 +99,18 @@ def _fingerprint(data: Data) -> str:
     if isinstance(data, VectorBags):
         parts += [data.instances, data.sizes]
     else:
-        vocabulary, table = cohort.vocabulary, cohort.table
-        parts += [
-            vocabulary.model_dump_json(),
-            repr(table.statements),
-            table.rows,
-            table.statement_ids,
-        ]
+        vocabulary, table = cohort.vocabulary.model_dump_json(), cohort.table
+        parts += [vocabulary, repr(table.statements), table.rows, table.statement_ids]
     return str(joblib.hash(parts))
 
 
-def _numbered(data: Data, number: int, job: Job) -> tuple[int, Array]:
+def _numbered(data: Data, number: int, job: FoldJob) -> tuple[int, Array]:
     # On one thread, so that a result is the same wherever it is computed.
     with training_state(job.split.seed):
         return number, _test_probabilities(data, job)
 
 
-def _test_probabilities(data: Data, job: Job) -> Array:
+def _test_probabilities(data: Data, job: FoldJob) -> Array:
     (candidate, (test, seed)), cohort = job, cohort_of(data)
     if candidate.name in RECIPES:
         return _by_recipe(cohort, job)
@@ -125,7 +122,7 @@ def _test_probabilities(data: Data, job: Job) -> Array:
     return network.probabilities(np.flatnonzero(test))
 
 
-def _by_recipe(cohort: Cohort, job: Job) -> Array:
+def _by_recipe(cohort: Cohort, job: FoldJob) -> Array:
     candidate, (test, seed) = job
     options = FitOptions(recipe=RECIPES[candidate.name], seed=seed)
     predictor = learn(cohort[~test], options, progress=Progress()).predictor()
@@ -136,7 +133,7 @@ def _by_recipe(cohort: Cohort, job: Job) -> Array:
     return np.asarray(softmax(two_sided(logits.astype(np.float64)), axis=1))
 
 
-def _by_baseline(cohort: Cohort, inputs: Findings | Vectors, job: Job) -> Array:
+def _by_baseline(cohort: Cohort, inputs: Findings | Vectors, job: FoldJob) -> Array:
     (candidate, (test, seed)), baseline = job, BASELINES[job.candidate.name]
     features, rows = inputs.matrix(baseline.encoding), np.flatnonzero(~test)
     if candidate.name == "svm":

@@ -13,7 +13,7 @@ from training.comparison.candidates import ATTENTION_NETS, MI_NETS, Candidate, H
 from training.comparison.inputs import Findings, Vectors
 from training.data.folds import assign_folds
 from training.nets import mi_net
-from training.nets.ami_net import AmiNetPlus, Explained, Shape
+from training.nets.ami_net import AmiNetPlus, Architecture, Explained
 from training.nets.attention_net import AttentionNet
 from training.nets.layers import HalfDropout, relu_layers
 from training.nets.losses import cross_entropy, focal_loss, log_probabilities
@@ -48,7 +48,7 @@ class CandidateNetwork(nn.Module):
         if isinstance(inputs, Vectors):
             self.embed = nn.Sequential(relu_layers((features, width)), HalfDropout())
         hidden, last = settings.layers or (max(width // 2, 1), max(width // 4, 1))
-        shape = Shape(
+        shape = Architecture(
             width=width,
             heads=settings.heads,
             layers=(hidden, last),
@@ -83,7 +83,7 @@ def train_network(
     *,
     seed: int,
 ) -> None:
-    """At a falling rate. In a large fold, a fifth is set aside to pick the epoch."""
+    """`rows` index the cohort's (bag,) `labels` and `groups`. A large fold stops early."""
     settings, random = candidate.settings, np.random.default_rng(seed)
     held, batch = rows[:0], SMALL_BATCH
     if len(rows) >= ENOUGH_TO_STOP:

@@ -43,7 +43,7 @@ class Results:
 def measure(
     cohort: Cohort, splits: Sequence[Split], shares: Mapping[str, Array], *, seed: int = 0
 ) -> Results:
-    """A patient is resampled with all repeats at once, so repeats do not feign precision."""
+    """`shares` are as `run_jobs` gives them. The bootstrap takes a patient's repeats together."""
     tests = [np.flatnonzero(split.test) for split in splits]
     rows, folds = np.concatenate(tests), np.repeat(range(len(tests)), list(map(len, tests)))
     statistics = {

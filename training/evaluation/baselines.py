@@ -25,7 +25,7 @@ from training.recipes.matrix import AllClasses, Columns, Encoding
 INNER_FOLDS, TREES = 3, 300
 COX = "Cox regression"
 Grid = Mapping[str, list[Any]]
-Score = Callable[[Array, Array], float]  # Of (row, class) log-probabilities and labels.
+Scorer = Callable[[Array, Array], float]  # Of (row, class) log-probabilities and labels.
 
 
 class Baseline(NamedTuple):
@@ -89,9 +89,9 @@ def fit_tuned(
     groups: Array,
     *,
     seed: int,
-    score: Score = log_likelihood,
+    score: Scorer = log_likelihood,
 ) -> AllClasses:
-    """With the settings that do best on inner folds, which keep each group whole."""
+    """Grid search by grouped inner cross-validation. `labels` and `groups` are (row,)."""
     with warnings.catch_warnings(), threadpool_limits(1, "blas"):
         warnings.simplefilter("ignore", ConvergenceWarning)
         if not grid:
@@ -115,17 +115,14 @@ def tuned_baselines(
         if grid is not None:
             model = AllClasses(new(seed, threads), len(cohort.labels.counts))
             features = columns.matrix(bags, encoding)
-            yield (
-                title,
-                encoding,
-                fit_tuned(model, grid, features, cohort.y, cohort.groups, seed=seed),
-            )
+            tuned = fit_tuned(model, grid, features, cohort.y, cohort.groups, seed=seed)
+            yield title, encoding, tuned
 
 
 def follow_up_baselines(
     columns: Columns, bags: Bags, labels: FollowUpLabels, seed: int, threads: int
 ) -> Iterator[tuple[str, Encoding, Any]]:
-    """The same where follow-up is censored. The forest learns from labels weighted for that."""
+    """The same where follow-up is censored. The forest is fitted with IPCW weights."""
     ranks, weights = columns.matrix(bags, "ranks"), labels.weights
     cox = Cox(horizon=labels.horizon_days, ridge=1 + ranks.shape[1] / 2)
     yield COX, "ranks", cox.fit(ranks, labels.follow_up)

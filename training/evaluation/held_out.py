@@ -69,6 +69,7 @@ class HeldOut:
 
 
 def predict_held_out(predictor: Predictor, cohort: Cohort, test: Array, *, seed: int) -> HeldOut:
+    """`test` is a (record,) mask of the cohort, none of which the predictor was fitted to."""
     bags, thinned = _test_bags(predictor.encoder, cohort, test, seed)
     full, removed = predictor.probabilities(bags), predictor.probabilities(thinned)
     threshold = predictor.scoring.threshold

@@ -1,7 +1,7 @@
-"""Figures with 95% intervals.
+"""Performance measures with 95% cluster-bootstrap intervals.
 
-A statistic is a function of one weight per row, so that a resample of whole groups is only a
-change of weights, and rows are sorted once.
+A statistic is a function of (row,) weights, so that a resample is only a change of weights, and
+rows are sorted once. `risks`, `events`, `folds` and `groups` (the clusters) are (row,) too.
 """
 
 from collections.abc import Callable, Mapping
@@ -42,6 +42,7 @@ def mean_auc(risks: Array, events: Array, folds: Array) -> Statistic:
 
 
 def macro_auc(probabilities: Array, labels: Array) -> Statistic:
+    """One-vs-rest, from (row, class) probabilities and (row,) class indices."""
     return mean_of([auc(column, labels == index) for index, column in enumerate(probabilities.T)])
 
 
@@ -77,20 +78,20 @@ def calibration_intercept(risks: Array, events: Array) -> Statistic:
 
 
 def net_benefit(flagged: Array, events: Array, cut: float) -> Statistic:
-    """True flags for each patient, less false ones at the odds of `cut`."""
+    """Decision-curve net benefit: true positives less false ones at the odds of `cut`, per row."""
     return ratio(flagged * np.where(events, 1, -cut / (1 - cut)))
 
 
 def estimate(
     statistics: Mapping[str, Statistic], groups: Array, *, seed: int
 ) -> dict[str, Estimate]:
-    """Percentile intervals, from resampling the groups that the folds kept together."""
+    """Percentile bootstrap intervals, resampling the groups that the folds kept together."""
     drawn = resample(statistics, groups, seed=seed)
     return {name: interval(values) for name, values in drawn.items()}
 
 
 def resample(statistics: Mapping[str, Statistic], groups: Array, *, seed: int) -> dict[str, Array]:
-    """Each statistic on the rows as they are, then on the same resamples as the others."""
+    """For each statistic, its point estimate and then its replicates, on shared resamples."""
     distinct, group = np.unique(groups, return_inverse=True)
     random, count = np.random.default_rng(seed), len(distinct)
     resamples = int(np.clip(RESAMPLED_ROWS // len(groups), 200, 500))
@@ -114,7 +115,7 @@ def interval(drawn: Array) -> Estimate:
 
 
 def lead(ours: Array, theirs: Array, *, folds: int, comparisons: int = 1) -> Estimate:
-    """One cross-validated model less another, from their figures on the same resamples."""
+    """The paired difference of two cross-validated models, each as `resample` gives it."""
     found = interval(ours - theirs)
     value, low, high = found["value"], found["low"], found["high"]
     if value is None or low is None or high is None:
@@ -126,9 +127,9 @@ def lead(ours: Array, theirs: Array, *, folds: int, comparisons: int = 1) -> Est
 
 
 def widening(folds: int, comparisons: int) -> float:
-    """How much wider a lead's interval is than resampling makes it.
+    """How much wider a lead's interval is than the bootstrap makes it.
 
-    Resampling holds the models fixed. But they vary with their training patients, who are the
+    The bootstrap holds the models fixed. But they vary with their training patients, who are the
     other folds' test patients, so the variance is 1 + k / (k - 1) times as large (Nadeau and
     Bengio's correction). Where the folds are not told apart, its limit of 2 stands in. The
     intervals of several comparisons then share their 5% (Bonferroni's).

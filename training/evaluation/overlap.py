@@ -31,7 +31,7 @@ def sketch(bags: Bags, groups: Array, earlier: Sketch | None = None) -> Sketch:
     own = np.intersect1d(_one_each(marks, groups), distinct[holders == 1])
     # Never seeded: whoever could repeat the noise could take it away.
     counters = _counted(own) + np.random.default_rng().normal(0, NOISE, COUNTERS).round()
-    # Good and Turing: how often a new patient has the findings of just one of these.
+    # The Good-Turing estimate of how often a new patient has the findings of just one of these.
     chance = 2 * ((holders == 2).sum() + 1) / holders.sum()
     if earlier:
         counters, chance = counters + _counters(earlier), chance + earlier.chance
@@ -40,6 +40,7 @@ def sketch(bags: Bags, groups: Array, earlier: Sketch | None = None) -> Sketch:
 
 
 def overlap(known: Sketch, bags: Bags, groups: Array, fitted_records: int) -> Overlap:
+    """`known` is the sketch of `fitted_records` training records. `groups` are (bag,) patients."""
     marks, patients = np.unique(_marks(bags)), len(np.unique(groups))
     theirs, ours, by_chance = _counters(known), _counted(marks), known.chance * len(bags)
     shared = float(theirs @ ours) - by_chance

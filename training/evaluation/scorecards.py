@@ -8,7 +8,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
-from service.measures import calibration_bins
+from service.measures import risk_groups
 from training.data.follow_up import TOO_FEW_FOLLOWED, FollowUpLabels, curve_days
 from training.data.labels import ClassLabels, EventLabels, Labels
 from training.evaluation import metrics
@@ -30,7 +30,7 @@ class Scorecard(ABC):
 
     @abstractmethod
     def headline(self, shares: Array) -> Statistic:
-        """The figure by which models are compared."""
+        """The figure by which models are compared, from (row, output) probabilities."""
 
     @abstractmethod
     def statistics(self) -> Statistics:
@@ -52,7 +52,7 @@ class Scorecard(ABC):
         return {}
 
     def weighted(self, statistic: Statistic) -> Statistic:
-        """A statistic that rests on the labels, allowing for any that are not known."""
+        """A statistic that rests on the labels, with IPCW weights where some are censored."""
         return statistic
 
     def brier(self, shares: Array) -> Statistic:
@@ -69,7 +69,7 @@ class Scorecard(ABC):
         }
 
     def calibration_curve(self) -> dict[str, list[float]]:
-        bins = calibration_bins(self.risks)
+        bins = risk_groups(self.risks)
         return {
             "predicted": [float(self.risks[rows].mean()) for rows in bins],
             "observed": [float(self.hits[rows].mean()) for rows in bins],
@@ -82,14 +82,12 @@ class EventScorecard(Scorecard):
         return self.weighted(metrics.mean_auc(shares[:, 0], self.hits, self.held.folds))
 
     def statistics(self) -> Statistics:
+        decisions = _decisions(self.held.flagged, self.hits)
         return {
             "auc": self.headline(self.shares),
             "average_precision": self.weighted(metrics.average_precision(self.risks, self.hits)),
             "brier": self.brier(self.shares),
-            **{
-                name: self.weighted(s)
-                for name, s in _decisions(self.held.flagged, self.hits).items()
-            },
+            **{name: self.weighted(each) for name, each in decisions.items()},
             "flagged": ratio(self.held.flagged),
             **self.calibration(),
         }
@@ -128,7 +126,7 @@ class FollowUpScorecard(EventScorecard):
         return lambda counts: statistic(self._weights(counts))
 
     def _weights(self, counts: Array) -> Array:
-        """Censoring is estimated anew for each resample, once for all its statistics."""
+        """IPCW is estimated anew for each bootstrap resample, once for all its statistics."""
         if self._latest is None or self._latest[0] is not counts:
             self._latest = counts, self.labels.follow_up.weights(self.labels.horizon_days, counts)
         return self._latest[1]
@@ -145,7 +143,7 @@ class FollowUpScorecard(EventScorecard):
 
     def calibration_curve(self) -> dict[str, list[float]]:
         day = self.labels.horizon_days
-        bins = [self.labels.follow_up[rows] for rows in calibration_bins(self.risks)]
+        bins = [self.labels.follow_up[rows] for rows in risk_groups(self.risks)]
         return super().calibration_curve() | {
             "observed": [each.incidence(day) for each in bins],
             "records": [max(1, int(each.is_known(day).sum())) for each in bins],
@@ -160,9 +158,8 @@ class FollowUpScorecard(EventScorecard):
 
     def curves(self) -> dict[str, Any]:
         days = [0, *curve_days(self.labels.horizon_days)]
-        count = int(np.clip(len(self.risks) // FEWEST_IN_GROUP, 1, RISK_GROUPS))
         groups = []
-        for rows in np.array_split(np.argsort(self.risks, kind="stable"), count):
+        for rows in risk_groups(self.risks, fewest=FEWEST_IN_GROUP, most=RISK_GROUPS):
             own = self.labels.follow_up[rows]
             at_risk = [own.at_risk(day) for day in days]
             groups.append(
@@ -205,15 +202,14 @@ class ClassScorecard(Scorecard):
         return {"accuracy": ratio(self.hits), "mean_probability": ratio(self.risks)}
 
     def by_class(self) -> dict[str, Statistics]:
+        classes = zip(self.labels.classes, self.shares.T, self.truth.T, strict=True)
         return {
             name: {
-                "auc": metrics.auc(self.shares[:, index], self.truth[:, index]),
-                "average_precision": metrics.average_precision(
-                    self.shares[:, index], self.truth[:, index]
-                ),
-                **_decisions(self.shares.argmax(axis=1) == index, self.truth[:, index]),
+                "auc": metrics.auc(risks, events),
+                "average_precision": metrics.average_precision(risks, events),
+                **_decisions(self.shares.argmax(axis=1) == index, events),
             }
-            for index, name in enumerate(self.labels.classes)
+            for index, (name, risks, events) in enumerate(classes)
         }
 
     def curves(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from training.nets.pooling import FeaturePooling, OneViewPooling, SelfAdaptivePo
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shape:
+class Architecture:
     width: int
     heads: int  # With 0 there is no self-attention.
     layers: tuple[int, int]
@@ -40,7 +40,7 @@ class AmiNetPlus(nn.Module):
     AMI-Net is the same with a plain sum as its pooling. With the published gate, a = SlotGate(s).
     """
 
-    def __init__(self, shape: Shape, outputs: int) -> None:
+    def __init__(self, shape: Architecture, outputs: int) -> None:
         super().__init__()
         hidden, self.features = shape.layers
         self.outputs = outputs
@@ -63,6 +63,7 @@ class AmiNetPlus(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, instances: Tensor, mask: Tensor) -> Explained:
+        """`instances` are (bag, slot, width), and the (bag, slot) `mask` is false for padding."""
         hidden, scores = self.score(instances, mask)
         attention = self.attend(scores if isinstance(self.attend, SlotGate) else hidden, mask)
         contributions = attention.unsqueeze(-1) * scores
@@ -78,12 +79,13 @@ class AmiNetPlus(nn.Module):
 class FindingsNet(nn.Module):
     """AMI-Net+ over bags of findings: the network that is exported and served."""
 
-    def __init__(self, shape: Shape, *, tokens: int, outputs: int) -> None:
+    def __init__(self, shape: Architecture, *, tokens: int, outputs: int) -> None:
         super().__init__()
         self.embed = FindingEmbedding(tokens, shape.width, spread=shape.embedding_spread)
         self.body = AmiNetPlus(shape, outputs)
 
     def forward(self, tokens: Tensor, fractions: Tensor) -> Explained:
+        """Both are (bag, slot), as `Bags` has them."""
         explained: Explained = self.body(self.embed(tokens, fractions), tokens != PADDING)
         return explained
 

@@ -1,4 +1,7 @@
-"""Attention among a bag's instances, and over them."""
+"""Self-attention among a bag's instances, and attention pooling over them.
+
+Instances are (bag, slot, width). A mask is (bag, slot), and false for padding.
+"""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""Losses. Logits are (bag, class), with one class for a binary target."""
+"""Losses. Logits are (bag, class), with one class for a binary target. Labels are (bag,)."""
 
 import torch
 from torch import Tensor

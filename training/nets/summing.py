@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from service.inference.findings.vocabulary import PADDING
-from training.nets.ami_net import Explained, FindingsNet, Shape
+from training.nets.ami_net import Architecture, Explained, FindingsNet
 from training.nets.attention import MASKED, GatedAttention
 from training.nets.embedding import FindingEmbedding
 
@@ -40,7 +40,7 @@ class SummingNet(FindingsNet):
     A new network gives the sum of its main effects.
     """
 
-    def __init__(self, shape: Shape, *, tokens: int, outputs: int) -> None:
+    def __init__(self, shape: Architecture, *, tokens: int, outputs: int) -> None:
         super().__init__(shape, tokens=tokens, outputs=outputs)
         assert isinstance(self.body.attend, GatedAttention)
         self.main = FindingEmbedding(tokens, outputs + 1, spread=0)  # u, then v.

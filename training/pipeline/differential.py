@@ -8,7 +8,7 @@ from service.inference.findings.bags import Array, Bags
 from service.inference.network.manifest import Scoring
 from service.inference.network.predictor import Predictor
 from service.inference.network.targets import Target
-from training.recipes.denials import Consultations
+from training.recipes.consultations import Consultations
 
 COVERAGE = 0.9
 # Even if the first choice alone is right often enough, no list is to be likelier wrong than right.

@@ -16,7 +16,7 @@ SLACK, KNOT_SHARE = 2.0, 0.1
 
 
 def main_effects(vocabulary: Vocabulary, bags: Bags, logits: Array) -> Array:
-    """(token, output): a least-squares fit to the logits. The padding's row is the intercept."""
+    """(token, output): a ridge regression on the (bag, output) `logits`. Row 0 is the intercept."""
     design, prior = design_matrix(vocabulary, bags), _prior(vocabulary, RIDGE, SMOOTHING)
     weights = np.ones(len(bags), np.float32)
     return _solve(design, weights, prior, logits, np.zeros((design.shape[1], logits.shape[1])))
@@ -27,7 +27,10 @@ def error_draws(
 ) -> Array:
     """(token, draw): from the Laplace posterior of an additive logistic model about these logits.
 
-    Rows whose label is not `known` tell nothing, and a group's rows share their luck.
+    Args:
+        logits: (bag,) calibrated.
+        known: (bag,) 0 where the label is censored, and so carries no information.
+        groups: (bag,) clusters, numbered from 0, whose rows share their noise.
     """
     every = -(-len(bags) // MOST_ROWS)  # In a large cohort, each row stands for several.
     bags, logits, known, groups = bags[::every], logits[::every], known[::every], groups[::every]
@@ -35,9 +38,9 @@ def error_draws(
     information = (every * expit(logits) * expit(-logits) * known + 1e-9).astype(np.float32)
     ridge = max(bags.sizes.mean(), 1) / (SLACK * max(logits.var(), 0.25))
     prior = _prior(vocabulary, ridge, ridge / KNOT_SHARE)
-    luck = random.normal(size=(groups.max() + 1, DRAWS))[groups] / np.sqrt(information)[:, None]
-    doubt = prior.T @ random.normal(size=(prior.shape[0], DRAWS))
-    return _solve(design, information, prior, luck, doubt)
+    noise = random.normal(size=(groups.max() + 1, DRAWS))[groups] / np.sqrt(information)[:, None]
+    prior_noise = prior.T @ random.normal(size=(prior.shape[0], DRAWS))
+    return _solve(design, information, prior, noise, prior_noise)
 
 
 def design_matrix(vocabulary: Vocabulary, bags: Bags) -> csr_matrix:

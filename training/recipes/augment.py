@@ -1,4 +1,4 @@
-"""Made-up patients, for the teacher to label and the network to learn from."""
+"""Data augmentation: synthetic bags for the teacher to label, as distillation's transfer set."""
 
 import numpy as np
 
@@ -14,9 +14,10 @@ FEWEST_BAGS, MOST_BAGS = 8, 200  # In a batch.
 def swap_findings(
     bags: Bags, labels: Array, columns: Columns, count: int, random: np.random.Generator
 ) -> Bags:
-    """Each new bag is one patient's, with a random share of the findings as another had them.
+    """`count` synthetic bags: each a patient's, with a random share of findings from another.
 
-    A finding is taken whole from one or the other, so no bag has two ages.
+    A finding is taken whole from one or the other, so no bag has two ages. `labels` are the (bag,)
+    class indices.
     """
     # Mixing two diagnoses mostly gives a patient who could not exist.
     same_class = SAME_CLASS if labels.max() > 1 else 0
@@ -49,7 +50,7 @@ def swap_findings(
 
 
 def drop_findings(bags: Bags, rates: Array | float, random: np.random.Generator) -> Bags:
-    """Remove each finding with its slot's probability, but never a bag's last."""
+    """Finding dropout, at `rates` that broadcast to (bag, slot). A bag's last finding stays."""
     kept = (random.random(bags.tokens.shape, np.float32) >= rates) & bags.mask
     emptied = np.flatnonzero(~kept.any(axis=1))
     kept[emptied, random.integers(np.maximum(bags.sizes[emptied], 1))] = True
@@ -57,8 +58,7 @@ def drop_findings(bags: Bags, rates: Array | float, random: np.random.Generator)
 
 
 def like_sized(sizes: Array, findings: int, random: np.random.Generator) -> list[Array]:
-    """One pass over the rows, in random batches of about so many findings. A batch's bags are of
-    about equal size, so padding is rare."""
+    """One epoch's batches of rows, bucketed by their (bag,) `sizes`, of about `findings` each."""
     order = np.argsort(sizes + 2 * random.random(len(sizes)))
     batch_of = np.cumsum(np.clip(sizes[order], findings / MOST_BAGS, findings / FEWEST_BAGS))
     batches = np.split(order, np.flatnonzero(np.diff(batch_of // findings)) + 1)

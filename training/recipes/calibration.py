@@ -1,4 +1,4 @@
-"""Calibration and the decision threshold, both fitted on held-out predictions."""
+"""Calibration and the decision threshold, both fitted on out-of-fold predictions."""
 
 import numpy as np
 from scipy.optimize import brentq, minimize
@@ -12,7 +12,7 @@ from training.data.follow_up import FollowUpLabels, curve_days
 from training.data.labels import Labels
 from training.recipes.cox import censoring_weights
 
-# A model that knows nothing is flattened, never turned upside down.
+# An uninformative model is flattened, and its ranking never reversed.
 SMALLEST_SCALE = 0.01
 
 
@@ -22,9 +22,10 @@ def two_sided(logits: Array) -> Array:
 
 
 def fit_calibration(logits: Array, labels: Array, weights: Array | float = 1) -> Calibration:
-    """Platt scaling or, with several classes, a temperature and an offset for each.
+    """Platt scaling or, with several classes, temperature scaling with an offset for each.
 
-    A weak pull towards no change keeps the fit finite where the classes separate perfectly.
+    `logits` are (row, output), `labels` (row,) class indices, and `weights` (row,), such as IPCW.
+    A weak L2 penalty towards no change keeps the fit finite under perfect separation.
     """
     outputs, logits = logits.shape[1], two_sided(logits.astype(np.float64))
     counts = np.reshape(weights, (-1, 1))
@@ -47,7 +48,7 @@ def fit_calibration(logits: Array, labels: Array, weights: Array | float = 1) ->
 
 
 def calibrate(logits: Array, labels: Labels, rule: str) -> tuple[Calibration, float | None]:
-    """With a threshold for an event. Of several classes, the likeliest is the answer."""
+    """From (row, output) logits. Only an event has a threshold, which `rule` chooses."""
     weights = labels.weights
     if isinstance(labels, FollowUpLabels):
         weights = censoring_weights(labels.follow_up, labels.horizon_days, logits[:, 0])
@@ -59,14 +60,14 @@ def calibrate(logits: Array, labels: Labels, rule: str) -> tuple[Calibration, fl
 
 
 def with_curve(target: Target, logits: Array, labels: Labels) -> Target:
-    """For each earlier time, the offset of the calibrated logits that gives the observed risk."""
+    """With an offset of the (row, 1) calibrated logits for each earlier day's IPCW incidence."""
     if not isinstance(labels, FollowUpLabels):
         return target
     follow_up, logits, days = labels.follow_up, logits[:, 0], curve_days(labels.horizon_days)
 
     def offset(day: int) -> float:
         weights = censoring_weights(follow_up, day, logits)
-        # Half an event either way, since no event yet is no proof of no risk.
+        # A continuity correction, since no event yet is no proof of no risk.
         events = np.clip(weights @ follow_up.had_event(day), 0.5, weights.sum() - 0.5)
         return float(brentq(lambda shift: weights @ expit(logits + shift) - events, -80, 80))
 
@@ -75,7 +76,10 @@ def with_curve(target: Target, logits: Array, labels: Labels) -> Target:
 
 
 def choose_threshold(risks: Array, labels: Array, rule: str, weights: Array | None = None) -> float:
-    """The risk from which a patient is flagged."""
+    """The risk from which a patient is flagged. The arrays are (row,).
+
+    `rule` is `youden`, or `sensitivity=`, `specificity=` or `risk=` with a proportion.
+    """
     name, _, target = rule.partition("=")
     if name == "risk":
         return float(target)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from service.inference.findings.bags import Array, Bags
 from service.inference.findings.vocabulary import Vocabulary
+from service.measures import mid_ranks
 from training.nets.deep_sets import DeepSets
 from training.recipes.additive import design_matrix, main_effects
 from training.recipes.optimiser import Optimiser, paces
@@ -37,10 +38,7 @@ def fit_deep_sets(
         loss_of: from a batch's logits and its targets.
         tick: hears the share of the steps that is done.
     """
-
-    def tensor(array: object) -> Tensor:
-        return torch.as_tensor(array, dtype=torch.float32, device=data.device)
-
+    tensor = data.tensor
     random, targets = np.random.default_rng(data.seed), tensor(logits)
     layers = DeepSets(tokens=data.vocabulary.size, outputs=data.outputs).to(data.device)
     main = tensor(main_effects(data.vocabulary, bags, logits))
@@ -78,8 +76,7 @@ def _basis(vocabulary: Vocabulary) -> csr_matrix:
     basis, column = lil_matrix((vocabulary.size + 1, vocabulary.size), dtype=np.float32), 0
     for finding, first in zip(vocabulary.findings, vocabulary.first_tokens, strict=False):
         if len(finding.knots) > COSINES:
-            shares, waves = np.array(finding.shares) + 1e-9, np.arange(COSINES)
-            ranks = (shares.cumsum() - shares / 2) / shares.sum()
+            ranks, waves = mid_ranks(np.array(finding.shares) + 1e-9), np.arange(COSINES)
             block = np.cos(np.pi * np.outer(ranks, waves)) / np.maximum((1 + waves) / 2, 1)
         else:
             block = np.eye(finding.size)

@@ -17,8 +17,8 @@ from service.inference.findings.vocabulary import Vocabulary
 from training.nets.losses import log_probabilities
 from training.recipes.augment import drop_findings, swap_findings
 from training.recipes.calibration import fit_calibration
+from training.recipes.consultations import Consultations
 from training.recipes.deep_sets import fit_deep_sets
-from training.recipes.denials import Consultations
 from training.recipes.matrix import Columns
 from training.recipes.student import fit_student
 from training.recipes.teacher import Teacher
@@ -29,8 +29,8 @@ STUDENT_STEPS = 0.45  # For each step of Deep Sets.
 THINNED_SHARE, THINNING_BETA = 0.25, (1.2, 2.0)
 USUALLY_RECORDED = 0.99
 CENTRED_RECORDS = 2000
-DIVERGENCE = 8.0  # Its weight beside the squared error, with several classes.
-TAUGHT, LABELLED, SUMMED = 0.25, 0.35, 0.5  # About how much of the time has gone by then.
+DIVERGENCE = 8.0  # The KL divergence's weight beside the squared error, with several classes.
+FITTED, LABELLED, SUMMED = 0.25, 0.35, 0.5  # About how much of the time has gone by then.
 
 
 class TransferSet(NamedTuple):
@@ -43,7 +43,7 @@ class TransferSet(NamedTuple):
 def train(data: TrainingSet) -> Trained:
     data.progress.say("fitting the teacher")
     teacher = Teacher(data, Columns(data.vocabulary))
-    data.progress.tick("labelling made-up patients", TAUGHT)
+    data.progress.tick("labelling made-up patients", FITTED)
     return distil(teacher, transfer_set(teacher, data), data)
 
 
@@ -69,9 +69,6 @@ def transfer_set(teacher: Teacher, data: TrainingSet) -> TransferSet:
 def distil(teacher: Teacher, transfer: TransferSet, data: TrainingSet) -> Trained:
     """Deep Sets learns from the teacher, and the network from Deep Sets."""
 
-    def tensor(array: Array) -> Tensor:
-        return torch.as_tensor(array, dtype=torch.float32, device=data.device)
-
     def ticks(start: float, end: float) -> Callable[[float], None]:
         return lambda done: data.progress.tick("teaching the network", start + (end - start) * done)
 
@@ -82,25 +79,25 @@ def distil(teacher: Teacher, transfer: TransferSet, data: TrainingSet) -> Traine
     spread = max(float((logits - mean).std()), 1e-3)
     standard = (logits - mean) / spread
     calibration = fit_calibration(teacher.held_out_logits, data.y, data.labels.weights)
-    scale, offsets = spread * calibration.scale, tensor(calibration.apply(mean))
+    scale, offsets = spread * calibration.scale, data.tensor(calibration.apply(mean))
 
     def loss_of(ours: Tensor, theirs: Tensor) -> Tensor:
         return _distillation_loss(ours, theirs, scale, offsets)
 
     summed = fit_deep_sets(data, bags, standard, loss_of, steps, ticks(LABELLED, SUMMED))
     network = fit_student(summed, bags, ceil(STUDENT_STEPS * steps), data.seed, ticks(SUMMED, 1))
-    network.rescale(spread, tensor(mean))
+    network.rescale(spread, data.tensor(mean))
     if data.vocabulary.denial_tokens and data.outputs == 1:
         # The network allows for symptoms that were withheld, which the training records have not.
         rows = slice(None, None, ceil(len(data.bags) / CENTRED_RECORDS))
         with torch.no_grad():
-            gaps = tensor(teacher.held_out_logits[rows]) - network.run(data.bags[rows]).logits
+            gaps = data.tensor(teacher.held_out_logits[rows]) - network.run(data.bags[rows]).logits
         network.rescale(1, gaps.mean(dim=0))
     return Trained(network, teacher.held_out_logits, data.labels, teacher.disagreement)
 
 
 def _steps(data: TrainingSet) -> int:
-    """A larger cohort's teacher knows more, and takes longer to imitate."""
+    """A larger cohort's teacher knows more, and takes longer to distil."""
     return data.steps or int(np.clip(1500 * (len(data.bags) / 2500) ** 0.3, 800, 3000))
 
 

@@ -1,4 +1,4 @@
-"""The teacher's smooth member: patients who are alike in what matters get like risks."""
+"""The teacher's smooth member: kernel logistic regression."""
 
 from typing import Self
 
@@ -23,7 +23,7 @@ VARIANCE_FLOOR = 0.02
 
 
 class KernelRegression(BaseEstimator):  # type: ignore[misc]
-    """Logistic regression with a Gaussian kernel, in which a small forest weighs the columns."""
+    """With an RBF kernel, whose columns are scaled by a small forest's feature importances."""
 
     def __init__(self, *, strength: float, seed: int) -> None:
         self.strength, self.seed = strength, seed

@@ -50,6 +50,9 @@ class Columns:
         self.count, self.holds_number = len(tokens), self.is_number[tokens]
 
     def matrix(self, bags: Bags, encoding: Encoding) -> Any:
+        """(bag, column). Numbers are standardised values for "linear", standardised ranks for
+        "ranks", and knot positions for the trees. Only "forest" may be dense, with NaN.
+        """
         bags = bags.without_denials(self._vocabulary)
         if encoding in self._knots:
             return self._standardised(bags, self._knots[encoding])

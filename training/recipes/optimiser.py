@@ -15,7 +15,7 @@ WARM_UP, COOL_DOWN = 0.06, 0.7  # Shares of the steps.
 
 
 def paces(steps: int) -> Iterator[float]:
-    """For each step, the share of the learning rates."""
+    """The learning-rate schedule, as a factor for each step: linear warm-up, then linear decay."""
     for step in range(steps):
         yield min((step + 1) / (WARM_UP * steps), 1, (1 - step / steps) / COOL_DOWN)
 
@@ -52,7 +52,7 @@ class Optimiser:
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
-    """With every singular value near 1, so that all directions are learned at one pace."""
+    """Newton-Schulz orthogonalisation: every singular value is brought near 1."""
     rows, columns = matrix.shape
     wide = matrix.T if rows > columns else matrix
     wide, (a, b, c) = wide / wide.norm().clamp(min=1e-12), NEWTON_SCHULZ

@@ -8,19 +8,19 @@ from sklearn.metrics import roc_auc_score
 
 from service.inference.findings.bags import Array, Bags
 from training.data.folds import assign_folds
-from training.nets.ami_net import FindingsNet, Shape
+from training.nets.ami_net import Architecture, FindingsNet
 from training.nets.losses import focal_loss
-from training.recipes.denials import Consultations
+from training.recipes.consultations import Consultations
 from training.recipes.training_set import Trained, TrainingSet
 
-SHAPE = Shape(width=512, heads=8, layers=(256, 128), gate=128, embedding_spread=0.03)
+SHAPE = Architecture(width=512, heads=8, layers=(256, 128), gate=128, embedding_spread=0.03)
 EPOCHS = 500
 BATCH = 64
 PATIENCE_STEPS = 1000
 
 
 def train(data: TrainingSet) -> Trained:
-    """Stops on a fifth of the training fold, where the authors' code used the test fold."""
+    """Early stopping is on a fifth of the training fold. The authors' code used the test fold."""
     random = np.random.default_rng(data.seed)
     held = assign_folds(data.y, data.groups, 5, data.seed) == 0
     bags, labels = data.bags[~held], torch.as_tensor(data.y[~held], device=data.device)
@@ -50,7 +50,7 @@ def train(data: TrainingSet) -> Trained:
 
 
 def _epoch(weights: Array, random: np.random.Generator) -> Array:
-    """Every row once or, where some are censored, the others by their weights."""
+    """Every row once or, where some are censored, a sample by their IPCW weights."""
     if (weights == 1).all():
         return random.permutation(len(weights))
     return random.choice(len(weights), len(weights), p=weights / weights.sum())
@@ -63,7 +63,7 @@ def _logits(network: FindingsNet, bags: Bags) -> Array:
 
 
 def validation_score(logits: Array, labels: Array) -> float:
-    """AUC, as published. Where there is none, the loss."""
+    """Of (row, output) logits and (row,) labels: the AUC, or else the negative focal loss."""
     logits = np.diff(logits) if logits.shape[1] == 2 else logits
     if logits.shape[1] == 1 and len(np.unique(labels)) == 2:
         return float(roc_auc_score(labels, logits[:, 0]))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from service.inference.findings.bags import Bags
 from service.inference.findings.vocabulary import PADDING
-from training.nets.ami_net import Shape, as_tensors
+from training.nets.ami_net import Architecture, as_tensors
 from training.nets.deep_sets import DeepSets
 from training.nets.summing import SummingNet
 from training.recipes.augment import like_sized
@@ -28,7 +28,7 @@ NOISE = 0.05  # In standard deviations of the logit.
 def new_network(tokens: int, outputs: int) -> SummingNet:
     # Each class has features of its own. With ReLU, the layers can die at these rates.
     layers = (48, 16 if outputs == 1 else 3)
-    shape = Shape(
+    shape = Architecture(
         width=32, heads=2, layers=layers, gate=16, embedding_spread=0.1, activation=nn.SiLU
     )
     return SummingNet(shape, tokens=tokens, outputs=outputs)

@@ -1,7 +1,7 @@
 """The teacher's members where follow-up is censored.
 
-Cox regression completes each censored patient's curve from the day that they left. Trees then learn
-the whole curve, which says more than its value at the horizon does.
+Cox regression imputes each censored patient's cumulative incidence from the day of censoring. Trees
+then learn the whole curve, which says more than its value at the horizon does.
 """
 
 from collections.abc import Callable
@@ -37,8 +37,9 @@ class _CurveModel:
 def fit_members(
     features: Callable[[Encoding], Any], labels: FollowUpLabels, seed: int, trees: int, rounds: int
 ) -> list[Member]:
+    """`features` gives the (row, column) matrix in an encoding. `rounds` are of boosting."""
     horizon, follow_up, ranks = labels.horizon_days, labels.follow_up, features("ranks")
-    # More findings need a stronger pull, as each has fewer events to itself.
+    # More findings need a stronger penalty, as each has fewer events to itself.
     cox = Cox(horizon=horizon, ridge=5 + ranks.shape[1] / 2, until=horizon * TIMES[-1])
     curves = cox.fit(ranks, follow_up).completed(ranks, follow_up, horizon * TIMES)
     size = max(1.0, len(curves) / 2000) ** 0.5

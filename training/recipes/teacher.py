@@ -23,7 +23,7 @@ from training.recipes.training_set import TrainingSet
 
 # A forest's zero would be a logit of minus infinity.
 SMOOTHING = 0.005
-# How strongly the members' weights are drawn to their priors; it matters in small cohorts only.
+# Shrinkage of the stacking weights towards their priors. It matters in small cohorts only.
 PRIOR_PULL = 30.0
 TREES, ROUNDS = 60, 200  # In each fold.
 LABEL_CHUNK = 20_000
@@ -64,7 +64,7 @@ def _new_members(patients: int, classes: int, seed: int) -> list[Member]:
 
 
 class Teacher:
-    """The mean of the models of several inner folds, whose held-out patients set the weights."""
+    """A cross-validated ensemble, whose out-of-fold predictions set the stacking weights."""
 
     def __init__(self, data: TrainingSet, columns: Columns) -> None:
         bags, labels, classes, seed = data.bags, data.y, data.classes, data.seed
@@ -98,7 +98,7 @@ class Teacher:
         return np.asarray(np.mean(each, axis=0))
 
     def label(self, bags: Bags) -> Array:
-        """Each bag by one fold's models. What learns from many such labels learns their mean."""
+        """(bag, output) soft labels, as logits, each by one fold. A student learns their mean."""
         turns = len(self._folds) * -(-len(bags) // (LABEL_CHUNK * len(self._folds)))
         chunks = zip(cycle(self._folds), np.array_split(np.arange(len(bags)), turns))
         jobs = (delayed(self._log_shares)(members, bags[rows]) for members, rows in chunks)
@@ -127,7 +127,7 @@ def _disagreement(logits: Array, weights: Array) -> float:
 
 
 def _stack(log_shares: Array, labels: Array, counts: Array, priors: Array) -> Array:
-    """Non-negative weights that sum to 1 and best explain the held-out labels."""
+    """Stacking weights: non-negative, summing to 1, and maximising the out-of-fold likelihood."""
     members, _, classes = log_shares.shape
     log_shares = log_shares - log_shares.mean(axis=1, keepdims=True)
     truth = np.eye(classes)[labels] * counts[:, None]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
+
 from service.inference.findings.bags import Array, Bags
 from service.inference.findings.vocabulary import Vocabulary
 from training.data.labels import Labels
@@ -15,7 +17,7 @@ class TrainingSet:
     vocabulary: Vocabulary
     bags: Bags
     labels: Labels
-    groups: Array
+    groups: Array  # (bag,) clusters, which no fold splits.
     seed: int
     steps: int | None
     device: str
@@ -34,10 +36,12 @@ class TrainingSet:
     def outputs(self) -> int:
         return 1 if self.classes == 2 else self.classes
 
+    def tensor(self, array: object) -> torch.Tensor:
+        return torch.as_tensor(array, dtype=torch.float32, device=self.device)
+
 
 class Trained(NamedTuple):
     network: FindingsNet
-    # On the network's scale, out of fold.
-    held_out_logits: Array
+    held_out_logits: Array  # (row, output), out-of-fold, on the network's scale.
     held_out_labels: Labels
     disagreement: float = 0.4  # Between models of other forms, where the recipe has fitted any.

@@ -31,9 +31,5 @@ def _number(value: float | None, form: str = ",") -> str:
 def _estimate(figure: Estimate | None, form: str = ".3f") -> Markup:
     if not figure or figure["low"] is None:
         return Markup("{}").format(_number(figure["value"] if figure else None, form))
-    parts = (
-        _number(figure["value"], form),
-        _number(figure["low"], form),
-        _number(figure["high"], form),
-    )
+    parts = (_number(each, form) for each in (figure["value"], figure["low"], figure["high"]))
     return Markup('{} <span class="interval">{} to {}</span>').format(*parts)

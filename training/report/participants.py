@@ -60,10 +60,8 @@ def _follow_up(labels: Labels, *, is_withheld: bool) -> dict[str, Any] | None:
     if not isinstance(labels, FollowUpLabels):
         return None
     follow_up, day = labels.follow_up, labels.horizon_days
-    competing, censored = (
-        (follow_up.ends == COMPETING) & (follow_up.days <= day),
-        ~follow_up.is_known(day),
-    )
+    competing = (follow_up.ends == COMPETING) & (follow_up.days <= day)
+    censored = ~follow_up.is_known(day)
     counts = np.array(
         [competing.sum(), censored.sum(), labels.counts[0] - (competing | censored).sum()]
     )

@@ -39,7 +39,7 @@ def performance(cohort: Cohort, held: HeldOut, *, seed: int) -> dict[str, Any]:
 
 
 def beside_baselines(card: Scorecard, groups: Array, *, seed: int) -> dict[str, Any]:
-    """Each model's score, and ours less each baseline's. The leads' intervals hold together."""
+    """Each model's score, and ours less each baseline's. The intervals are simultaneous."""
     held = card.held
     models = {name: card.headline(each) for name, each in held.probabilities.items()}
     drawn, folds = metrics.resample(models, groups, seed=seed), len(np.unique(held.folds))

@@ -1,4 +1,4 @@
-"""A report shows no count of a few patients, which could point to one of them."""
+"""Small-cell suppression: a count of a few patients could identify one of them."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ def is_small(patients: Array) -> Array:
 
 
 def withheld(small: Array, counts: Array) -> Array:
-    """Of counts with a known total: the small, and another if subtraction would give a lone one."""
+    """Which of `counts` to hide: the `small` ones, and a complementary cell beside a lone one."""
     others = np.flatnonzero(~small & (counts > 0))
     hidden = small.copy()
     if small.sum() == 1 and len(others):

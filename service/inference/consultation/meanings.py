@@ -1,4 +1,4 @@
-"""A model's findings as points in a text model's space, to find those nearest to a phrase."""
+"""Embeddings of a model's findings, to find a phrase's nearest neighbours by cosine similarity."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from service.inference.consultation.text_model import TextModel
-from service.inference.encoding.spelling import MOST_SUGGESTIONS
+from service.inference.encoding.spelling import MOST_SUGGESTIONS, known_spellings
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import Vocabulary
 from service.parsing.text import are_opposed, fold
@@ -31,11 +31,8 @@ class Meanings:
     def of(
         cls, vocabulary: Vocabulary, model: TextModel, synonyms: Mapping[str, Sequence[str]]
     ) -> "Meanings":
-        names = {fold(finding.name): finding.name for finding in vocabulary.findings}
-        pairs = [
-            (name, each) for name in names.values() for each in (name, *synonyms.get(name, ()))
-        ]
-        pairs += [(names[fold(n)], a) for a, n in vocabulary.aliases.items() if fold(n) in names]
+        pairs = [(name, spelling) for spelling, name in known_spellings(vocabulary)]
+        pairs += [(f.name, each) for f in vocabulary.findings for each in synonyms.get(f.name, ())]
         wordings = sorted({(name, fold(each)) for name, each in pairs if is_words(each)})
         vectors = np.zeros((len(wordings), model.size), np.float32)
         for row, (_, wording) in enumerate(wordings):

@@ -1,7 +1,7 @@
-"""What to ask next: the findings whose answers would say most about the outcome.
+"""What to ask next: the findings with the highest expected information gain about the outcome.
 
-They are ranked from the patient's probabilities and each answer's share in each class, with no call
-to the network. Only the chosen few are then scored, to show where each answer would lead.
+They are ranked from the patient's probabilities and each answer's likelihood in each class, with no
+call to the network. Only the chosen few are then scored, to show where each answer would lead.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ from service.parsing import text
 
 MOST_QUESTIONS = 10
 MOST_ANSWERS = 8  # Of a category: its likeliest.
-SMOOTHING = 5  # Patients with the cohort's own shares, added to each class.
+SMOOTHING = 5  # Pseudo-counts at the cohort's own shares, added to each class.
 RULED_OUT = -1.0  # Less than any information.
 
 
@@ -102,7 +102,7 @@ class Questioner:
             return []
         if len(probabilities) == 1:
             probabilities = [1 - probabilities[0], probabilities[0]]
-        # An answer's chance, times the divergence of the probabilities after it from those before.
+        # An answer's chance, times the KL divergence of the posterior from the prior.
         chances, weighted_logs = self._table @ probabilities
         gains = weighted_logs - chances * np.log(chances)
         for instance in bag.instances:
@@ -158,7 +158,7 @@ def _instance(finding: Finding, first: int, token: int) -> Instance:
 
 
 def _shares(patterns: Patterns, tokens: Iterable[int]) -> Array:
-    """(answer, class): the share of that class's patients who gave that answer."""
+    """(answer, class) likelihoods: the share of that class's patients who gave that answer."""
     sizes, tallies = np.array(patterns.class_sizes, float), [patterns.by_token[t] for t in tokens]
     counts = np.zeros((len(tallies), len(sizes)))
     for row, tally in enumerate(tallies):

@@ -94,8 +94,7 @@ class Encoder:
         summarised, cautions = self.event_statements(events, request["as_of"])
         statements, strange = self.statements(request), 0
         for statement in summarised:
-            key = text.fold(statement[0])
-            is_strange = not (self._aliases.get(key, key) in self._findings or key in self._unused)
+            is_strange = not (self.finding(statement[0]) or text.fold(statement[0]) in self._unused)
             strange += is_strange
             if not is_strange or strange <= LISTED_CODES:
                 statements.append(statement)
@@ -145,7 +144,7 @@ class Encoder:
         return found + list(self.value_statements(request.get("values") or {}))
 
     def bag(self, statements: Sequence[Statement]) -> Bag:
-        """The bag in a fixed order, so that the order of typing cannot change a result."""
+        """The bag in a canonical order, so that the order of typing cannot change a result."""
         if len(statements) > MAX_STATEMENTS:
             raise RefusalError("too_many_findings", f"Send at most {MAX_STATEMENTS} findings.")
         if self.merged:

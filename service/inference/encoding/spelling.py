@@ -22,16 +22,18 @@ class Suggestion(TypedDict):
     state: Answer
 
 
+def known_spellings(vocabulary: Vocabulary) -> list[tuple[str, str]]:
+    """Each folded name, and then each folded alias, with its finding's name."""
+    names = {text.fold(finding.name): finding.name for finding in vocabulary.findings}
+    aliases = ((text.fold(alias), text.fold(name)) for alias, name in vocabulary.aliases.items())
+    return [*names.items(), *((alias, names[key]) for alias, key in aliases if key in names)]
+
+
 class Suggester:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        names = {text.fold(finding.name): finding.name for finding in vocabulary.findings}
-        self._exact = names | {
-            text.fold(alias): names[key]
-            for alias, name in vocabulary.aliases.items()
-            if (key := text.fold(name)) in names
-        }
+        self._exact = dict(known_spellings(vocabulary))
         self._numbers = {f.name for f in vocabulary.findings if f.kind == "number"}
-        self._spelt_like = lru_cache(1024)(text.suggester(names.values()))
+        self._spelt_like = lru_cache(1024)(text.suggester(f.name for f in vocabulary.findings))
 
     def __call__(self, phrase: str, by_meaning: Ranker | None = None) -> list[Suggestion]:
         """Best first. What the phrase denies is offered as absent."""

@@ -59,7 +59,7 @@ class Predictor:
         return self.target.probabilities(self.logits(bags))
 
     def effects(self, bags: Bags, scores: Scores) -> Array:
-        """(bag, slot): the probability minus what it would be without that finding."""
+        """(bag, slot) leave-one-out effects on the probability. `scores` are those of `bags`."""
         every_row, every_slot = np.nonzero(bags.mask)
         effects = np.zeros(bags.tokens.shape)
         for some in by_size(bags.sizes[every_row], STEP_CELLS):

@@ -16,7 +16,7 @@ from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import Stored
 from service.inference.prediction import Prediction, Risk
 
-Outcome = bool | str
+Label = bool | str
 
 _DAYS_IN = {"d": 1, "w": 7, "m": 365.25 / 12, "y": 365.25}
 _NUMBERS = "one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
@@ -81,7 +81,7 @@ class Target(Stored):
         return listed
 
     @property
-    def outcomes(self) -> Sequence[Outcome]:
+    def outcomes(self) -> Sequence[Label]:
         """By output, the outcome whose probability it is."""
         return self.classes or [True]
 
@@ -109,7 +109,7 @@ class Target(Stored):
     def base_rate(self) -> float | None:
         return None
 
-    def truth(self, outcomes: Sequence[Outcome | None]) -> Array:
+    def truth(self, outcomes: Sequence[Label | None]) -> Array:
         """(row, output): whether that output's outcome was the one observed."""
         return np.array(np.equal.outer(*(np.array(o, object) for o in (outcomes, self.outcomes))))
 
@@ -163,7 +163,7 @@ class MulticlassTarget(Target):
     headline = "accuracy"
     subject = "The likeliest class"
 
-    # A differential takes the likeliest classes until their probabilities add up to this.
+    # A differential is a conformal set: the likeliest classes, until they add up to this.
     differential_mass: float | None = None
 
     def probabilities(self, logits: Array) -> Array:

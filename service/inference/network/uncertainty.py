@@ -13,7 +13,7 @@ Z = 2.04  # For 95%, by Student's t, as the variance comes from 32 draws.
 
 
 class Uncertainty(Stored):
-    """Of the calibrated logit: chance in the training sample, and the model's own misfit."""
+    """Of the calibrated logit: sampling error, as posterior draws, and model misspecification."""
 
     draws: int
     errors: str  # (token, draw) in base64 float16. The padding's row is the intercept's.
@@ -35,7 +35,7 @@ class Uncertainty(Stored):
         return self.of(self._rows * scale, ((self.misfit * scale) ** 2 + variance) ** 0.5)
 
     def intervals(self, bags: Bags, risks: Array) -> Array:
-        """(bag, 2), for 95%."""
+        """(bag, 2): the 95% interval around each of the (bag,) calibrated `risks`."""
         rows, (tokens, fractions) = self._rows, (bags.tokens, bags.fractions[:, None])
         errors = ((tokens > 0)[:, None] - fractions) @ rows.take(tokens, axis=0) + rows[0]
         if fractions.any():

@@ -14,13 +14,13 @@ from service.errors import ModelError
 from service.inference.findings.vocabulary import Stored
 
 CHANGES_FILE = "changes.jsonl"
-Action = Literal["promote", "rollback", "shadow"]
+ChangeKind = Literal["promote", "rollback", "shadow"]
 
 
 class Change(Stored):
     at: datetime
     caller: str
-    action: Action
+    action: ChangeKind
     model: str
     version: str | None  # None stops a shadow.
     replaced: str | None
@@ -34,7 +34,9 @@ def operator() -> str:
         return "shell"
 
 
-def record_change(folder: Path, action: Action, version: str | None, replaced: str | None) -> None:
+def record_change(
+    folder: Path, action: ChangeKind, version: str | None, replaced: str | None
+) -> None:
     change = Change(
         at=datetime.now(UTC),
         caller=operator(),
@@ -46,8 +48,13 @@ def record_change(folder: Path, action: Action, version: str | None, replaced: s
     path = folder / CHANGES_FILE
     earlier = path.read_bytes() if path.exists() else b""
     # Replaced, as the state is: no line is left half written, and the file may be another user's.
-    with replacing(path) as draft, draft.open("wb") as file:
-        file.write(earlier + change.model_dump_json().encode() + b"\n")
+    with replacing(path) as draft:
+        write_synced(draft, earlier + change.model_dump_json().encode() + b"\n")
+
+
+def write_synced(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
 

@@ -17,19 +17,17 @@ from service.errors import ModelError
 from service.inference.findings.vocabulary import Stored
 from service.inference.model import MANIFEST_FILE, Model, read_manifest
 from service.inference.network.manifest import NAME_PATTERN, Manifest
-from service.inference.store.changes import record_change
+from service.inference.store.changes import record_change, write_synced
 
 STATE_FILE = "state.json"
 
 
 class Shadow(Stored):
     version: str
-    since: (
-        datetime  # Only later predictions are compared: it may have been trained on earlier ones.
-    )
+    since: datetime  # Only later predictions are compared: it may have trained on earlier ones.
 
 
-class State(Stored):
+class ModelState(Stored):
     format: Literal[1] = 1
     active: str
     previous: list[str] = []  # Oldest first; a rollback takes the last.
@@ -49,10 +47,10 @@ class ModelStore:
     def folder(self, name: str, version: str) -> Path:
         return self.root / _checked(name) / _checked(version)
 
-    def state(self, name: str) -> State:
+    def state(self, name: str) -> ModelState:
         path = self.root / _checked(name) / STATE_FILE
         try:
-            return State.model_validate_json(path.read_bytes())
+            return ModelState.model_validate_json(path.read_bytes())
         except FileNotFoundError:
             known = ", ".join(self.names()) or "none"
             raise ModelError(
@@ -108,7 +106,7 @@ class ModelStore:
         try:
             written = {**files, MANIFEST_FILE: manifest.model_dump_json(indent=1).encode() + b"\n"}
             for name, content in written.items():
-                _write(draft / name, content)
+                write_synced(draft / name, content)
             Model.load(draft)
             folder.parent.mkdir(exist_ok=True)
             draft.rename(folder)
@@ -164,23 +162,23 @@ class ModelStore:
         try:
             state = self.state(name)
         except ModelError:
-            self._save(name, State(active=version))
+            self._save(name, ModelState(active=version))
             return None
         history = state.previous if state.active == version else [*state.previous, state.active]
         self._save(name, _moved(state, version, history))
         return state.active
 
-    def _save(self, name: str, state: State) -> None:
+    def _save(self, name: str, state: ModelState) -> None:
         with replacing(self.root / name / STATE_FILE) as draft:
-            _write(draft, state.model_dump_json(indent=1).encode() + b"\n")
+            write_synced(draft, state.model_dump_json(indent=1).encode() + b"\n")
 
     def _lock(self, name: str) -> FileLock:
         return FileLock(self.root / name / ".lock")
 
 
-def _moved(state: State, active: str, previous: list[str]) -> State:
+def _moved(state: ModelState, active: str, previous: list[str]) -> ModelState:
     shadow = state.shadow if state.shadow and state.shadow.version != active else None
-    return State(active=active, previous=previous, shadow=shadow)
+    return ModelState(active=active, previous=previous, shadow=shadow)
 
 
 def _checked(name: str) -> str:
@@ -194,10 +192,3 @@ def _checked(name: str) -> str:
 def _subfolders(folder: Path) -> list[str]:
     children = folder.iterdir() if folder.is_dir() else ()
     return sorted(c.name for c in children if c.is_dir() and re.fullmatch(NAME_PATTERN, c.name))
-
-
-def _write(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())

@@ -10,8 +10,8 @@ from sksurv.metrics import brier_score, cumulative_dynamic_auc
 from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_meier_estimator
 from sksurv.util import Surv
 
+from service.db.logged import Logged
 from service.db.outcomes import Observed
-from service.db.visits import Logged
 from service.monitoring.performance import performance
 from service.outcomes.visits import Labelled, follow_up, visits_of
 from tests.support import cohorts

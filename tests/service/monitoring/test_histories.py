@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
-from service.db import visits
+from service.db import logged
 from service.db.engine import open_engine
 from service.inference.store.catalog import load_model
 from tests.support import cohorts
@@ -165,7 +165,7 @@ def test_long_requests_are_read_a_few_at_a_time(start, database_url, monkeypatch
     engine, statements = open_engine(database_url), []
     sa.event.listen(engine, "before_cursor_execute", lambda *given: statements.append(given[2]))
     with engine.connect() as connection:
-        found = dict(visits.documents(connection, "request", ids))
+        found = dict(logged.documents(connection, "request", ids))
     engine.dispose()
     assert found == dict(zip(ids, sent, strict=True))
     assert sum("FROM predictions" in each for each in statements) == 1 + len(long)

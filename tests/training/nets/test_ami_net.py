@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from service.errors import ModelError
 from service.inference.findings.bags import Bags
-from training.nets.ami_net import FindingsNet, Shape
+from training.nets.ami_net import Architecture, FindingsNet
 from training.nets.attention import GatedAttention, SelfAttention
 from training.nets.deep_sets import DeepSets
 from training.nets.embedding import FindingEmbedding
@@ -20,7 +20,7 @@ from training.pipeline.export import check_parity, export
 
 def network(outputs=1, seed=0, kind=SummingNet):
     torch.manual_seed(seed)
-    shape = Shape(width=8, heads=2, layers=(8, 4), gate=4, embedding_spread=1)
+    shape = Architecture(width=8, heads=2, layers=(8, 4), gate=4, embedding_spread=1)
     net = kind(shape, tokens=20, outputs=outputs)
     for parameter in net.parameters():  # Those that start at 0 would hide faults.
         parameter.data += 0.2 * torch.randn_like(parameter)

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from training.nets.ami_net import AmiNetPlus, Explained, Shape
+from training.nets.ami_net import AmiNetPlus, Architecture, Explained
 from training.nets.attention import SlotGate
 from training.nets.attention_net import AttentionNet
 from training.nets.layers import HalfDropout
@@ -30,7 +30,7 @@ def with_weights(network, weight):
 
 def ami(outputs, **changes):
     sizes = {"width": 4, "heads": 2, "layers": (4, 3), "gate": 3}
-    return AmiNetPlus(Shape(embedding_spread=0, **sizes | changes), outputs)
+    return AmiNetPlus(Architecture(embedding_spread=0, **sizes | changes), outputs)
 
 
 @pytest.mark.parametrize(

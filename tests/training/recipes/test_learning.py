@@ -11,7 +11,7 @@ from tests.support import cohorts
 from tests.support.cohorts import read, train, write_csv
 from training.data.folds import held_out_folds
 from training.evaluation.held_out import NETWORK, predict_held_out
-from training.nets.ami_net import Shape
+from training.nets.ami_net import Architecture
 from training.nets.summing import SummingNet
 from training.pipeline.cross_validation import cross_validate
 from training.pipeline.learn import learn
@@ -101,7 +101,7 @@ def test_the_network_starts_as_the_additive_model_that_fits_the_teacher(tmp_path
     logits = Columns(vocabulary).matrix(bags, "linear")
     logits = logits @ np.random.default_rng(0).normal(size=(logits.shape[1], 1)) + 2
     effects = torch.as_tensor(main_effects(vocabulary, bags, logits))
-    shape = Shape(width=8, heads=2, layers=(8, 4), gate=4, embedding_spread=1)
+    shape = Architecture(width=8, heads=2, layers=(8, 4), gate=4, embedding_spread=1)
     network = SummingNet(shape, tokens=vocabulary.size, outputs=1)
     with torch.no_grad():
         network.main.rows[1:, :1], network.body.bias[:] = effects[1:], effects[0]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from service.db import ids, records
-from service.db.engine import Engine, writing
-from service.db.visits import PAGE, by_id, documents, with_outcomes, without_outcomes
+from service.db.engine import Engine, chunks, writing
+from service.db.logged import PAGE, by_id, documents, with_outcomes, without_outcomes
 from service.drafts import replacing
 from service.inference.encoding.encoder import Encoder
 from service.inference.network.manifest import Manifest
@@ -18,13 +18,7 @@ from service.inference.network.targets import FollowUpTarget, Target
 from service.inference.store.versions import ModelStore
 from service.origins import Origin, unreal_origins
 from service.outcomes.horizon import horizons
-from service.outcomes.visits import (
-    MOSTLY_KNOWN,
-    Visit,
-    due_by,
-    follow_up,
-    visits_of,
-)
+from service.outcomes.visits import MOSTLY_KNOWN, Visit, due_by, follow_up, visits_of
 
 _UNREAL: dict[str, str] = {
     Origin.PAGE: "trials on the page",
@@ -78,10 +72,10 @@ def write_export(
             "The same names mean something else in them. Their `version` tells them apart."
         )
     days = {key: day for each in by_horizon.items() for key, day in _days(*each)}
-    visits, written = visits[::-1], 0
+    written = 0
     with replacing(out, mode=0o600) as draft, draft.open("wb") as file:
-        for start in range(0, len(visits), PAGE):
-            page = {visit.row.id: visit for visit in visits[start : start + PAGE]}
+        for some in chunks(visits[::-1], PAGE):
+            page = {visit.row.id: visit for visit in some}
             lines = {}
             with engine.connect() as connection:
                 for key, request in documents(connection, "request", list(page)):

@@ -9,7 +9,7 @@ import orjson
 import sqlalchemy as sa
 
 from service.db import ids
-from service.db.engine import rows_at_once
+from service.db.engine import chunks, rows_at_once
 from service.db.outcomes import Observed, from_stored
 from service.db.tables import outcomes, predictions
 from service.parsing.dates import iso_time
@@ -45,10 +45,8 @@ def _read(
     found = rows_at_once(connection, query.order_by(_C.id.desc()).limit(most) if most else query)
     rows = []
     for id, as_of, *rest, shares, model, outcome, at in sorted(found, reverse=True):
-        observed, shares = (
-            from_stored(outcome, at and iso_time(at)),
-            shares and orjson.loads(shares),
-        )
+        observed = from_stored(outcome, at and iso_time(at))
+        shares = shares and orjson.loads(shares)
         rows.append(Logged._make((id, iso_time(as_of), *rest, shares, observed, model)))
     return rows
 
@@ -88,11 +86,9 @@ def documents(
 ) -> Iterator[tuple[str, Any]]:
     """By prediction id, in no set order. A page of short ones is in memory, and one long one."""
     if_short = sa.case((sa.func.length(_C[column]) <= SHORT_DOCUMENT, _C[column]))
-    for start in range(0, len(wanted), PAGE):
-        query = sa.select(_C.id, if_short.label(column))
-        for each, short in rows_at_once(
-            connection, query.where(_C.id.in_(wanted[start : start + PAGE]))
-        ):
+    query = sa.select(_C.id, if_short.label(column))
+    for some in chunks(wanted, PAGE):
+        for each, short in rows_at_once(connection, query.where(_C.id.in_(some))):
             if text := short or connection.scalar(sa.select(_C[column]).where(_C.id == each)):
                 yield each, orjson.loads(text)
 

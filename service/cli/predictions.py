@@ -18,7 +18,7 @@ from service.errors import AminetError, ModelError
 from service.inference.model import read_manifest
 from service.inference.store.catalog import load_model, store_of, stores
 from service.inference.store.changes import operator, read_changes
-from service.outcomes.export import write_export
+from service.outcomes.dataset import write_export
 from service.settings import load_settings
 
 REPRODUCED_WITHIN = 1e-5
