@@ -52,6 +52,8 @@ def test_spellings_match_within_a_unit_and_never_across_units():
         (90, "MG/DL", "g/l", 0.9),
         (7.2, "10*3/uL", "10⁹/L", 7.2),
         (7200, "/mm3", "10^9/L", 7.2),
+        (4.5, "T/L", "10^9/L", 4500),
+        (4.5, "M/uL", "10^9/L", 4500),
         (5, "ng/mL", "mcg/L", 5),
         (2.5, "u[IU]/mL", "mIU/L", 2.5),
         (98.6, "[degF]", "degC", 37),
