@@ -12,6 +12,7 @@ import sys
 import tempfile
 import zipfile
 from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,10 @@ import httpx
 from benchmarks.load import service
 from benchmarks.measure import cost_of, print_table
 from service.api.cds import EXAMPLE
-from service.ehr.bundles import item_of
-from service.ehr.events import EventReader, personal_events
-from service.ehr.record import Record
+from service.ehr.reading.bundles import item_of
+from service.ehr.reading.facts import as_event, code_of, facts_in, personal_events
+from service.ehr.reading.identity import Record
+from service.ehr.reading.statuses import LeftOutError
 from service.inference.findings.aliases import FhirPolicy
 from service.inference.history.events import time_text
 
@@ -60,10 +62,12 @@ def _by_files(path: Path, rows: list[tuple[str, datetime]], folder: Path) -> lis
 def _by_events(client: httpx.Client, resources: list[Json], as_of: datetime) -> float:
     """All of them, later ones too."""
     record = Record([item_of(each, "resource") for each in resources])
-    reader = EventReader(FhirPolicy(), lambda _: False)
     assert record.person is not None
-    stated = (each for item in record.items[1:] for each in reader.events_in(item, record))
-    events = [*personal_events(record.person), *(s.event for s in stated if not s.void)]
+    events = list(personal_events(record.person))
+    for item in record.items[1:]:
+        for fact in facts_in(item, record, FhirPolicy()):
+            with suppress(LeftOutError):
+                events.append(as_event(fact, code_of(fact, lambda _: False)[0])[0])
     sent = [each._asdict() | {"time": time_text(each.time)} for each in events if each.code]
     answer = client.post("/predict", json={"model": MODEL, "as_of": str(as_of), "events": sent})
     return float(answer.raise_for_status().json()["probability"])

@@ -16,12 +16,10 @@ from service.api.direct import DirectRoute, documented, parameter, retry_of
 from service.api.ehr import chart_of, predict_from
 from service.api.guards import context_of, peer_of
 from service.db import cds, ids
-from service.ehr import hooks
-from service.ehr.cards import card
-from service.ehr.chart import Chart
-from service.ehr.fetching import complete
-from service.ehr.prefetch import Prefetch
-from service.ehr.resources import read
+from service.ehr.cds import hooks
+from service.ehr.cds.prefetch import Prefetch
+from service.ehr.charting.chart import Chart
+from service.ehr.reading.resources import read
 from service.errors import RefusalError
 from service.inference.model import Model
 from service.origins import Origin
@@ -72,7 +70,7 @@ async def _chart(request: Request, call: hooks.Call, model: Model) -> Chart:
     servers = context_of(request).fhir_servers
     with servers.session(call.fhir_server, call.token) if servers else nullcontext() as session:
         if session:
-            await complete(prefetch, session)
+            await session.complete(prefetch)
         elif call.fhir_server is None:
             prefetch.why_not_fetched = "the call names no `fhirServer`"
         else:
@@ -110,7 +108,7 @@ async def view_patient(request: Request) -> Response:
             retry_of(request, asked),
             encounter_id=call.context.encounter_id,
         )
-    return schemas.json_response({"cards": [card(answer, chart)]})
+    return schemas.json_response({"cards": [hooks.card(answer, chart)]})
 
 
 @router.post(

@@ -20,7 +20,7 @@ from service.serving.words import Words
 from service.settings import Settings
 
 if TYPE_CHECKING:
-    from service.ehr.servers import FhirServers
+    from service.ehr.cds.fetching import FhirServers
 
 
 class Context:
@@ -84,6 +84,6 @@ class Context:
 def _fhir_servers(settings: Settings) -> "FhirServers | None":
     if not settings.fhir_servers:
         return None
-    from service.ehr.servers import FhirServers  # Other workers are spared the HTTP client.
+    from service.ehr.cds.fetching import FhirServers  # Other workers are spared the HTTP client.
 
     return FhirServers(settings)

@@ -12,9 +12,9 @@ from service.api.guards import context_of
 from service.api.problems import parsed
 from service.db import ids
 from service.db.log import Retry
-from service.ehr.chart import Chart
-from service.ehr.record import Record
-from service.ehr.timeline import charted
+from service.ehr.charting import charted
+from service.ehr.charting.chart import Chart
+from service.ehr.reading.identity import Record
 from service.errors import RefusalError
 from service.inference.model import Model
 from service.inference.prediction import SentPrediction

@@ -12,9 +12,9 @@ from service.api.problems import parsed
 from service.api.schemas import PASTE_MODEL, json_response
 from service.db import ids
 from service.db.keys import Scope
-from service.ehr import fhir, words
-from service.ehr.bundles import OPTIONS, items_in, posted
-from service.ehr.record import Record
+from service.ehr import narrative, operation
+from service.ehr.reading.bundles import OPTIONS, items_in, posted
+from service.ehr.reading.identity import Record
 from service.errors import RefusalError
 from service.origins import Origin
 from service.serving.request import Patient
@@ -40,7 +40,7 @@ EXAMPLE = {
 
 
 class FhirResponse(Response):
-    media_type = fhir.MEDIA_TYPE
+    media_type = operation.MEDIA_TYPE
 
 
 router = APIRouter(
@@ -51,7 +51,7 @@ router = APIRouter(
 def _content(kind: str) -> dict[str, Any]:
     properties = {"resourceType": {"const": kind}}
     schema = {"type": "object", "required": ["resourceType"], "properties": properties}
-    return {fhir.MEDIA_TYPE: {"schema": schema}}
+    return {operation.MEDIA_TYPE: {"schema": schema}}
 
 
 def _documented() -> dict[str, Any]:
@@ -85,14 +85,16 @@ async def predict_fhir(request: Request) -> Response:
         model = await context.registry.get(name, version)
         chart = await chart_of(request, lambda: Record(items_in(bundle)), model, when)
         if not chart.can_be_scored:
-            why = " ".join(words.coverage(chart, with_unknown=False))
+            why = " ".join(narrative.coverage(chart, with_unknown=False))
             raise RefusalError(
                 "no_known_findings", f"Beyond age and gender, there is nothing to score. {why}"
             )
         query = [wanted.get("model"), wanted.get("version"), *filter(None, [wanted.get("as_of")])]
         answer = await predict_from(request, chart, Origin.FHIR, retry_of(request, [query, body]))
     scale = context.settings.fhir_probability_scale
-    return json_response(fhir.risk_assessment(answer, chart, scale=scale), fhir.MEDIA_TYPE)
+    return json_response(
+        operation.risk_assessment(answer, chart, scale=scale), operation.MEDIA_TYPE
+    )
 
 
 def _agreed(options: dict[str, str], name: str, in_query: str | None) -> str | None:
@@ -123,4 +125,6 @@ def _query(request: Request) -> dict[str, str]:
 async def read_capabilities(request: Request) -> Response:
     """What this server offers. It names no model, and needs no key."""
     scale = context_of(request).settings.fhir_probability_scale
-    return json_response(fhir.capability_statement(ids.now(), scale=scale), fhir.MEDIA_TYPE)
+    return json_response(
+        operation.capability_statement(ids.now(), scale=scale), operation.MEDIA_TYPE
+    )

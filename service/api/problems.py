@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
 from service.api.page import report_in_page
-from service.ehr import fhir
+from service.ehr import operation
 from service.errors import Code, RefusalError
 
 MEDIA_TYPE = "application/problem+json"
@@ -80,7 +80,7 @@ def problem_response(scope: Any, refusal: RefusalError) -> Response:
     body = problem(refusal)
     status, media_type = body["status"], MEDIA_TYPE
     if scope["path"].startswith("/fhir/"):
-        body, media_type = fhir.operation_outcome(body), fhir.MEDIA_TYPE
+        body, media_type = operation.operation_outcome(body), operation.MEDIA_TYPE
     return Response(orjson.dumps(body), status, _HEADERS.get(status), media_type)
 
 

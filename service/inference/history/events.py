@@ -78,10 +78,18 @@ def event_time(text: str, date_format: str | None = None) -> int | None:
     return instant(moment) if has_clock else end_of(moment.date())
 
 
+def mid_span(born: str) -> str:
+    """A date of birth, with a bare year or month at its midpoint, so that age has no bias."""
+    if found := re.fullmatch(r"\d{4}(-\d\d)?", born.strip()):
+        return found[0] + ("-15" if found[1] else "-07-01")
+    return born
+
+
 def event_of(sent: Mapping[str, Any]) -> Event:
     """From a request's JSON."""
     when, value = sent.get("time"), sent.get("value")
-    at = ALWAYS if when is None else event_time(when if isinstance(when, str) else when.isoformat())
+    text = when if when is None or isinstance(when, str) else when.isoformat()
+    at = ALWAYS if text is None else event_time(mid_span(text) if sent["code"] == BIRTH else text)
     if at is None:
         raise RefusalError("invalid_request", "An event's `time` is an ISO 8601 date or time.")
     return Event(at, sent["code"], value, sent.get("unit"))
@@ -101,6 +109,17 @@ def in_window(times: Array, as_of: Array | int, look_back_days: int | None) -> A
     """Both ends are included."""
     is_recent = True if look_back_days is None else times >= as_of - look_back_days * DAY
     return np.asarray(has_happened(times, as_of) & (is_recent | (times == ALWAYS)))
+
+
+def age_in_years(births: Array, now: Array) -> Array:
+    """Completed years, by the calendar. `births` and `now` are times, in arrays of one shape."""
+
+    def as_number(times: Array) -> Array:
+        days = times.astype("datetime64[us]").astype("datetime64[D]")
+        months = days.astype("datetime64[M]")
+        return np.asarray(months.astype(np.int64) * 31 + (days - months).astype(np.int64))
+
+    return np.asarray((as_number(now) - as_number(start_of(births))) // (12 * 31))
 
 
 def canonical(code: str) -> str:

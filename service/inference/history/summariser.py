@@ -15,8 +15,8 @@ from service.inference.history.events import (
     DAY,
     DEATH,
     Event,
+    age_in_years,
     canonical,
-    start_of,
 )
 from service.inference.history.windows import Series, in_any_window
 from service.parsing import text, units
@@ -208,7 +208,7 @@ class Summariser:
             findings = by_concept[np.minimum(concepts, len(self._concepts))]
             if (wanted := findings >= 0).any():
                 found = SUMMARIES[name](windows)
-                found[is_birth] = _age(times[windows.last[is_birth]], as_of[rows[is_birth]])
+                found[is_birth] = age_in_years(times[windows.last[is_birth]], as_of[rows[is_birth]])
                 parts.append((rows[wanted], findings[wanted], found[wanted]))
         rows, findings, values = map(np.concatenate, zip(*parts, strict=True))
         return rows, findings, values
@@ -246,14 +246,3 @@ class Summariser:
 
 def key_of(code: str) -> str:
     return text.fold(canonical(code))
-
-
-def _age(births: Array, now: Array) -> Array:
-    """In whole years, by the calendar."""
-
-    def as_number(times: Array) -> Array:
-        days = times.astype("datetime64[us]").astype("datetime64[D]")
-        months = days.astype("datetime64[M]")
-        return np.asarray(months.astype(np.int64) * 31 + (days - months).astype(np.int64))
-
-    return np.asarray((as_number(now) - as_number(start_of(births))) // (12 * 31))

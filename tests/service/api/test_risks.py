@@ -7,7 +7,7 @@ from fhirclient.models.riskassessment import RiskAssessment
 from pydantic import TypeAdapter
 
 from service.api import schemas
-from service.ehr.cards import _summary
+from service.ehr.cds.hooks import _summary
 from tests.support import cohorts
 from tests.support.records import bundle, condition, patient_view, person
 from tests.support.server import eventually, query

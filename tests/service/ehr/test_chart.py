@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.ehr.bundles import items_in, posted
+from service.ehr.charting import charted
 from service.ehr.mapping import Mapping, remapped
-from service.ehr.record import Record
-from service.ehr.timeline import charted
+from service.ehr.reading.bundles import items_in, posted
+from service.ehr.reading.identity import Record
 from service.errors import RefusalError
 from service.inference.model import ONNX_FILE, Model
 from tests.support.records import (

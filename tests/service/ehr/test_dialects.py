@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from service.ehr.facts import Fact
-from service.ehr.resources import MAX_PARTS, Concept
-from service.ehr.statuses import LeftOutError
-from service.ehr.unknown import MOST_LOGGED
-from service.ehr.values import value_of
+from service.ehr.charting.chart import MOST_LOGGED
+from service.ehr.charting.table import value_of
+from service.ehr.reading.facts import Fact
+from service.ehr.reading.resources import MAX_PARTS, CodeableConcept
+from service.ehr.reading.statuses import LeftOutError
 from service.inference.encoding.encoder import Encoder
 from service.monitoring.drift import FEWEST_PATIENTS
 from tests.service.ehr.test_cds import HIGH, ISSUER, cards
@@ -133,7 +133,9 @@ def test_a_category_is_read_by_its_words_before_its_local_code(model):  # noqa: 
 def test_a_local_code_is_not_taken_for_the_training_table_s(model):  # noqa: F811
     vocabulary = model.manifest.vocabulary.model_copy(update={"codes": {"sex": {"1": "male"}}})
     encoder = Encoder(vocabulary)
-    fact = Fact(None, Concept(), None, Concept(**coded("1", "urn:local", display="Mujer")))
+    fact = Fact(
+        None, CodeableConcept(), None, CodeableConcept(**coded("1", "urn:local", display="Mujer"))
+    )
     assert encoder.read(("sex", "value", "1")).meaning == "male"
     with pytest.raises(LeftOutError):
         value_of(fact, encoder.finding("sex"), encoder)

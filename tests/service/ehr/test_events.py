@@ -2,13 +2,15 @@
 
 import gzip
 import json
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
 
-from service.ehr.bundles import items_in, posted
-from service.ehr.events import EventReader
-from service.ehr.record import Record
+from service.ehr.reading.bundles import items_in, posted
+from service.ehr.reading.facts import as_event, code_of, facts_in, kinds_read
+from service.ehr.reading.identity import Record
+from service.ehr.reading.statuses import LeftOutError
 from service.inference.findings.aliases import FhirPolicy
 from service.inference.history.events import BIRTH, DEATH, GENDER, SYSTEMS, time_text
 from tests.support.records import (
@@ -34,9 +36,15 @@ EARLY, LATE = "2020-03-01", "2021-05-06T07:08:09+00:00"
 
 def stated(*resources, knows=lambda _: False, **policy):
     record = Record(items_in(posted(bundle(person(), *resources)).bundle))
-    reader = EventReader(FhirPolicy(**policy), knows)
-    items = [item for item in record.items if item.kind in reader.kinds]
-    return [each for item in items for each in reader.events_in(item, record)]
+    policy, found = FhirPolicy(**policy), []
+    items = [item for item in record.items if item.kind in kinds_read(policy, is_history=True)]
+    for fact in (each for item in items for each in facts_in(item, record, policy)):
+        try:
+            event, answer = as_event(fact, code_of(fact, knows)[0])
+            found.append(SimpleNamespace(event=event, answer=answer, void=None))
+        except LeftOutError as reason:
+            found.append(SimpleNamespace(void=str(reason)))
+    return found
 
 
 def act(kind, **fields):
@@ -153,7 +161,7 @@ def test_bulk_files_and_bundles_give_the_same_events(tmp_path):
     (tmp_path / "bundles" / "p1.json").write_text(json.dumps(whole, indent=2))
     expected = {
         (None, f"{GENDER}|male"),
-        ("1960-12-31", BIRTH),
+        ("1960-07-01", BIRTH),
         ("2022-01-01", DEATH),
         (EARLY, f"{SNOMED}|195967001"),
         (EARLY, f"{RXNORM}|29046"),

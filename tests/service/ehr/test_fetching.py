@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from service.ehr.queries import queries_of
+from service.ehr.cds.queries import queries_of
 from service.errors import AminetError
 from service.inference.findings.vocabulary import Concept, History
 from service.settings import load_settings

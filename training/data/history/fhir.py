@@ -12,12 +12,20 @@ from typing import Any, NamedTuple
 import orjson
 import polars as pl
 
-from service.ehr.bundles import Item, contents, item_of
-from service.ehr.codes import displays_by_code
-from service.ehr.events import EventReader, Stated, personal_events
-from service.ehr.facts import Surroundings, known_at
-from service.ehr.record import Record, Whose
-from service.ehr.resources import Bundle, Clinical, Person, Reference, read
+from service.ehr.reading.bundles import Item, contents, is_one_page, item_of
+from service.ehr.reading.codes import displays_by_code
+from service.ehr.reading.facts import (
+    Fact,
+    Surroundings,
+    as_event,
+    code_of,
+    facts_in,
+    kinds_read,
+    personal_events,
+)
+from service.ehr.reading.identity import Record, Whose
+from service.ehr.reading.resources import Bundle, Clinical, Person, Reference, read
+from service.ehr.reading.statuses import LeftOutError
 from service.errors import RefusalError
 from service.inference.history.events import ALWAYS, Event
 from service.inference.history.summariser import key_of
@@ -55,7 +63,7 @@ class _Export:
         self._drugs: dict[str, Item] = {}
 
     def add(self, item: Item) -> None:
-        keys = [_key(each) for each in (item.url, item.id and f"{item.kind}/{item.id}") if each]
+        keys = [_key(each) for each in item.addresses]
         keys += [f"urn:uuid:{item.id}"] if item.id else []
         if item.kind == "Medication":
             self._drugs |= dict.fromkeys(keys, item)
@@ -93,7 +101,8 @@ class Fhir(Form):
         knows: Callable[[str], bool],
     ) -> None:
         self.files, self._problems = files, problems
-        self._reader, self._export = EventReader(options.fhir, lru_cache(2**16)(knows)), _Export()
+        self._policy, self._knows, self._export = options.fhir, lru_cache(2**16)(knows), _Export()
+        self._kinds = kinds_read(options.fhir, is_history=True)
         studied = (each.codes for each in (options.index, options.outcome) if each)
         self._studied = set(map(key_of, chain(*studied)))
 
@@ -140,7 +149,9 @@ class Fhir(Form):
         item = item_of(orjson.loads(text.json), "resource")
         if item.kind != "Bundle":
             return [item._replace(place=item.kind)]
-        items, gap = contents(read(Bundle, item.content, "Bundle"), "Bundle")
+        bundle = read(Bundle, item.content, "Bundle")
+        items, failure = contents(bundle, "Bundle")
+        gap = failure or is_one_page(bundle)
         remark = "Some Bundles are one page of a search, or say that it failed."
         if gap and not any(each.startswith(remark) for each in self._problems.remarks):
             self._problems.remarks.append(f"{remark} The first is {text.place}.")
@@ -153,7 +164,7 @@ class Fhir(Form):
                 self._problems.add("Patients have no id", text.place)
             elif self._export.patient(f"Patient/{person.id}") == person.id:
                 yield from _personal(person.id, person, text)
-        elif item.kind in self._reader.kinds:
+        elif item.kind in self._kinds:
             subject = read(Clinical, item.content, item.place).subject
             if patient := self._export.patient((subject and subject.reference) or ""):
                 yield from self._clinical(patient, item, self._export, text)
@@ -163,24 +174,25 @@ class Fhir(Form):
     def _clinical(
         self, patient: str, item: Item, around: Surroundings, text: _Text
     ) -> Iterator[Row]:
-        if item.kind not in self._reader.kinds:
+        if item.kind not in self._kinds:
             return
         entry = item.place.removesuffix(".resource") if item.place != item.kind else None
         source = f"{text.file.name}, {entry}" if entry else text.file.name
-        for stated in self._reader.events_in(item, around):
-            if stated.void:
-                what = f"entries in {item.kind} resources do not count ({stated.void})"
+        for fact in facts_in(item, around, self._policy):
+            code, name = code_of(fact, self._knows)
+            try:
+                event, answer = as_event(fact, code)
+            except LeftOutError as reason:
+                what = f"entries in {item.kind} resources do not count ({reason})"
                 self._problems.add(what, f"{source}, line {text.line}")
                 continue
-            for event in self._with_marks(stated):
-                words = stated.name, stated.answer, item.kind
-                yield _row(patient, event, *words, source, text.line)
+            for each in self._with_marks(event, fact):
+                yield _row(patient, each, name, answer, item.kind, source, text.line)
 
-    def _with_marks(self, stated: Stated) -> Iterator[Event]:
-        event, fact = stated.event, stated.fact
+    def _with_marks(self, event: Event, fact: Fact) -> Iterator[Event]:
         yield event if event.code else Event(event.time, CONTACT)
-        if fact.source.kind == "Encounter" and (end := known_at(fact.end)) is not None:
-            yield Event(end, CONTACT)
+        if fact.source.kind == "Encounter" and fact.end and fact.end.time is not None:
+            yield Event(fact.end.time, CONTACT)
         if self._studied and event.code and len(fact.code.coding) > 1:
             for key in self._studied.intersection(map(key_of, displays_by_code(fact.code))):
                 yield event._replace(code=_ALSO + key)

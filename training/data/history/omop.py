@@ -6,7 +6,16 @@ from pathlib import PurePath
 
 import polars as pl
 
-from service.inference.history.events import ALWAYS, BIRTH, DAY, DEATH, GENDER, SYSTEMS, canonical
+from service.inference.history.events import (
+    ALWAYS,
+    BIRTH,
+    DAY,
+    DEATH,
+    GENDER,
+    SYSTEMS,
+    canonical,
+    mid_span,
+)
 from service.parsing.errors import TableError, no_such
 from service.parsing.text import fold
 from training.data.history.form import (
@@ -21,6 +30,7 @@ from training.data.history.form import (
     rows_of,
     whole,
 )
+from training.data.io.cells import each
 from training.data.io.chunk import LINE
 from training.data.options import CohortOptions
 
@@ -148,7 +158,7 @@ class Omop(Form):
             padded = pl.concat_str(
                 (pl.col(p).str.zfill(2) for p in parts), separator="-", ignore_nulls=True
             )
-            births = event_times(rows.select(padded).to_series())
+            births = event_times(each(rows.select(padded).to_series(), mid_span))
             yield who.with_columns(time=births, code=pl.lit(BIRTH)).drop_nulls("time")
             genders = rows["gender_concept_id"].replace_strict(GENDERS, default=CONTACT)
             yield who.with_columns(time=ALWAYS, code=genders)

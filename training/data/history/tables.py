@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from service.inference.history.events import ALWAYS, BIRTH, DEATH
+from service.inference.history.events import ALWAYS, BIRTH, DEATH, mid_span
 from service.inference.options.reading import EventColumns
 from service.parsing import text
 from service.parsing.dates import unsure_date
@@ -97,8 +97,10 @@ class EventTables(Form):
         rows = frame.select(subject=whole(cells("subject_id")), source=pl.lit(file.name), line=LINE)
         for mark, name in ((BIRTH, about.birth), (DEATH, about.death)):
             if name:
-                dated = self._timed(rows, frame[text.fold(name)], date_format)
-                yield dated.filter(pl.col("time") != ALWAYS).with_columns(code=pl.lit(mark))
+                dated = self._timed(
+                    rows.with_columns(code=pl.lit(mark)), frame[text.fold(name)], date_format
+                )
+                yield dated.filter(pl.col("time") != ALWAYS)
         for name in about.always:
             stated = rows.with_columns(time=ALWAYS, text=frame[text.fold(name)].str.strip_chars())
             yield _always(stated.filter(pl.col("text") != ""), name)
@@ -130,7 +132,10 @@ class EventTables(Form):
         yield self._problems.without(events, pl.col("code").is_null(), "events have no code")
 
     def _timed(self, rows: pl.DataFrame, cells: pl.Series, date_format: str | None) -> pl.DataFrame:
-        times = event_times(cells, date_format)
+        births = pl.select(pl.when(rows["code"] == BIRTH).then(cells)).to_series()
+        times = event_times(
+            each(births, mid_span).zip_with(births.is_not_null(), cells), date_format
+        )
         unread = pl.select(pl.when(times.is_null()).then(cells)).to_series()
         is_blank = each(unread, lambda cell: text.fold(cell) in _BLANK, pl.Boolean)
         faulty = (~is_blank).arg_true()

@@ -9,10 +9,10 @@ from datetime import date
 from typing import NamedTuple, get_args
 from urllib.parse import quote
 
-from service.ehr.chart import policy_of
-from service.ehr.codes import ASSERTIONS
-from service.ehr.events import kinds_read
-from service.ehr.facts import READERS
+from service.ehr.charting.chart import policy_of
+from service.ehr.reading.codes import ASSERTIONS
+from service.ehr.reading.facts import kinds_read
+from service.ehr.reading.resources import CLINICAL
 from service.inference.findings.aliases import ClinicalType
 from service.inference.findings.vocabulary import Concept, History
 from service.inference.history.events import BIRTH, DEATH, GENDER, SYSTEMS, canonical
@@ -21,7 +21,7 @@ from service.inference.network.manifest import Manifest
 
 PATIENT_TOKEN = "{{context.patientId}}"
 MEDICATIONS = ("MedicationRequest", "MedicationStatement")
-KINDS = tuple(READERS)
+KINDS = tuple(CLINICAL)
 NARROWED_KEY = re.compile(r"[A-Z][A-Za-z]+_[0-9a-f]{8}")
 LONGEST_CODES, MOST_PARTS = 1500, 10  # Characters in a query, and queries for a list of codes.
 SPARE_DAYS = 2  # A server reads a date in its own time zone.
@@ -56,13 +56,15 @@ class Query(NamedTuple):
 
 
 def queries_of(manifest: Manifest, today: date) -> list[Query]:
+    """For `manifest`'s model, with any look-back counted from `today`."""
     policy = policy_of(manifest)
     queries = [Query("Patient", "Patient", f"Patient/{PATIENT_TOKEN}")]
     if (history := manifest.vocabulary.history) is None:
         # A table's findings are matched by their names too, however old, so nothing narrows them.
         return queries + [_whole(kind) for kind in policy.resources]
     wanted = _wanted(history, manifest.vocabulary.aliases)
-    for kind in (each for each in kinds_read(policy) if each in wanted):
+    read = kinds_read(policy, is_history=True)
+    for kind in (each for each in KINDS if each in read and each in wanted):
         codes = None if wanted[kind].is_named else wanted[kind].codes
         if kind == "Observation":
             found = list(_observations(codes, history.look_back_days, today))

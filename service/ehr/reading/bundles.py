@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from service.ehr.resources import Bundle, OperationOutcome, Parameters, Resource, read
+from service.ehr.reading.resources import Bundle, OperationOutcome, Parameters, Resource, read
 from service.errors import RefusalError
 
 BUNDLE_TYPES = ("collection", "searchset", "transaction", "document")
@@ -24,8 +24,14 @@ class Item(NamedTuple):
             return f"{self.kind}/{self.id}"
         return self.url
 
+    @property
+    def addresses(self) -> list[str]:
+        """Every way in which one may."""
+        return [each for each in (self.url, self.id and f"{self.kind}/{self.id}") if each]
+
 
 def item_of(content: Any, place: str, url: str | None = None) -> Item:
+    """The JSON `content`, found at `place` in the request, under the `fullUrl` `url`."""
     resource = read(Resource, content, place)
     return Item(place, url, resource.resource_type, resource.id, content)
 
@@ -62,17 +68,29 @@ def items_in(item: Item) -> list[Item]:
         types = ", ".join(BUNDLE_TYPES)
         raise RefusalError("invalid_request", f"{item.place}.type is one of {types}.")
     items, gap = contents(bundle, item.place)
-    if gap:
-        raise RefusalError("incomplete_record", gap)
+    if gap or is_one_page(bundle):
+        paged = f"{item.place} is one page of several. Send the whole record."
+        raise RefusalError("incomplete_record", gap or paged)
     return items
 
 
+def matches_in(bundle: Bundle) -> list[dict[str, Any]]:
+    """The resources that count towards its `total`."""
+    found = (each.resource for each in bundle.entry if each.search.mode == "match")
+    return [each for each in found if each and each.get("resourceType") != "OperationOutcome"]
+
+
+def is_one_page(bundle: Bundle) -> bool:
+    is_linked = any(link.relation in ("next", "previous", "prev") for link in bundle.link)
+    return is_linked or (bundle.total or 0) > len(matches_in(bundle))
+
+
 def contents(bundle: Bundle, place: str) -> tuple[list[Item], str | None]:
-    """Its resources and, if they are not all that was searched for, why.
+    """Its resources and, if it says that a search failed, a sentence that names `place`.
 
     An OperationOutcome is kept only if it says that data is withheld, which is routine for Epic.
     """
-    items, matches, gap = [], 0, None
+    items, gap = [], None
     for index, entry in enumerate(bundle.entry):
         if entry.resource is None:
             continue
@@ -81,14 +99,10 @@ def contents(bundle: Bundle, place: str) -> tuple[list[Item], str | None]:
             raise RefusalError("invalid_request", f"{found.place} is a Bundle within a Bundle.")
         if found.kind != "OperationOutcome":
             items.append(found)
-            matches += entry.search.mode == "match"
             continue
         issues = read(OperationOutcome, found.content, found.place).issue
         if any(each.severity in ("fatal", "error") or each.code in _CUT_SHORT for each in issues):
             gap = gap or f"{found.place} says that a search failed, or was cut."
         elif any(each.code == "suppressed" for each in issues):
             items.append(found)
-    is_paged = any(link.relation in ("next", "previous", "prev") for link in bundle.link)
-    if is_paged or (bundle.total or 0) > matches:
-        gap = gap or f"{place} is one page of several. Send the whole record."
     return items, gap

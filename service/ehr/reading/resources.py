@@ -18,6 +18,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
 from service.errors import RefusalError
+from service.inference.history.events import event_time
 from service.parsing.dates import iso_time
 from service.parsing.fields import Identifier
 
@@ -31,6 +32,7 @@ class Moment(NamedTuple):
     start: datetime
     known_to: Literal["year", "month", "day"]
     text: str
+    time: int | None = None  # As an event's: the end of its span. None if it cannot be one.
 
 
 UNREADABLE = Moment(datetime.min.replace(tzinfo=UTC), "year", "")
@@ -40,8 +42,8 @@ def _moment(value: Any) -> Moment:
     try:
         if part := _PART_OF_A_DATE.fullmatch(value):
             start = datetime(int(part[1]), int(part[2] or 1), 1, tzinfo=UTC)
-            return Moment(start, "month" if part[2] else "year", value)
-        return Moment(iso_time(value), "day", value)
+            return Moment(start, "month" if part[2] else "year", value, event_time(value))
+        return Moment(iso_time(value), "day", value, event_time(value))
     except (TypeError, ValueError):
         raise PydanticCustomError("date", "Input should be a FHIR date or dateTime") from None
 
@@ -77,7 +79,7 @@ class Coding(Element):
     display: Text | None = None
 
 
-class Concept(Element):
+class CodeableConcept(Element):
     coding: Many[Coding] = Field(default_factory=list)
     text: Text | None = None
 
@@ -119,7 +121,7 @@ class Extension(Element):
     value_boolean: bool | None = None
     value_code: Text | None = None
     value_coding: Coding | None = None
-    value_codeable_concept: Concept | None = None
+    value_codeable_concept: CodeableConcept | None = None
 
 
 class Meta(Element):
@@ -150,13 +152,15 @@ class Person(Resource):
 class Clinical(Resource):
     # Before R4, some resources called it `patient`. Ignoring that would count a stranger's.
     subject: Reference | None = Field(None, validation_alias=AliasChoices("subject", "patient"))
+    status: Text = "unknown"
     modifier_extension: Many[Any] = Field(default_factory=list)
 
 
 class Condition(Clinical):
-    code: Concept = Field(default_factory=Concept)
-    clinical_status: Concept | None = None
-    verification_status: Concept | None = None
+    status: Any = None  # R4 has none here, so whatever is sent is ignored.
+    code: CodeableConcept = Field(default_factory=CodeableConcept)
+    clinical_status: CodeableConcept | None = None
+    verification_status: CodeableConcept | None = None
     onset: PerhapsWhen = _start_of("onset")
     end: PerhapsWhen = _start_of("abatement")
     recorded_date: PerhapsWhen = None
@@ -168,28 +172,27 @@ class Condition(Clinical):
     )
 
 
-class Result(Element):
+class ObservedValue(Element):
     """An Observation's own result, or a component's."""
 
-    code: Concept = Field(default_factory=Concept)
+    code: CodeableConcept = Field(default_factory=CodeableConcept)
     value_quantity: Quantity | None = None
-    value_codeable_concept: Concept | None = None
+    value_codeable_concept: CodeableConcept | None = None
     value_string: Text | None = None
     value_boolean: bool | None = None
     value_integer: int | None = Field(None, gt=-(2**63), lt=2**63)
-    data_absent_reason: Concept | None = None
+    data_absent_reason: CodeableConcept | None = None
     modifier_extension: Many[Any] = Field(default_factory=list)
 
 
-class Observation(Clinical, Result):
-    status: Text = "unknown"
+class Observation(Clinical, ObservedValue):
     focus: Many[Any] = Field(default_factory=list)
     effective_date_time: When | None = None
     effective_instant: When | None = None
     effective_period: Period = Field(default_factory=Period)
     effective_timing: Timing = Field(default_factory=Timing)
     issued: When | None = None
-    component: Many[Result] = Field(default_factory=list)
+    component: Many[ObservedValue] = Field(default_factory=list)
 
     @property
     def moment(self) -> Moment | None:
@@ -209,46 +212,53 @@ class Marks(Element):
 
     meta: Meta = Field(default_factory=Meta)
     extension: Many[Extension] = Field(default_factory=list)
-    interpretation: Many[Concept] = Field(default_factory=list)
+    interpretation: Many[CodeableConcept] = Field(default_factory=list)
 
 
 class Medication(Resource):
-    code: Concept = Field(default_factory=Concept)
+    code: CodeableConcept = Field(default_factory=CodeableConcept)
 
 
 class MedicationUse(Clinical):
     """A MedicationRequest or a MedicationStatement."""
 
-    status: Text = "unknown"
     intent: Text | None = None
     do_not_perform: bool = False
     start: PerhapsWhen = _start_of("effective")
     end: PerhapsWhen = Field(None, validation_alias=AliasPath("effectivePeriod", "end"))
     authored_on: PerhapsWhen = None
     date_asserted: PerhapsWhen = None
-    medication_codeable_concept: Concept | None = None
+    medication_codeable_concept: CodeableConcept | None = None
     medication_reference: Reference = Field(default_factory=Reference)
     contained: Many[dict[str, Any]] = Field(default_factory=list)
 
 
 class Procedure(Clinical):
-    status: Text = "unknown"
-    code: Concept = Field(default_factory=Concept)
+    code: CodeableConcept = Field(default_factory=CodeableConcept)
     start: PerhapsWhen = _start_of("performed")
 
 
 class Immunization(Clinical):
-    status: Text = "unknown"
-    vaccine_code: Concept = Field(default_factory=Concept)
+    vaccine_code: CodeableConcept = Field(default_factory=CodeableConcept)
     occurrence_date_time: PerhapsWhen = None
     recorded: PerhapsWhen = None
 
 
 class Encounter(Clinical):
-    status: Text = "unknown"
-    type: Many[Concept] = Field(default_factory=list)
+    type: Many[CodeableConcept] = Field(default_factory=list)
     start: PerhapsWhen = Field(None, validation_alias=AliasPath("period", "start"))
     end: PerhapsWhen = Field(None, validation_alias=AliasPath("period", "end"))
+
+
+CLINICAL: dict[str, type[Clinical]] = {
+    "Condition": Condition,
+    "Observation": Observation,
+    "MedicationRequest": MedicationUse,
+    "MedicationStatement": MedicationUse,
+    "Procedure": Procedure,
+    "Immunization": Immunization,
+    "Encounter": Encounter,
+}
 
 
 class Issue(Element):
@@ -262,13 +272,14 @@ class OperationOutcome(Resource):
 
 class Link(Element):
     relation: Text | None = None
+    url: Any = None
 
 
 class Search(Element):
     mode: Text = "match"
 
 
-class Entry(Element):
+class BundleEntry(Element):
     full_url: Text | None = None
     resource: dict[str, Any] | None = None
     search: Search = Field(default_factory=Search)
@@ -278,7 +289,7 @@ class Bundle(Resource):
     type: Text = "collection"
     total: int | None = None
     link: Many[Link] = Field(default_factory=list)
-    entry: list[Entry] = Field(default_factory=list, fail_fast=True, max_length=MAX_ENTRIES)
+    entry: list[BundleEntry] = Field(default_factory=list, fail_fast=True, max_length=MAX_ENTRIES)
 
 
 class Parameter(Element):
@@ -300,7 +311,8 @@ Shape = TypeVar("Shape", bound=Element)
 
 
 def read(shape: type[Shape], content: Any, place: str) -> Shape:
-    """A resource that cannot be read might be the one that matters, so none is skipped."""
+    """The JSON `content` as a `shape`, or a refusal that names the faulty field under `place`.
+    A resource that cannot be read might be the one that matters, so none is skipped."""
     try:
         return shape.model_validate(content)
     except ValidationError as error:

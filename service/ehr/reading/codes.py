@@ -2,14 +2,13 @@
 
 import re
 
-from service.ehr.resources import Coding, Concept
-from service.ehr.statuses import LeftOutError
+from service.ehr.reading.resources import CodeableConcept, Coding
+from service.ehr.reading.statuses import LeftOutError
 from service.inference.history.events import SYSTEMS
 from service.parsing.fields import MAX_NAME
 from service.parsing.text import fold, test_result, tidy
 
-SNOMED, LOINC = "http://snomed.info/sct", "http://loinc.org"
-RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
+SNOMED, LOINC, RXNORM = SYSTEMS["SNOMED"], SYSTEMS["LOINC"], SYSTEMS["RxNorm"]
 _HL7 = "http://terminology.hl7.org/CodeSystem/"
 _INTERPRETATION = _HL7 + "v3-ObservationInterpretation"
 _SAME_SYSTEM = {
@@ -55,7 +54,7 @@ _PRESENCE = {(SNOMED, code) for code in ("408729009", "260411009", "705057003")}
 _TAG = re.compile(r" \((?:disorder|finding|qualifier value|observable entity|product|substance)\)$")
 
 
-def names_of(concept: Concept) -> list[list[str]]:
+def names_of(concept: CodeableConcept) -> list[list[str]]:
     """What a concept may be known by: `system|code`, bare codes, displays, then its text."""
     displays = [each.display for each in concept.coding]
     coded = [each for each in concept.coding if each.system and each.code]
@@ -69,36 +68,36 @@ def names_of(concept: Concept) -> list[list[str]]:
     return [[name for name in tier if name and len(name) <= MAX_NAME] for tier in tiers]
 
 
-def label_of(concept: Concept) -> str | None:
+def label_of(concept: CodeableConcept) -> str | None:
     """Its most readable name."""
     return next((tidy(name) for tier in reversed(names_of(concept)) for name in tier), None)
 
 
-def key_of(concept: Concept) -> str | None:
+def key_of(concept: CodeableConcept) -> str | None:
     """The name that other records of the same thing are likeliest to share."""
     coded, bare, displays, texts = names_of(concept)
     standard = [name for name in coded if name.partition("|")[0] in (SNOMED, LOINC, RXNORM)]
     return next(iter(standard or coded or displays or texts or bare), None)
 
 
-def displays_by_code(concept: Concept) -> dict[str, str | None]:
+def displays_by_code(concept: CodeableConcept) -> dict[str, str | None]:
     """By `system|code`, the most widely shared system first, whatever order they came in."""
     pairs = {_pair(each): each.display for each in concept.coding if each.system and each.code}
     ranked = sorted(pairs, key=lambda pair: (_RANKS.get(pair[0], len(_RANKS)), pair))
     return {code: pairs[pair] for pair in ranked if len(code := "|".join(pair)) <= MAX_NAME}
 
 
-def is_assertion(concept: Concept) -> bool:
+def is_assertion(concept: CodeableConcept) -> bool:
     return any(_pair(each) in ASSERTIONS for each in concept.coding)
 
 
-def asks_presence(concept: Concept) -> bool:
+def asks_presence(concept: CodeableConcept) -> bool:
     return any(_pair(each) in _PRESENCE for each in concept.coding) or any(
         re.search("presen(ce|t)$|^presence", fold(name)) for t in names_of(concept) for name in t
     )
 
 
-def answer_of(concept: Concept) -> bool | None:
+def answer_of(concept: CodeableConcept) -> bool | None:
     """Yes or no, by a standard code or in words. A local `1` or `N` could be anything."""
     _, bare, displays, texts = names_of(concept)
     words = [word for word in displays + texts if not (concept.coding and word.strip().isdigit())]

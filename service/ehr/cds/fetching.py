@@ -1,4 +1,4 @@
-"""Reading from the FHIR servers that the operator has listed, and from no other address."""
+"""Completing a prefetch from a FHIR server that the operator has listed, and no other address."""
 
 import asyncio
 import re
@@ -11,7 +11,9 @@ from urllib.parse import unquote
 import httpx
 import orjson
 
-from service.ehr.results import FetchError
+from service.ehr.cds.prefetch import Prefetch, SearchResult
+from service.ehr.cds.queries import PATIENT_TOKEN, Query
+from service.errors import RefusalError
 from service.settings import Settings
 
 AT_ONCE = 4  # Requests, for one call.
@@ -19,6 +21,17 @@ RECORDS_IN_MEMORY = 4  # Of the largest size; smaller ones share the same room.
 _REDIRECTS = (301, 302, 303, 307, 308)
 # What some server or proxy would read as a step up: `..`, `..;`, a backslash, or a second escape.
 _STEP_UP = re.compile(r"/\.\.\s*(?:[/;]|$)|[\\%\x00]")
+_ID = r"(?!\.+(?:/|$))[A-Za-z0-9._-]+"  # Epic's are longer than FHIR allows.
+_DRUG = re.compile(rf"(?:[^?#]*/)?Medication/{_ID}")
+_REFUSED, _NO_SUCH_KIND = (400, 403, 422, 501), 404
+
+
+class FetchError(Exception):
+    """Why a server's answer is lacking, in words that hold no address, token or patient."""
+
+    def __init__(self, reason: str, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
 
 
 class FhirServers:
@@ -68,6 +81,66 @@ class Session:
             return None
         is_under = f"{path}/".startswith(root) and not _STEP_UP.search(unquote(path))
         return url if is_here and is_under and not url.userinfo else None
+
+    async def complete(self, prefetch: Prefetch) -> None:
+        """Fetches what `prefetch` lacks. What cannot be had stays as a gap, with the reason."""
+        if not re.fullmatch(_ID, prefetch.patient_id):
+            prefetch.why_not_fetched = "`context.patientId` is not a FHIR id"
+            return
+        kinds = prefetch.kinds
+        begun = [(each.kind, prefetch.results.get(each.key)) for each in prefetch.queries]
+        begun += [(min(read), own.result) for own in prefetch.own if (read := own.kinds & kinds)]
+        paged = {each: kind for kind, each in begun if each and each.next}
+        await asyncio.gather(*(self._read(each, each.next, kind) for each, kind in paged.items()))
+        # A search whose pages could not be followed has failed. It is not begun again.
+        followed = {key for key, each in prefetch.results.items() if each in paged}
+        lacking = [
+            q for q in prefetch.queries if not (q.key in followed or prefetch.is_answered(q))
+        ]
+        found = await asyncio.gather(*(self._search(q, prefetch.patient_id) for q in lacking))
+        prefetch.results.update(zip((query.key for query in lacking), found, strict=True))
+        drugs = await asyncio.to_thread(lambda: prefetch.unknown_drugs(prefetch.items()))
+        await self._drugs(prefetch, drugs)
+
+    async def _search(self, query: Query, patient_id: str) -> SearchResult:
+        for template in filter(None, (query.template, query.fallback)):
+            result = SearchResult()
+            result.caution = query.fallback_caution if template == query.fallback else None
+            await self._read(result, template.replace(PATIENT_TOKEN, patient_id), query.kind)
+            if not result.is_refused:
+                break
+        return result
+
+    async def _drugs(self, prefetch: Prefetch, references: list[str]) -> None:
+        async def fetch() -> None:
+            # A few at a time, and no more after a failure: a caller may name thousands.
+            while references and not any(each.gap for each in prefetch.drugs.values()):
+                if _DRUG.fullmatch(reference := references.pop()) and self.within(reference):
+                    prefetch.drugs[reference] = result = SearchResult()
+                    await self._read(result, reference, "Medication")
+                    result.items = [item._replace(url=reference) for item in result.items]
+                await asyncio.sleep(0)
+
+        await asyncio.gather(*(fetch() for _ in range(4)))
+
+    async def _read(self, result: SearchResult, link: str | None, kind: str) -> None:
+        """Adds the page at this link, and all that follow it."""
+        expected = kind if kind in ("Patient", "Medication") and result.type is None else "Bundle"
+        page = self.within(kind)
+        try:
+            while link:
+                content, page = await self.get(link, page)
+                if not (isinstance(content, dict) and content.get("resourceType") == expected):
+                    raise FetchError(f"the server's answer is not a {expected}")
+                await asyncio.to_thread(result.add, content, f"fetched.{kind}")
+                link = None if result.failure else result.next
+        except FetchError as error:
+            result.failure = str(error)
+            if result.type is None:
+                result.is_refused = error.status in _REFUSED
+                result.is_unsupported = error.status == _NO_SUCH_KIND
+        except RefusalError as error:
+            result.failure = f"the server's answer cannot be read ({str(error).rstrip('.')})"
 
     async def get(self, link: str, page: httpx.URL | None = None) -> tuple[Any, httpx.URL]:
         """The JSON at a link on this page, or on the base, and the address that gave it."""

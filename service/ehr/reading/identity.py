@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Literal
 from urllib.parse import unquote
 
-from service.ehr.bundles import Item
-from service.ehr.resources import BusinessId, Person, Reference, read
+from service.ehr.reading.bundles import Item
+from service.ehr.reading.resources import BusinessId, Person, Reference, read
 from service.errors import RefusalError
 from service.parsing.fields import MAX_NAME
 
@@ -21,7 +21,7 @@ class Record:
     def __init__(self, items: Sequence[Item], gaps: Sequence[str] = ()) -> None:
         """`gaps` are sentences on what may be missing from it."""
         self.items, self.gaps = items, gaps
-        self.by_address = {key: item for item in items for key in _addresses(item)}
+        self.by_address = {key: item for item in items for key in item.addresses}
         subjects = [subject for item in items if (subject := _subject(item))]
         every = [item for item in items if item.kind == "Patient"]
         merged = Merged(every)
@@ -97,7 +97,7 @@ class Merged:
                 distinct.append(each)
             if len(distinct) > MOST_MERGED:
                 raise _mixed()
-        places = {key: n for n, item in enumerate(distinct) for key in _addresses(item)}
+        places = {key: n for n, item in enumerate(distinct) for key in item.addresses}
         successor: dict[int, int] = {}
         for place, item in enumerate(distinct):
             person = read(Person, item.content, item.place)
@@ -124,10 +124,6 @@ def _base(address: str) -> str:
 
 def _mixed() -> RefusalError:
     return RefusalError("mixed_patients", "The record is about more than one patient.")
-
-
-def _addresses(item: Item) -> list[str]:
-    return [each for each in (item.url, item.id and f"{item.kind}/{item.id}") if each]
 
 
 def _subject(item: Item) -> Reference | None:

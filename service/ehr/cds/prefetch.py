@@ -4,24 +4,79 @@ import re
 from datetime import date
 from typing import Any, get_args
 
-from service.ehr.bundles import BUNDLE_TYPES, Item
-from service.ehr.hooks import Call
-from service.ehr.queries import KINDS, MEDICATIONS, NARROWED_KEY, Query, queries_of
-from service.ehr.record import Record
-from service.ehr.results import Result
+from service.ehr.cds.hooks import Call
+from service.ehr.cds.queries import KINDS, MEDICATIONS, NARROWED_KEY, Query, queries_of
+from service.ehr.reading.bundles import BUNDLE_TYPES, Item, contents, item_of, matches_in
+from service.ehr.reading.identity import Record
+from service.ehr.reading.resources import Bundle, OperationOutcome, read
 from service.errors import RefusalError
 from service.inference.findings.aliases import ClinicalType
 from service.inference.network.manifest import Manifest
 
 
+class SearchResult:
+    """What one FHIR query found, page by page, and whether that is all."""
+
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self.type: str | None = None  # A Bundle's type, or else the kind of resource.
+        self.searched: str | None = None  # The kind that its `self` link names.
+        self.next: str | None = None
+        self.failure: str | None = None
+        self.is_refused = False  # The server will not run this query.
+        self.is_unsupported = False  # The server has no such kind of resource.
+        self.caution: str | None = None
+        self._total = self._matches = 0
+        self._seen: set[str] = set()
+
+    @property
+    def gap(self) -> str | None:
+        is_paged = self.next is not None or self._total > self._matches
+        return self.failure or ("it is only part of what was found" if is_paged else None)
+
+    def add(self, content: Any, place: str) -> None:
+        item, is_first = item_of(content, place), self.type is None
+        self.type, self.next = item.kind, None
+        if item.kind == "Bundle":
+            self._add_page(item, is_first)
+        elif item.kind == "OperationOutcome":
+            issues = read(OperationOutcome, content, place).issue
+            self.failure, self.is_refused = "the client could not fetch it", True
+            self.is_unsupported = any(each.code == "not-supported" for each in issues)
+        else:
+            self.items.append(item)
+
+    def _add_page(self, page: Item, is_first: bool) -> None:
+        bundle = read(Bundle, page.content, page.place)
+        links = {each.relation: each.url for each in bundle.link}
+        items, failed = contents(bundle, page.place)
+        self.type, self._total = bundle.type, max(self._total, bundle.total or 0)
+        if failed:
+            self.failure = "the search failed, or was cut short"
+        elif is_first and links.keys() & {"previous", "prev"}:
+            self.failure = "its first page is missing"
+        elif "next" in links and not (links["next"] and isinstance(links["next"], str)):
+            self.failure = "its link to the next page has no address"
+        else:
+            self.next = links.get("next")
+        if is_first and isinstance(address := links.get("self"), str):
+            self.searched = address.partition("?")[0].removesuffix("/_search").rpartition("/")[2]
+        # If pages shift while they are read, one resource comes twice and another never.
+        matches = [m.get("id") and f"{m['resourceType']}/{m['id']}" for m in matches_in(bundle)]
+        self._matches += sum(each not in self._seen for each in matches)
+        self._seen.update(filter(None, matches))
+        self.items += items
+
+
 class Prefetch:
     def __init__(self, call: Call, manifest: Manifest, today: date) -> None:
+        """Sorts `call`'s results by the queries that `manifest`'s model lists on `today`."""
         self.patient_id = call.context.patient_id.removeprefix("Patient/")
         self.queries = queries_of(manifest, today)
         self.kinds = {query.kind for query in self.queries} - {"Patient"}
-        self.results: dict[str, Result] = {}  # Of those queries, by key.
-        self.own: list[Own] = []
-        self.drugs: dict[str, Result] = {}  # Fetched, by the reference to each.
+        self.results: dict[str, SearchResult] = {}  # Of those queries, by key.
+        self.own: list[ClientResult] = []
+        self.drugs: dict[str, SearchResult] = {}  # Fetched, by the reference to each.
         self.why_not_fetched: str | None = None
         self._is_outdated = False
         asked = {query.key: query for query in self.queries}
@@ -32,7 +87,7 @@ class Prefetch:
             elif NARROWED_KEY.fullmatch(key) and key.partition("_")[0] in KINDS:
                 self._is_outdated = True
             elif content is None or (isinstance(content, dict) and "resourceType" in content):
-                self.own.append(Own(key, content))
+                self.own.append(ClientResult(key, content))
         self._given_kinds = {asked[key].kind for key in self.results}
         if "Patient" not in self.results:
             self._find_patient()
@@ -40,7 +95,7 @@ class Prefetch:
     def _find_patient(self) -> None:
         for item in (item for own in self.own for item in own.result.items):
             if (item.kind, item.id) == ("Patient", self.patient_id):
-                self.results["Patient"] = Result()
+                self.results["Patient"] = SearchResult()
                 self.results["Patient"].add(item.content, item.place)
                 return
 
@@ -53,15 +108,15 @@ class Prefetch:
         found = (*self.results.values(), *self.drugs.values())
         items = [item for result in found if not result.gap for item in result.items]
         patients = {item.id for item in items if item.kind == "Patient"}
-        read = self.kinds.union(get_args(ClinicalType))
+        kinds = self.kinds.union(get_args(ClinicalType))
         for own in self.own:
-            items += [i for i in own.items(read) if i.kind != "Patient" or i.id not in patients]
+            items += [i for i in own.items(kinds) if i.kind != "Patient" or i.id not in patients]
         return items
 
     def unknown_drugs(self, items: list[Item]) -> list[str]:
         """The references to a Medication that is not among these."""
         kinds = self.kinds.intersection(MEDICATIONS)
-        known = {each for item in items for each in (item.url, f"{item.kind}/{item.id}")}
+        known = {each for item in items for each in item.addresses}
         drugs = (item.content.get("medicationReference") for item in items if item.kind in kinds)
         links = (each.get("reference") for each in drugs if isinstance(each, dict))
         outside = {each for each in links if isinstance(each, str) and not each.startswith("#")}
@@ -141,12 +196,12 @@ class Prefetch:
         return RefusalError("prefetch_incomplete", " ".join(sentences))
 
 
-class Own:
+class ClientResult:
     """A result under a key of the client's own."""
 
     def __init__(self, key: str, content: Any) -> None:
         self.name = key if re.fullmatch(r"[\w .-]{1,64}", key, re.ASCII) else "(another key)"
-        self.result = Result()
+        self.result = SearchResult()
         if content is not None:
             self.result.add(content, f"prefetch.{self.name}")
 
@@ -157,16 +212,16 @@ class Own:
         named = {kind for kind in KINDS if self.name.lower().startswith(kind.lower())}
         return found or ({self.result.searched} if self.result.searched else named)
 
-    def items(self, read: set[str]) -> list[Item]:
+    def items(self, kinds: set[str]) -> list[Item]:
         """Others, such as the user or a relative, are there for another service."""
         wanted = ["Medication"]
-        if self.kinds & read:
-            wanted += [*read, "Patient", "OperationOutcome"]
+        if self.kinds & kinds:
+            wanted += [*kinds, "Patient", "OperationOutcome"]
         return [item for item in self.result.items if item.kind in wanted]
 
 
-def _asked(query: Query, content: Any) -> Result:
-    result, place = Result(), f"prefetch.{query.key}"
+def _asked(query: Query, content: Any) -> SearchResult:
+    result, place = SearchResult(), f"prefetch.{query.key}"
     if content is not None:
         result.add(content, place)
     if result.type not in (None, "OperationOutcome", query.kind, *BUNDLE_TYPES):

@@ -3,9 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from service.ehr import codes
-from service.ehr.resources import Concept, Extension, Marks, Observation, Result
-from service.ehr.statuses import LeftOutError
+from service.ehr.reading import codes
+from service.ehr.reading.resources import (
+    CodeableConcept,
+    Extension,
+    Marks,
+    Observation,
+    ObservedValue,
+)
+from service.ehr.reading.statuses import LeftOutError
 
 _ABSENCE = re.compile(r"absen[tc]|negat|denie[ds]|refuted|ruled.?out", re.I)
 _DENIAL = re.compile(r"^\W*(?:no|not|never|without)\b|\b(?:absent|denie[ds]|ruled.out)\b", re.I)
@@ -27,7 +33,7 @@ class Marked:
         except LeftOutError:
             self._said, self._is_unclear = set(), True
 
-    def is_present(self, named: Concept) -> bool:
+    def is_present(self, named: CodeableConcept) -> bool:
         said = (self._said | {codes.answer_of(named)}) - {None}
         if said == {False} and not self._is_unclear:
             return False
@@ -69,27 +75,31 @@ def _marks(observation: Observation, marks: Marks) -> Iterator[bool | None]:
             yield _certain(_answer(_as_result(extension)))
 
 
-def _speaks_of_absence(concept: Concept) -> bool:
+def _speaks_of_absence(concept: CodeableConcept) -> bool:
     return any(_ABSENCE.search(name) for tier in codes.names_of(concept) for name in tier)
 
 
-def _is_not_denied(result: Result) -> bool:
+def _is_not_denied(result: ObservedValue) -> bool:
     """Under "absent", true denies. A coded "absent" or "no" there could mean either."""
     return not _certain(result.value_boolean)
 
 
-def _as_result(extension: Extension) -> Result:
+def _as_result(extension: Extension) -> ObservedValue:
     coding = [extension.value_coding] if extension.value_coding else []
-    concept = extension.value_codeable_concept or Concept(coding=coding, text=extension.value_code)
-    return Result.model_construct(
+    concept = extension.value_codeable_concept or CodeableConcept(
+        coding=coding, text=extension.value_code
+    )
+    return ObservedValue.model_construct(
         value_boolean=extension.value_boolean, value_codeable_concept=concept
     )
 
 
-def _answer(result: Result) -> bool | None:
+def _answer(result: ObservedValue) -> bool | None:
     if result.value_boolean is not None:
         return result.value_boolean
-    return codes.answer_of(result.value_codeable_concept or Concept(text=result.value_string))
+    return codes.answer_of(
+        result.value_codeable_concept or CodeableConcept(text=result.value_string)
+    )
 
 
 def _certain(answer: bool | None) -> bool:

@@ -1,13 +1,13 @@
-"""The FHIR resources that the service returns."""
+"""The resources with which FHIR's `$predict` operation answers."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from importlib.metadata import version
 from typing import Any
 
-from service.ehr import words
-from service.ehr.chart import Chart
-from service.ehr.words import escaped
+from service.ehr import narrative
+from service.ehr.charting.chart import Chart
+from service.ehr.narrative import escaped
 from service.inference.prediction import SentPrediction
 
 MEDIA_TYPE = "application/fhir+json"
@@ -42,9 +42,11 @@ def _predictions(answer: SentPrediction, scale: int, as_of: datetime | None) -> 
         return stated | when | {"rationale": rationale}
 
     horizon, shares = answer["horizon_days"], answer.get("probabilities", {})
-    explanation = " ".join(f"{each}." for each in words.leading(answer))
+    explanation = " ".join(f"{each}." for each in narrative.leading(answer))
     made = [
-        prediction(target, answer["probability"], horizon, f"{words.risk(answer)} {explanation}")
+        prediction(
+            target, answer["probability"], horizon, f"{narrative.risk(answer)} {explanation}"
+        )
     ]
     if interval := answer["interval"]:
         low, high = ({"value": scale * end} for end in interval)
@@ -52,24 +54,25 @@ def _predictions(answer: SentPrediction, scale: int, as_of: datetime | None) -> 
         made[0]["extension"] = [{"url": INTERVAL_URL, "valueRange": {"low": low, "high": high}}]
     for outcome, share in sorted(shares.items(), key=lambda each: -each[1]):
         if outcome != target:
-            rationale = f"The probability of {outcome} is {words.percent(share)}."
+            rationale = f"The probability of {outcome} is {narrative.percent(share)}."
             made.append(prediction(outcome, share, horizon, rationale))
     for each in made[: len(answer["differential"] or ())]:
         each["extension"] = [{"url": DIFFERENTIAL_URL, "valueBoolean": True}]
-    for point in reversed(words.earlier_risks(answer)):
-        rationale = f"The probability is {words.risk_within(point)}."
+    for point in reversed(narrative.earlier_risks(answer)):
+        rationale = f"The probability is {narrative.risk_within(point)}."
         made.append(prediction(target, point["probability"], point["days"], rationale))
     return made
 
 
 def risk_assessment(answer: SentPrediction, chart: Chart, *, scale: int) -> Json:
+    """`answer`, with `chart`'s resources as its basis. A probability runs from 0 to `scale`."""
     basis = [
         {"reference": address, "display": name}
         for name, addresses in sorted(chart.sources.items())
         for address in addresses
     ]
     address, model = chart.record.address, f"{answer['model']}@{answer['version']}"
-    notes = [*words.cautions(answer, chart), *words.coverage(chart)]
+    notes = [*narrative.cautions(answer, chart), *narrative.coverage(chart)]
     return {
         "resourceType": "RiskAssessment",
         "id": answer["id"],

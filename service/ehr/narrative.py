@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from service.ehr.chart import NOT_A_FINDING, Chart
+from service.ehr.charting.chart import NOT_A_FINDING, Chart
 from service.inference.network.targets import span, with_horizon
 from service.inference.prediction import Risk, SentPrediction
 

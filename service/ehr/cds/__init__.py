@@ -1,0 +1,1 @@
+"""CDS Hooks: services and cards, and gathering the record from prefetch or a FHIR server."""

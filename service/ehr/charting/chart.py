@@ -1,0 +1,165 @@
+"""The one way from a record to findings: facts, those in time, those matched, their summary."""
+
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from service.ehr.reading import codes
+from service.ehr.reading.facts import GENDERS, Fact, facts_in, kinds_read, personal_events
+from service.ehr.reading.identity import Record
+from service.ehr.reading.resources import Person
+from service.ehr.reading.statuses import LeftOutError
+from service.inference.findings.aliases import FhirPolicy
+from service.inference.history import events
+from service.inference.history.events import ALWAYS, BIRTH, DEATH, Event
+from service.inference.model import Model
+from service.inference.network.manifest import Manifest
+from service.parsing.units import same_unit
+
+NOT_A_FINDING = "not a finding of the model"
+NOT_TAKEN = "a value that the model does not take"
+UNDATED_COUNT = "Entries with no date were taken to be from before the as-of time."
+OLDEST = 130  # Years.
+MOST_LOGGED = 100  # Of the codes that a model lacks.
+FindingValue = bool | str | float
+Grouped = dict[str, list[Fact]]
+
+
+def policy_of(manifest: Manifest) -> FhirPolicy:
+    return FhirPolicy.model_validate(manifest.options.get("fhir", {}))
+
+
+class Chart(ABC):
+    """What a record says of a model's findings, and what was left out. Time, status and age are
+    settled here. A subclass says what its model calls a fact, and how it summarises them."""
+
+    def __init__(self, record: Record, model: Model, now: datetime, as_of: datetime | None) -> None:
+        self.record, self.model, self.as_of = record, model, as_of
+        self.findings: dict[str, FindingValue] = {}
+        self.sources: dict[str, list[str]] = {}  # The resources behind each finding.
+        self.converted: list[str] = []  # Findings that came in another unit.
+        self.left_out: defaultdict[str, dict[str, None]] = defaultdict(dict)  # Names, by reason.
+        self.passed_over: Counter[str] = Counter()  # Entries outside the window, by reason.
+        self.remarks = list(record.gaps)
+        self._now, self._instant = as_of or now, events.instant(as_of or now)
+        self._encoder, self._history = model.encoder, model.manifest.vocabulary.history
+        if self.is_deceased:
+            self.remarks.append("The record says that the patient has died.")
+        known, unknown = self._matched(self._in_window(list(self._facts())))
+        self._summarise(known, self._personal(record.person) if record.person else [])
+        recency = {key: max(fact.time for fact in facts) for key, facts in unknown.items()}
+        recent = sorted(unknown, key=lambda key: (-recency[key], key))
+        self._keep_for_log([unknown[key] for key in recent])
+
+    @property
+    def is_deceased(self) -> bool:
+        person = self.record.person
+        if person and (died := person.deceased_date_time):
+            return died.start <= self._now
+        return bool(person and person.deceased_boolean)
+
+    @property
+    @abstractmethod
+    def can_be_scored(self) -> bool: ...
+
+    def request(self) -> dict[str, Any]:
+        """The `/predict` request that says the same, with codes that a later model may know."""
+        manifest = self.model.manifest
+        return {"model": manifest.name, "version": manifest.version, "patient_id": self.record.id}
+
+    @abstractmethod
+    def _names(self, fact: Fact) -> tuple[Sequence[str], str | None]:
+        """What the model knows it as and, if nothing, what to log it under."""
+
+    @abstractmethod
+    def _summarise(self, known: Grouped, personal: Sequence[Event]) -> None:
+        """Sets `findings`, from the facts under each of the model's names, and birth and gender."""
+
+    @abstractmethod
+    def _keep_for_log(self, unknown: Sequence[Sequence[Fact]]) -> None:
+        """Takes the facts of each code that the model lacks, the most recent code first."""
+
+    def _facts(self) -> Iterator[Fact]:
+        policy, is_history = policy_of(self.model.manifest), self._history is not None
+        kinds = kinds_read(policy, is_history=is_history)
+        readable = kinds_read(FhirPolicy(), is_history=is_history)
+        for item in self.record.items:
+            if item.kind in kinds:
+                yield from facts_in(item, self.record, policy, None if is_history else self._now)
+            elif item.kind in readable:
+                self.left_out["a kind of resource that the model does not read"][item.kind] = None
+
+    def _in_window(self, facts: Sequence[Fact]) -> Iterator[Fact]:
+        if not (self._history or self.as_of):
+            # With no as-of time to keep to, today's date in any time zone is not the future.
+            tomorrow = self._now + timedelta(days=1)
+            is_past = [all(d.start <= tomorrow for d in fact.dates if d) for fact in facts]
+            is_inside = may_be_past = is_past
+        else:
+            times = np.array([fact.time for fact in facts], np.int64)
+            days = self._history.look_back_days if self._history else None
+            is_past = events.has_happened(times, self._instant).tolist()
+            is_inside = events.in_window(times, self._instant, days).tolist()
+            may_be_past = (events.start_of(times) <= self._instant).tolist()
+            if ALWAYS in times and not self._history:
+                self.remarks.append(UNDATED_COUNT)
+        for index, fact in enumerate(facts):
+            if is_inside[index] or (is_past[index] and not fact.is_dated):
+                yield fact
+            elif is_past[index]:
+                self.passed_over["older than the model's look-back"] += not fact.is_heading
+            else:
+                self.passed_over["later than the as-of time"] += not fact.is_heading
+                for name in self._names(fact)[0] if may_be_past[index] else ():
+                    self.left_out["dated that day, with no time"][name] = None
+
+    def _matched(self, facts: Iterator[Fact]) -> tuple[Grouped, Grouped]:
+        known: Grouped = defaultdict(list)
+        unknown: Grouped = defaultdict(list)
+        for fact in facts:
+            names, key = self._names(fact)
+            for name in names:
+                if fact.void:
+                    self.left_out[fact.void][name] = None
+                else:
+                    known[name].append(fact)
+            if not (names or fact.is_heading):
+                self.left_out[NOT_A_FINDING][codes.label_of(fact.code) or "(unnamed)"] = None
+                if key and not fact.void:
+                    unknown[key].append(fact)
+        return known, unknown
+
+    def _personal(self, person: Person) -> list[Event]:
+        found = {each.code: each for each in personal_events(person) if each.code != DEATH}
+        if person.gender not in (None, "unknown", *GENDERS):
+            self.left_out["not one of FHIR's codes"]["gender"] = None
+        if born := person.birth_date:
+            if BIRTH not in found or born.start > self._now or self._age(found[BIRTH]) > OLDEST:
+                found.pop(BIRTH, None)
+                self.remarks.append("Age was left out, for a birth date that cannot be right.")
+            elif born.known_to != "day":
+                self.remarks.append(f"The birth date is only a {born.known_to}: age may be 1 off.")
+        return list(found.values())
+
+    def _age(self, birth: Event) -> int:
+        return max(int(events.age_in_years(np.array(birth.time), np.array(self._instant))), 0)
+
+    def _cite(
+        self, name: str, unit: str | None, used: Sequence[Fact], cited: Sequence[Fact]
+    ) -> None:
+        """Says which resources stand for `name`, and whether any `used` was converted to `unit`."""
+        self.sources[name] = list(dict.fromkeys(filter(None, (f.source.address for f in cited))))
+        if unit and any(fact.unit and not same_unit(fact.unit, unit) for fact in used):
+            self.converted.append(f"{name}, to {unit}")
+
+    @contextmanager
+    def _or_left_out(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except LeftOutError as reason:
+            self.left_out[str(reason)][name] = None

@@ -1,0 +1,105 @@
+"""For a model of histories: the facts are events, which the model's own summariser reads."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from itertools import islice
+from typing import Any, cast
+
+import numpy as np
+
+from service.ehr.charting.chart import MOST_LOGGED, NOT_A_FINDING, NOT_TAKEN, Chart, Grouped
+from service.ehr.reading.facts import Fact, as_event, code_of
+from service.ehr.reading.resources import CodeableConcept
+from service.ehr.reading.statuses import LeftOutError
+from service.inference.findings.vocabulary import Concept
+from service.inference.history.events import Event, has_happened, time_text
+from service.inference.history.summariser import UNUSABLE, Events, Summariser
+
+MOST_UNKNOWN_EVENTS = 500
+ONLY_PERSONAL = "Beyond age and sex, the record has nothing that the model knows in its look-back."
+
+
+class HistoryChart(Chart):
+    _events: list[Event]
+    _is_eventless: bool  # Nothing but age and sex was used, and nothing was denied.
+
+    @property
+    def can_be_scored(self) -> bool:
+        """With only age and sex, if training had patients with as little."""
+        if self._is_eventless and not self.findings:
+            return self._summariser.history.may_be_empty
+        fewest = self.model.manifest.profile.bag_size[0]
+        return not self._is_eventless or fewest <= len(self.findings)
+
+    def request(self) -> dict[str, Any]:
+        ordered = sorted(dict.fromkeys(self._events), key=lambda each: each[:2])
+        events = (each._asdict() | {"time": time_text(each.time)} for each in ordered)
+        sent = [{k: v for k, v in each.items() if v is not None} for each in events]
+        return super().request() | {"as_of": self._now.isoformat(), "events": sent}
+
+    @property
+    def _summariser(self) -> Summariser:
+        return cast(Summariser, self._encoder.summariser)
+
+    @cached_property
+    def _concept(self) -> Callable[[str], Concept | None]:
+        return cache(self._summariser.concept)
+
+    def _names(self, fact: Fact) -> tuple[Sequence[str], str | None]:
+        code, _ = code_of(fact, self._concept)
+        return [concept.name] if (concept := self._concept(code)) else [], code
+
+    def _event(self, fact: Fact) -> Event:
+        return as_event(fact, code_of(fact, self._concept)[0])[0]
+
+    def _summarise(self, known: Grouped, personal: Sequence[Event]) -> None:
+        read: list[tuple[Fact, Event]] = []
+        for name, facts in known.items():
+            for fact in facts:
+                with self._or_left_out(name):
+                    read.append((fact, self._event(fact)))
+        self._events = [event for _, event in read]
+        self._events += [e for e in personal if has_happened(np.array(e.time), self._instant)]
+        summary = self._summariser.summarise(Events.of(self._events), np.array([self._instant]))
+        for statement in summary.statements:
+            reading = self._encoder.read(statement)
+            if reading and reading.instance:
+                self.findings[statement[0]] = reading.meaning
+            elif reading and reading.unknown:
+                reason = NOT_A_FINDING if reading.unknown == "not_used" else NOT_TAKEN
+                self.left_out[reason][statement[0]] = None
+        used: defaultdict[tuple[str, str | None], list[Fact]] = defaultdict(list)
+        has_denial = False
+        for (fact, event), outcome in zip(read, summary.outcomes.tolist(), strict=False):
+            concept = cast(Concept, self._concept(event.code))
+            if outcome in UNUSABLE:
+                self.left_out[UNUSABLE[outcome]][concept.name] = None
+                continue
+            has_denial |= event.value is False
+            if outcome >= 0 and not self.findings.keys().isdisjoint(concept.findings):
+                used[concept.name, concept.unit].append(fact)
+        for (name, unit), facts in used.items():
+            self._cite(name, unit, facts, [max(reversed(facts), key=lambda fact: fact.time)])
+        self._is_eventless = not (used or has_denial)
+        if self._is_eventless:
+            self.remarks.append(ONLY_PERSONAL)
+
+    def _keep_for_log(self, unknown: Sequence[Sequence[Fact]]) -> None:
+        """A code's events are kept whole or not at all, as a part would summarise wrongly."""
+        room = MOST_UNKNOWN_EVENTS
+        for events in islice(filter(None, map(self._loggable, unknown)), MOST_LOGGED):
+            if len(events) <= room:
+                self._events += events
+                room -= len(events)
+
+    def _loggable(self, facts: Sequence[Fact]) -> list[Event]:
+        events = []
+        for fact in facts:
+            with suppress(LeftOutError):
+                events.append(event := self._event(fact))
+                is_text = isinstance(fact.value, CodeableConcept) and not fact.value.coding
+                if is_text and isinstance(event.value, str):
+                    return []  # Free text may be a name or an address.
+        return events

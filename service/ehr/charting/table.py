@@ -1,0 +1,180 @@
+"""For a model of a table: a history with one summary, the latest, and findings known by name."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from service.ehr.charting.chart import MOST_LOGGED, NOT_TAKEN, OLDEST, Chart, FindingValue, Grouped
+from service.ehr.reading.codes import answer_of, key_of, names_of
+from service.ehr.reading.facts import Fact
+from service.ehr.reading.resources import CodeableConcept
+from service.ehr.reading.statuses import LeftOutError
+from service.errors import RefusalError
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.vocabulary import Finding, Statement
+from service.inference.history.events import BIRTH, Event
+from service.parsing.text import fold, test_result
+from service.parsing.units import convert, same_unit
+
+LONGEST_LOGGED = 64  # Characters of a value.
+_GENDERS = {"male": ["male", "m", "man", "男"], "female": ["female", "f", "woman", "女"]}
+
+
+class TableChart(Chart):
+    unknown: dict[str, FindingValue]  # To be logged, and not scored.
+
+    @property
+    def can_be_scored(self) -> bool:
+        """With only age and gender, the model would take every symptom to be lacking.
+        A denial says something, even where the model scores it as it does silence."""
+        personal = {each.name for each in self._columns("age", "gender", "sex")}
+        if len(personal) == len(self.model.manifest.vocabulary.findings):
+            personal = set()
+        return not personal.issuperset(self.findings)
+
+    def request(self) -> dict[str, Any]:
+        found = sorted((self.unknown | self.findings).items())
+        return super().request() | {
+            "as_of": self.as_of and self.as_of.isoformat(),
+            "symptoms": [name for name, value in found if value is True],
+            "absent": [name for name, value in found if value is False],
+            "values": {name: value for name, value in found if not isinstance(value, bool)},
+        }
+
+    def _columns(self, *names: str) -> list[Finding]:
+        return list(filter(None, map(self._encoder.finding, names)))
+
+    def _names(self, fact: Fact) -> tuple[Sequence[str], str | None]:
+        for names in names_of(fact.code):
+            if found := self._columns(*names):
+                return list(dict.fromkeys(each.name for each in found)), None
+        return [], fold(key_of(fact.code) or "")
+
+    def _summarise(self, known: Grouped, personal: Sequence[Event]) -> None:
+        for name, facts in known.items():
+            with self._or_left_out(name):
+                self._settle(cast(Finding, self._encoder.finding(name)), _latest(facts))
+        for event in personal:
+            for each in self._columns(*(["age"] if event.code == BIRTH else ["gender", "sex"])):
+                with self._or_left_out(each.name):
+                    self.findings[each.name] = self._personal_value(event, each)
+                    self.sources.pop(each.name, None)
+
+    def _settle(self, finding: Finding, facts: Sequence[Fact]) -> None:
+        """A result that cannot be used has still replaced older ones, which may no longer hold."""
+        values, usable, reasons = set(), [], []
+        for fact in facts:
+            try:
+                values.add(value_of(fact, finding, self._encoder))
+                usable.append(fact)
+            except LeftOutError as reason:
+                reasons.append(str(reason))
+        if len(values) != 1:
+            raise LeftOutError("the record contradicts itself" if values else reasons[0])
+        self.findings[finding.name] = values.pop()
+        self._cite(finding.name, finding.unit, usable, usable)
+
+    def _personal_value(self, event: Event, finding: Finding) -> FindingValue:
+        if event.code == BIRTH:
+            in_years = same_unit(finding.unit, "a") or not finding.unit
+            if finding.kind != "number" or not in_years or finding.knots[-1] > OLDEST:
+                raise LeftOutError("the model's age is not a number of years")
+            return self._age(event)
+        if finding.kind != "category":
+            raise LeftOutError("the model has it as a code, whose meaning is not known")
+        gender = event.code.rpartition("|")[2]
+        return _understood(finding, _GENDERS.get(gender, [gender]), self._encoder)
+
+    def _keep_for_log(self, unknown: Sequence[Sequence[Fact]]) -> None:
+        """As values of the request, none of which can change this model's risk."""
+        found: dict[str, tuple[str, FindingValue]] = {}
+        for facts in unknown[:MOST_LOGGED]:
+            with suppress(LeftOutError, RefusalError):
+                value, *others = set(map(_loggable, _latest(facts)))
+                if value is None or others:
+                    continue
+                name = min(key_of(fact.code) or "" for fact in facts)
+                statement: Statement = name, "value", str(value)
+                # A list column's value would be read as symptoms, and two aliases may disagree.
+                is_plain = list(self._encoder.value_statements({name: value})) == [statement]
+                if is_plain and (reading := self._encoder.read(statement)):
+                    found.setdefault(reading.subject, (name, value))
+        self.unknown = dict(found.values())
+
+
+def _latest(facts: Sequence[Fact]) -> list[Fact]:
+    """An Observation replaces earlier ones. Any other fact holds until its status says not."""
+    observed = [fact for fact in facts if fact.source.kind == "Observation"]
+    latest = max((fact.time for fact in observed), default=None)
+    stated = [fact for fact in facts if fact.source.kind != "Observation"]
+    return stated + [fact for fact in observed if fact.time == latest]
+
+
+def _loggable(fact: Fact) -> FindingValue | None:
+    value: FindingValue | None
+    if isinstance(fact.value, CodeableConcept):
+        coded, _, displays, _ = names_of(fact.value)  # Free text may be a name or an address.
+        answer = answer_of(fact.value)
+        value = next(iter(displays or coded), None) if answer is None else answer
+    elif isinstance(fact.value, float) and not same_unit(fact.unit, None):
+        value = f"{fact.value:.12g} {fact.unit}"  # A later model must not guess the unit.
+    else:
+        value = fact.value
+    return value if len(str(value)) <= LONGEST_LOGGED else None
+
+
+def value_of(fact: Fact, finding: Finding, encoder: Encoder) -> FindingValue:
+    """`fact`'s value as `encoder` takes it for `finding`. Raises `LeftOutError` if it cannot."""
+    value, spellings = fact.value, []
+    if finding.kind == "number":
+        spellings = [repr(_number(fact, finding))]
+    elif isinstance(value, bool):
+        spellings = _spellings_of_answer(value, finding)
+    elif isinstance(value, CodeableConcept):
+        spellings = _spellings_of_concept(value, finding)
+    elif value is not None and same_unit(fact.unit, None):
+        spellings = [str(value).removesuffix(".0")]
+    return _understood(finding, spellings, encoder)
+
+
+def _understood(finding: Finding, spellings: list[str], encoder: Encoder) -> FindingValue:
+    """The meaning of the first spelling that the finding takes."""
+    for spelling in spellings:
+        try:
+            reading = encoder.read((finding.name, "value", spelling))
+        except RefusalError:
+            continue
+        if reading is not None and reading.unknown is None:
+            return reading.meaning
+    raise LeftOutError(NOT_TAKEN)
+
+
+def _spellings_of_answer(answer: bool | None, finding: Finding) -> list[str]:
+    if answer is None:
+        return []
+    # Not digits or letters: among other categories, 0 may be a grade and F a sex.
+    words = [each for each in finding.categories if len(each) > 1 and not each[0].isdigit()]
+    return [str(answer), *(each for each in words if test_result(fold(each)) is answer)]
+
+
+def _spellings_of_concept(concept: CodeableConcept, finding: Finding) -> list[str]:
+    answer = _spellings_of_answer(answer_of(concept), finding)
+    if finding.kind == "symptom":
+        return answer
+    coded, bare, displays, texts = names_of(concept)
+    if all(test_result(fold(each)) is not None for each in finding.categories):
+        return coded + answer
+    # A bare code comes last: it is a category only if the table was written in the same system.
+    # So it never goes through the table's own codes, and `1` that reads "No" is not a grade.
+    own = {fold(each) for each in finding.categories if not (answer and each[:1].isdigit())}
+    return coded + displays + texts + answer + [each for each in bare if fold(each) in own]
+
+
+def _number(fact: Fact, finding: Finding) -> float:
+    if not isinstance(fact.value, float):
+        raise LeftOutError("a value that is not a quantity")
+    if finding.unit is None and not same_unit(fact.unit, None):
+        raise LeftOutError("the model does not state its unit")
+    if (value := convert(fact.value, fact.unit, finding.unit)) is None:
+        raise LeftOutError(f"not in the model's unit, {finding.unit}")
+    return value
