@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
+from service.ehr.cds.queries import queries_of
 from service.ehr.charting import charted
 from service.ehr.reading.bundles import items_in, posted
 from service.ehr.reading.identity import Record
@@ -27,7 +28,7 @@ from training.pipeline.options import FitOptions
 from training.synthetic import CREATININE
 
 NOW = datetime(2026, 10, 5, 12, tzinfo=UTC)
-UNITS = {"mg/dL": 1, "mg/L": 10, "mmol/L": 1, "umol/L": 1000}
+UNITS = {"mg/L": 10, "umol/L": 1000}  # In one of the model's own.
 
 
 class Reader:
@@ -45,7 +46,8 @@ class Reader:
         return {name.casefold(): value for name, value in found.items()}
 
     def counts(self, resource, **more):
-        return any(value is True for value in self.findings(resource, **more).values())
+        found = self.findings(resource, **more)
+        return found.get("cough") is True or found.get("heart failure") is True
 
     def result(self, value, when=None, **fields):
         return measured(self.test, value, self.units[0], when, **fields)
@@ -112,6 +114,7 @@ def test_events_give_the_same_age_and_warn_of_one_of_175(dated):
         {"events.csv": f"subject_id,time,code\n1,1961,{BIRTH}\n1,1990,asthma\n"},
         {
             "person.csv": "person_id,gender_concept_id,year_of_birth\n1,8507,1961\n",
+            "concept.csv": "concept_id,concept_name,vocabulary_id,concept_code\n5,Flu,SNOMED,1\n",
             "condition_occurrence.csv": "person_id,condition_concept_id,condition_start_date\n"
             "1,5,1990\n",
         },
@@ -151,6 +154,7 @@ def test_an_unreadable_date_does_not_hide_a_later_one(either):
         lambda at: {"effectiveInstant": at},
         lambda at: {"effectivePeriod": {"start": at}},
         lambda at: {"effectiveTiming": {"repeat": {"boundsPeriod": {"start": EARLY, "end": at}}}},
+        lambda at: {"effectiveTiming": {"event": [at, EARLY]}},
         lambda at: {"issued": at},
     ],
 )
@@ -170,6 +174,7 @@ def test_an_undated_entry_counts_with_a_warning_only_for_a_table(table, history)
     assert not table.chart(condition("cough", recordedDate=EARLY)).remarks
     old = condition(history.symptom, onsetDateTime=EARLY, recordedDate="soon")
     assert "no date that can be read" in history.chart(old).left_out
+    assert "no date" not in " ".join(history.chart(condition(history.symptom)).remarks)
 
 
 @pytest.mark.parametrize(("end", "is_ongoing"), [("12:00:00", False), ("12:00:01", True)])
@@ -231,3 +236,57 @@ def test_a_death_is_noted_from_its_time_and_is_no_event(either):
     assert either.chart(deceasedDateTime="2026-10-05T12:00:00Z").is_deceased
     assert not either.chart(deceasedDateTime="2026-10-05T12:00:01Z").is_deceased
     assert "DEATH" not in str(either.chart(deceasedDateTime="2026-01-01").request())
+
+
+def test_a_newborn_is_0_though_the_midpoint_of_their_month_is_ahead(table, history):
+    assert table.findings(birthDate="2026-10")["age"] == 0
+    assert BIRTH not in str(history.chart(birthDate="2026-10").request())
+
+
+def test_a_history_is_scored_as_of_the_time_it_was_read(history):
+    assert history.chart(as_of=None).request()["as_of"] == NOW.isoformat()
+
+
+def test_a_history_cites_its_latest_result(history):
+    results = [history.result(2, f"2026-0{month}-01", id=str(month)) for month in (5, 9, 7)]
+    assert history.chart(*results).sources == {"Creatinine": ["Observation/9"]}
+
+
+def test_a_value_with_a_reason_for_its_absence_does_not_count(either):
+    assert either.latest(either.result(2, "2026-09-01", dataAbsentReason={"text": "Lost"})) is None
+
+
+def test_the_gravest_of_two_statuses_holds(table):
+    def both(*codes):
+        return {"coding": [{"code": each} for each in codes]}
+
+    mistaken = both("confirmed", "entered-in-error")
+    assert not table.counts(condition("cough", verificationStatus=mistaken))
+    assert not table.counts(condition("cough", clinicalStatus=both("active", "resolved")))
+
+
+def test_only_a_history_reads_visits(table, history):
+    for reader, code in ((table, {"text": "cough"}), (history, history.symptom)):
+        visit = act("Encounter", type=[code], status="finished", period={"start": "2026-09-01"})
+        assert reader.counts(visit) == (reader is history)
+
+
+def test_a_unit_may_be_only_a_code_and_a_history_assumes_a_missing_one(history):
+    result = history.result(20, "2026-09-01") | {"valueQuantity": {"value": 20, "code": "mg/L"}}
+    assert history.latest(result) == 2
+    bare = measured(history.test, 2, None, "2026-09-01")
+    assert (history.latest(bare), history.chart(bare).converted) == (2, [])
+
+
+def test_a_table_takes_no_unit_where_it_states_none(table):
+    assert (
+        "the model does not state its unit" in table.chart(measured("admissions", 2, "d")).left_out
+    )
+    assert table.counts(measured("cough", 1, None))
+    assert not table.counts(measured("cough", 1, "d"))
+
+
+def test_a_search_by_date_comes_with_one_for_results_that_have_none(dated):
+    searches = " ".join(each.template for each in queries_of(dated.manifest, NOW.date()))
+    assert "date=ge2025-10-03" in searches
+    assert "date:missing=true" in searches
