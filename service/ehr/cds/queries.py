@@ -9,7 +9,6 @@ from datetime import date
 from typing import NamedTuple, get_args
 from urllib.parse import quote
 
-from service.ehr.charting.chart import policy_of
 from service.ehr.reading.codes import ASSERTIONS
 from service.ehr.reading.facts import kinds_read
 from service.ehr.reading.resources import CLINICAL
@@ -57,7 +56,7 @@ class Query(NamedTuple):
 
 def queries_of(manifest: Manifest, today: date) -> list[Query]:
     """For `manifest`'s model, with any look-back counted from `today`."""
-    policy = policy_of(manifest)
+    policy = manifest.reading.fhir
     queries = [Query("Patient", "Patient", f"Patient/{PATIENT_TOKEN}")]
     if (history := manifest.vocabulary.history) is None:
         # A table's findings are matched by their names too, however old, so nothing narrows them.

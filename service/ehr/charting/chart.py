@@ -18,7 +18,6 @@ from service.inference.findings.aliases import FhirPolicy
 from service.inference.history import events
 from service.inference.history.events import ALWAYS, BIRTH, DEATH, Event
 from service.inference.model import Model
-from service.inference.network.manifest import Manifest
 from service.parsing.units import same_unit
 
 NOT_A_FINDING = "not a finding of the model"
@@ -28,10 +27,6 @@ OLDEST = 130  # Years.
 MOST_LOGGED = 100  # Of the codes that a model lacks.
 FindingValue = bool | str | float
 Grouped = dict[str, list[Fact]]
-
-
-def policy_of(manifest: Manifest) -> FhirPolicy:
-    return FhirPolicy.model_validate(manifest.options.get("fhir", {}))
 
 
 class Chart(ABC):
@@ -85,7 +80,7 @@ class Chart(ABC):
         """Takes the facts of each code that the model lacks, the most recent code first."""
 
     def _facts(self) -> Iterator[Fact]:
-        policy, is_history = policy_of(self.model.manifest), self._history is not None
+        policy, is_history = self.model.manifest.reading.fhir, self._history is not None
         kinds = kinds_read(policy, is_history=is_history)
         readable = kinds_read(FhirPolicy(), is_history=is_history)
         for item in self.record.items:
