@@ -15,7 +15,7 @@ from service.ehr.reading.resources import CLINICAL
 from service.inference.findings.aliases import ClinicalType
 from service.inference.findings.vocabulary import Concept, History
 from service.inference.history.events import BIRTH, DEATH, GENDER, SYSTEMS, canonical
-from service.inference.history.summariser import key_of
+from service.inference.history.interpreter import key_of
 from service.inference.network.manifest import Manifest
 
 PATIENT_TOKEN = "{{context.patientId}}"

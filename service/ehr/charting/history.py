@@ -15,7 +15,8 @@ from service.ehr.reading.resources import CodeableConcept
 from service.ehr.reading.statuses import LeftOutError
 from service.inference.findings.vocabulary import Concept
 from service.inference.history.events import Event, has_happened, time_text
-from service.inference.history.summariser import UNUSABLE, Events, Summariser
+from service.inference.history.interpreter import UNUSABLE, Events
+from service.inference.history.summariser import Summariser
 
 MOST_UNKNOWN_EVENTS = 500
 ONLY_PERSONAL = "Beyond age and sex, the record has nothing that the model knows in its look-back."

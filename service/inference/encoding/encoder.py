@@ -17,7 +17,8 @@ from service.inference.encoding.spelling import Suggester
 from service.inference.findings.bags import Instance
 from service.inference.findings.vocabulary import Answer, Finding, Statement, Vocabulary
 from service.inference.history.events import Event, event_of, instant
-from service.inference.history.summariser import UNUSABLE, Events, Summariser
+from service.inference.history.interpreter import UNUSABLE, Events
+from service.inference.history.summariser import Summariser
 from service.inference.prediction import Caution, Reason, UnknownFinding
 from service.parsing import text
 from service.parsing.dates import iso_time

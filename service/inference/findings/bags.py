@@ -72,10 +72,6 @@ class Bags:
         tokens = vocabulary.denial_tokens
         return self.keep(~np.isin(self.tokens, list(tokens))) if tokens else self
 
-    def leave_one_out(self) -> Self:
-        """A bag for each filled slot, in row order, that lacks just that finding."""
-        return self.without(*np.nonzero(self.mask))
-
     def without(self, rows: Array, slots: Array) -> Self:
         """A copy of each of these rows, less the finding in its slot."""
         copies = self[rows]

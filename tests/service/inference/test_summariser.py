@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from service.inference.findings.summaries import Windows
 from service.inference.findings.vocabulary import Concept, History
 from service.inference.history.events import ALWAYS, DAY, Event, in_window
-from service.inference.history.summariser import Events, Summariser
+from service.inference.history.interpreter import Events
+from service.inference.history.summariser import Summariser
 
 PLAIN = {"last": lambda values: values[-1], "lowest": min, "highest": max, "mean": fmean}
 TIMES = st.builds(

@@ -11,7 +11,7 @@ import polars as pl
 from service.inference.findings.summaries import SUMMARIES
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, Concept, History, Kind
 from service.inference.history.events import BIRTH, DAY, DEATH, GENDER
-from service.inference.history.summariser import key_of
+from service.inference.history.interpreter import key_of
 from service.parsing import text
 from service.parsing.errors import no_such
 from training.data.io.cells import each

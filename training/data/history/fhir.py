@@ -28,7 +28,7 @@ from service.ehr.reading.resources import Bundle, Clinical, Person, Reference, r
 from service.ehr.reading.statuses import LeftOutError
 from service.errors import RefusalError
 from service.inference.history.events import ALWAYS, Event
-from service.inference.history.summariser import key_of
+from service.inference.history.interpreter import key_of
 from service.parsing.errors import TableError
 from training.data.history.form import CONTACT, SCHEMA, File, Form, Problems
 from training.data.options import CohortOptions

@@ -7,8 +7,8 @@ from typing import Self
 import polars as pl
 
 from service.inference.history.events import ALWAYS, DAY, DEATH, end_of, has_happened, start_of
+from service.inference.history.interpreter import key_of
 from service.inference.history.study import Study
-from service.inference.history.summariser import key_of
 from service.parsing import text
 from service.parsing.errors import TableError, listed
 from training.data.history.form import PERIOD_END, PERIOD_START, Form

@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, History, Vocabulary
+from service.inference.history.interpreter import key_of
 from service.inference.history.study import Study
-from service.inference.history.summariser import Summariser, key_of
+from service.inference.history.summariser import Summariser
 from service.parsing.errors import TableError
 from training.data.history import predictions, work
 from training.data.history.concepts import chosen, learn_concepts, merged

@@ -12,7 +12,8 @@ import polars as pl
 
 from service.inference.findings.vocabulary import History
 from service.inference.history.events import ALWAYS, BIRTH
-from service.inference.history.summariser import UNUSABLE, Events, Summariser
+from service.inference.history.interpreter import UNUSABLE, Events
+from service.inference.history.summariser import Summariser
 from service.inference.history.windows import in_any_window
 from training.data.history.concepts import Usage, count_usage
 from training.data.history.form import Problems, whole

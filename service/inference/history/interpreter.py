@@ -1,0 +1,128 @@
+"""What each event means to a model: its concept, and its value in that concept's terms."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import Concept
+from service.inference.history.events import BIRTH, DEATH, Event, canonical
+from service.parsing import text, units
+
+UNKNOWN, IGNORED, OTHER_UNIT, UNREADABLE = -1, -2, -3, -4
+UNUSABLE = {
+    OTHER_UNIT: "in a unit that cannot be converted",
+    UNREADABLE: "not of the kind that the model reads",
+}
+_UNSURE = text.NOT_KNOWN | {"indeterminate", "equivocal", "inconclusive", "not done", "cancelled"}
+
+Label = tuple[str, str | None, str | None]  # An event's code, text and unit.
+
+
+class Events(NamedTuple):
+    """The events of several patients, as columns."""
+
+    patients: Array
+    times: Array
+    numbers: Array  # NaN where there is none.
+    label_ids: Array
+    labels: Sequence[Label]
+
+    @classmethod
+    def of(cls, events: Sequence[Event]) -> "Events":
+        """Of one patient."""
+        labels: dict[Label, int] = {}
+        numbers, label_ids = [], []
+        for _, code, value, unit in events:
+            word = ("yes" if value else "no") if isinstance(value, bool) else value
+            label = code, word if isinstance(word, str) else None, unit
+            label_ids.append(labels.setdefault(label, len(labels)))
+            numbers.append(np.nan if word is None or isinstance(word, str) else word)
+        times = np.array([event.time for event in events], np.int64)
+        columns = np.array(numbers, np.float64), np.array(label_ids, np.int64)
+        return cls(np.zeros(len(events), np.int64), times, *columns, list(labels))
+
+
+class _Meaning(NamedTuple):
+    concept: int
+    number: float = np.nan  # What its text says, where the event has no number.
+    scale: float = 1.0  # To the concept's unit.
+    shift: float = 0.0
+    answer: str = ""
+
+
+class Interpreter:
+    def __init__(self, concepts: Sequence[Concept], aliases: Mapping[str, str]) -> None:
+        self._concepts = concepts
+        codes = {key_of(code): i for i, each in enumerate(self._concepts) for code in each.codes}
+        names = {text.fold(each.name): i for i, each in enumerate(self._concepts)} | codes
+        others = {key_of(a): names[key_of(n)] for a, n in aliases.items() if key_of(n) in names}
+        self._index = names | others | codes
+        self.births = [i for i, each in enumerate(self._concepts) if BIRTH in each.codes]
+        # These are by concept, with one more place for what has none.
+        kinds = np.array([*(each.kind for each in self._concepts), ""])
+        self._is_number, self._is_category = kinds == "number", kinds == "category"
+        self._is_number[self.births] = False
+        self._remembered = lru_cache(8192)(self._meaning)
+
+    def concept(self, code: str) -> Concept | None:
+        index = self._index.get(key_of(code))
+        return None if index is None else self._concepts[index]
+
+    def values(self, events: Events) -> tuple[Array, Array, list[str]]:
+        """By event, its concept or why it has none, and its value. That is a number in the
+        concept's unit, or else an index into the answers, which come third."""
+        meanings = [
+            self._remembered(label) if len(label[1] or "") <= 128 else self._meaning(label)
+            for label in events.labels
+        ]
+        answers = sorted({each.answer for each in meanings})
+        ranks = {answer: rank for rank, answer in enumerate(answers)}
+        table = [(*each[:4], ranks[each.answer] if each.answer else np.nan) for each in meanings]
+        concepts, stated, scale, shift, answer = np.reshape(table, (-1, 5))[events.label_ids].T
+        concepts, numbers = concepts.astype(np.int64), events.numbers
+        kinds = np.maximum(concepts, -1)
+        is_number, is_category = self._is_number[kinds], self._is_category[kinds]
+        values = np.where(np.isnan(numbers), stated, numbers)
+        with np.errstate(over="ignore"):
+            values = np.where(is_number, values * scale + shift, np.where(values == 0, np.nan, 1))
+        values = np.where(is_category, answer, values)
+        outcomes = np.where((concepts >= 0) & np.isnan(values), IGNORED, concepts)
+        outcomes[(is_category & ~np.isnan(numbers)) | np.isinf(values)] = UNREADABLE
+        return outcomes, np.where(concepts == UNKNOWN, 1, values), answers
+
+    def _meaning(self, label: Label) -> _Meaning:
+        code, word, unit = label
+        index, folded = self._index.get(key_of(code)), text.fold(word or "")
+        is_denied = text.test_result(folded) is False
+        if index is None:
+            return _Meaning(IGNORED if code in (BIRTH, DEATH) or is_denied else UNKNOWN)
+        concept = self._concepts[index]
+        if concept.kind == "symptom":
+            if folded in _UNSURE:
+                return _Meaning(UNREADABLE)
+            return _Meaning(IGNORED if is_denied else index)
+        if concept.kind == "category":
+            word = "" if folded in text.MISSING else text.tidy(word or "")
+            return _Meaning(index, answer=concept.answers.get(word, word))
+        number = np.nan
+        if folded not in text.MISSING | text.MISSING_NUMBER:
+            if (found := text.quantity(folded)) is None:
+                return _Meaning(UNREADABLE)
+            number, written = found
+            if written and not (unit or concept.unit):
+                return _Meaning(UNREADABLE)
+            if written and text.fold(unit or "") != written:
+                unit = text.tidy(word or "")[-len(written) :]
+        if not (unit and concept.unit):
+            return _Meaning(index, number)
+        zero, one = (units.convert(each, unit, concept.unit) for each in (0.0, 1.0))
+        if zero is None or one is None:
+            return _Meaning(OTHER_UNIT)
+        return _Meaning(index, number, one - zero, zero)
+
+
+def key_of(code: str) -> str:
+    return text.fold(canonical(code))
