@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: serve install test check demos
+.PHONY: serve install test lowest check demos
 
 # The service alone, without torch. Example: make serve ARGS="--port 8080"
 serve: $(VENV)/.serve
@@ -14,6 +14,16 @@ install: $(VENV)/.install
 
 test: install node_modules/.package-lock.json
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# The tests, on the lowest version of each direct dependency that pyproject.toml allows.
+# torch has one allowed release, which pip installs. Old libraries may warn of newer ones.
+LOWEST ?= .venv-lowest
+lowest: node_modules/.package-lock.json
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet --constraint constraints.txt uv torch
+	echo torch | $(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --excludes /dev/stdin \
+		--resolution lowest-direct --upgrade --editable ".[train,dev]"
+	$(LOWEST)/bin/python -m pytest -W ignore::DeprecationWarning $(ARGS)
 
 check: install node_modules/.package-lock.json
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 
+from service.api.connections import Connection
 from service.db import keys
 from service.db.migrate import migrated
 from service.errors import AminetError
@@ -54,7 +55,7 @@ def serve(host: str, port: int, workers: int) -> None:
             host=host,
             port=port,
             workers=workers,
-            http="service.api.connections:Connection",
+            http=Connection,
             ws="none",
             log_config=None,
             access_log=False,  # Its lines hold the query, and so patient ids.

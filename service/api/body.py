@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from contextlib import nullcontext
 from typing import Any
 
 from starlette.requests import Request
@@ -10,7 +9,7 @@ from starlette.types import Receive, Scope
 
 from service.api.problems import RepeatedKey
 from service.errors import RefusalError
-from service.serving.turns import hang_up
+from service.serving.scheduler import disconnection
 from service.settings import Settings
 
 BODY_SECONDS = 30
@@ -29,23 +28,22 @@ class Bodies:
         self._room = max(BODIES_IN_MEMORY * most_bytes, 2**24)
         self._parsing, self._alone = asyncio.Lock(), asyncio.Lock()
 
-    def parsed(self, request: Request, *, takes_turns: bool = False) -> "_Parsed":
+    def parsed(self, request: Request, *, is_admitted: bool = False) -> "_Parsed":
         """For `async with`: the body's JSON, which holds its room until the block ends.
 
-        Blocks with huge bodies run one at a time, unless their own work takes turns.
+        Blocks with huge bodies run one at a time, unless `is_admitted` says that admission
+        control bounds their work.
         """
-        return _Parsed(self, request, takes_turns)
+        return _Parsed(self, request, is_admitted)
 
-    async def read(self, scope: Scope, receive: Receive, takes_turns: bool) -> Any:
+    async def read(self, scope: Scope, receive: Receive, is_admitted: bool) -> Any:
         headers = dict(scope["headers"])
         declared = headers.get(b"content-length", b"")
         if declared.isdigit() and int(declared) > self._most_bytes:
             raise self._too_large()
         parts, scope["body_bytes"] = [], 0
         try:
-            # Most bodies come with their head, and a timer costs more than reading them.
-            has_arrived = "body_has_arrived" in scope
-            async with nullcontext() if has_arrived else asyncio.timeout(BODY_SECONDS):
+            async with asyncio.timeout(BODY_SECONDS):
                 more = True
                 while more:
                     message = await receive()
@@ -56,12 +54,12 @@ class Bodies:
                     self._take(scope, len(parts[-1]))
         except TimeoutError:
             raise RefusalError("body_timeout", f"The body took over {BODY_SECONDS} s.") from None
-        hang_up.set(receive)  # After the body, all that is left to receive is the caller's going.
+        disconnection.set(receive)  # After the body, only `http.disconnect` is left to receive.
         body, is_encoded = b"".join(parts), b"content-encoding" in headers
         if len(body) <= PARSE_IN_THREAD_BYTES:
             return _parse(body, is_encoded)
         parts.clear()
-        if len(body) > ALONE_BYTES and not takes_turns:
+        if len(body) > ALONE_BYTES and not is_admitted:
             scope["body_is_alone"] = await self._alone.acquire()
         async with self._parsing:  # The parser keeps the GIL, so several would add their stalls.
             return await asyncio.to_thread(self._parse_large, body, is_encoded)
@@ -100,13 +98,13 @@ class Bodies:
 class _Parsed:
     """A class, as `asynccontextmanager` shows at thousands of requests a second."""
 
-    def __init__(self, bodies: Bodies, request: Request, takes_turns: bool) -> None:
-        self._bodies, self._request, self._takes_turns = bodies, request, takes_turns
+    def __init__(self, bodies: Bodies, request: Request, is_admitted: bool) -> None:
+        self._bodies, self._request, self._is_admitted = bodies, request, is_admitted
 
     async def __aenter__(self) -> Any:
         try:
             return await self._bodies.read(
-                self._request.scope, self._request.receive, self._takes_turns
+                self._request.scope, self._request.receive, self._is_admitted
             )
         except BaseException:
             self._bodies.release(self._request.scope)

@@ -1,12 +1,18 @@
-"""Uvicorn's connections, with limits on their number and on how long one may do nothing."""
+"""Uvicorn's connections, with limits on their number and on how long one may do nothing.
+
+Uvicorn is reached only through asyncio's `Protocol` and `Transport` interfaces.
+"""
 
 import asyncio
+import re
 import sys
 import time
 from contextlib import suppress
 from functools import cache
-from typing import Any, cast
+from typing import Any, Literal, cast
+from weakref import WeakKeyDictionary
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 IDLE_SECONDS = 10
@@ -15,6 +21,12 @@ MOST_HEAD_BYTES = 2**20
 MOST_CONNECTIONS = 4096
 MOST_UNREAD_BYTES = 64 * 2**20
 SPARE_FILES = 256  # For the database, models and the page.
+_UPGRADE_HEADER = re.compile(rb"\r\nupgrade:[^\r]*", re.IGNORECASE)
+_BAD_REQUEST = (
+    b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain; charset=utf-8\r\n"
+    b"content-length: %d\r\nconnection: close\r\n\r\n%s"
+)
+_OPEN = WeakKeyDictionary[asyncio.AbstractEventLoop, set["Connection"]]()
 
 
 @cache
@@ -37,94 +49,159 @@ def most_connections() -> int:
     return max(soft - SPARE_FILES, soft // 2)
 
 
-class _OneWrite:
-    """One request's transport. Uvicorn writes an answer's head and its body apart, and each write
-    is a system call that wakes the caller. This keeps a 200's head back, to go with its body."""
+class _Incoming:
+    """Follows a connection's requests with a parser of its own, as uvicorn's is private."""
+
+    def __init__(self) -> None:
+        self.heads = 0  # That have arrived whole.
+        self.part: Literal["head", "body"] | None = None
+        self.held = b""  # The start of a head, which may yet turn out to ask for an upgrade.
+        self._parser = HttpRequestParser(self)
+
+    def on_message_begin(self) -> None:
+        self.part = "head"
+
+    def on_headers_complete(self) -> None:
+        self.part = "body"
+        self.heads += 1
+
+    def on_message_complete(self) -> None:
+        self.part = None
+
+    def feed(self, data: bytes) -> bytes:
+        """What uvicorn may now read. That is without an `Upgrade` header, such as h2c's: a server
+        may ignore one (RFC 9110, 7.8), but httptools would drop the request's body."""
+        heads, starts_request = self.heads, bool(self.held) or self.part is None
+        earlier, self.held = self.held, b""
+        try:
+            self._parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            end = upgrade.args[0]
+            head, removed = _UPGRADE_HEADER.subn(b"", earlier + data[:end])
+            if removed and starts_request and self.heads == heads + 1:
+                self.heads, self._parser = heads, HttpRequestParser(self)
+                return self.feed(head + data[end:])
+        except HttpParserError:
+            pass  # Uvicorn meets it too, and answers.
+        else:
+            if self.part == "head" and starts_request and self.heads == heads:
+                self.held = earlier + data
+                return b""
+        return earlier + data
+
+
+class _Outgoing:
+    """The transport that uvicorn writes to. It counts responses, and sends each one's head with
+    its body, since every write is a system call that wakes the caller."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._is_first, self._head = transport, True, b""
+        self.responses = 0
+        self._transport, self._head = transport, b""
+        self._loop, self.is_closing = asyncio.get_running_loop(), transport.is_closing
 
     def write(self, data: bytes) -> None:
-        if self._is_first and data.startswith(b"HTTP/1.1 200"):
-            self._head = data
+        if data.startswith(b"HTTP/1.1 ") and not data.startswith(b"HTTP/1.1 100"):
+            self.responses += 1
+            self._head += data
+            self._loop.call_soon(self._flush)  # In case no body follows.
         else:
             self._transport.write(self._head + data)
             self._head = b""
-        self._is_first = False
+
+    def _flush(self) -> None:
+        if self._head and not self.is_closing():
+            self.write(b"")
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
 
-class Connection(HttpToolsProtocol):
-    """Uvicorn alone times out only the silence that follows an answer."""
+class Connection(asyncio.Protocol):
+    """Wraps uvicorn's protocol, which alone times out only the silence that follows an answer."""
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._head_bytes, self._heard = 0, time.monotonic()
-        self._progress, self._since = (self.cycle, 0), time.monotonic()
-        self._timer = self.loop.call_later(IDLE_SECONDS / 4, self._check_progress)
-        if len(self.connections) > most_connections():
+    def __init__(self, **arguments: Any) -> None:
+        self._http: asyncio.Protocol = HttpToolsProtocol(**arguments)
+        self._loop = asyncio.get_running_loop()
+        self._open = _OPEN.setdefault(self._loop, set())
+        self._incoming, self._head_bytes = _Incoming(), 0
+        self._heard = self._progressed = time.monotonic()
+        self._progress = (0, 0)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._outgoing = _Outgoing(self._transport)
+        self._http.connection_made(cast(asyncio.Transport, self._outgoing))
+        self._timer = self._loop.call_later(IDLE_SECONDS / 4, self._check_progress)
+        self._open.add(self)
+        if len(self._open) > most_connections():
             self._make_room()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
-        super().connection_lost(exc)
+        self._open.discard(self)
+        self._http.connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
         self._heard = time.monotonic()
-        is_in_head = self.scope is not None and "method" not in self.scope
-        self._head_bytes = self._head_bytes + len(data) if is_in_head else 0
+        # Even if it is empty, so that uvicorn stops its keep-alive timer.
+        self._http.data_received(self._incoming.feed(data))
+        self._head_bytes = self._head_bytes + len(data) if self._incoming.part == "head" else 0
         if self._head_bytes > MOST_HEAD_BYTES:
-            self.send_400_response("The request's headers are too long.")
-
-    def on_message_complete(self) -> None:
-        super().on_message_complete()
-        # Only a POST is sure to have a body written after its head.
-        is_post = self.scope["method"] == "POST"
-        if is_post and self._is_answering and not self.cycle.response_started:
-            self.cycle.transport = cast(asyncio.Transport, _OneWrite(self.transport))
-            cast(dict[str, Any], self.scope)["body_has_arrived"] = True
+            self._refuse(b"The request's headers are too long.")
 
     def eof_received(self) -> None:
-        if self._is_answering and self.cycle.more_body and not self.cycle.response_started:
-            self.cycle.disconnected = True
-            self.send_400_response("The upload ended before the whole body had been sent.")
+        if self._is_uploading:
+            self._refuse(b"The upload ended before the whole body had been sent.")
 
     def pause_writing(self) -> None:
         """Answers that nobody reads stay in memory, so past a limit the oldest are dropped."""
-        super().pause_writing()
-        others = [c for c in self._others() if c.transport.get_write_buffer_size()]
+        self._http.pause_writing()
+        others = [each for each in self._open - {self} if each._unsent]
         unread = 0
-        for other in sorted(others, key=lambda c: c._since, reverse=True):
+        for other in sorted(others, key=lambda each: each._progressed, reverse=True):
             if unread >= MOST_UNREAD_BYTES:
-                other.transport.abort()
+                other._transport.abort()
             else:
-                unread += other.transport.get_write_buffer_size()
+                unread += other._unsent
 
-    def _others(self) -> list["Connection"]:
-        return [c for c in self.connections if isinstance(c, Connection) and c is not self]
+    def resume_writing(self) -> None:
+        self._http.resume_writing()
 
     @property
     def _is_answering(self) -> bool:
-        return self.cycle is not None and not self.cycle.response_complete
+        return self._incoming.heads > self._outgoing.responses
+
+    @property
+    def _is_uploading(self) -> bool:
+        return self._is_answering and self._incoming.part == "body"
+
+    @property
+    def _unsent(self) -> int:
+        return self._transport.get_write_buffer_size()
+
+    def _refuse(self, reason: bytes) -> None:
+        self._outgoing.write(_BAD_REQUEST % (len(reason), reason))
+        self._outgoing.close()
 
     def _check_progress(self) -> None:
         """On a timer of its own, so that a request pays nothing for it."""
-        unsent, now = self.transport.get_write_buffer_size(), time.monotonic()
-        if (self.cycle, unsent) != self._progress or (self._is_answering and not unsent):
-            self._progress, self._since = (self.cycle, unsent), now
-        self._timer = self.loop.call_later(IDLE_SECONDS / 4, self._check_progress)
-        if now - self._since >= (UNREAD_SECONDS if unsent else IDLE_SECONDS):
-            self.transport.abort()
+        unsent, now = self._unsent, time.monotonic()
+        progress = (self._outgoing.responses, unsent)
+        if progress != self._progress or (self._is_answering and not unsent):
+            self._progress, self._progressed = progress, now
+        self._timer = self._loop.call_later(IDLE_SECONDS / 4, self._check_progress)
+        if now - self._progressed >= (UNREAD_SECONDS if unsent else IDLE_SECONDS):
+            self._transport.abort()
 
     def _make_room(self) -> None:
         """Drops the longest silent of those that are idle or uploading, so that they cannot keep
         a health check out. If all are being answered, drops this one."""
-        others = self._others()
-        idle = [c for c in others if not (c._is_answering or c.transport.get_write_buffer_size())]
-        uploading = [c for c in others if c._is_answering and c.cycle.more_body]
-        dropped = min([*idle, *uploading] or [self], key=lambda c: c._heard)
-        self.connections.discard(dropped)
-        dropped.transport.abort()
+        others = self._open - {self}
+        spare = [c for c in others if c._is_uploading or not (c._is_answering or c._unsent)]
+        dropped = min(spare or [self], key=lambda each: each._heard)
+        self._open.discard(dropped)
+        dropped._transport.abort()

@@ -12,11 +12,8 @@ from service.db.database import Database
 from service.logs import describe, log
 from service.metrics import Metrics
 from service.monitoring.monitor import Monitor
-from service.serving.limits import Limits
 from service.serving.predict import PredictionService
 from service.serving.registry import Registry
-from service.serving.scheduler import Scheduler
-from service.serving.words import Words
 from service.settings import Settings
 
 if TYPE_CHECKING:
@@ -32,11 +29,7 @@ class Context:
         self.registry = Registry(settings, self.metrics)
         self.access = Access(settings, self.database)
         self.cds_access = CdsAccess(settings, self.access, self.database)
-        self.scheduler, self.limits = Scheduler(), Limits(settings)
-        self.words = Words(settings.text_model, self.registry, self.scheduler.turns)
-        self.service = PredictionService(
-            self.registry, self.scheduler, self.limits, self.database, self.metrics, self.words
-        )
+        self.service = PredictionService(settings, self.registry, self.database, self.metrics)
         self.monitor = Monitor(settings, self.registry, self.database)
         self.fhir_servers = _fhir_servers(settings)
 
@@ -49,7 +42,7 @@ class Context:
             self.database.check,
             self._gauge_load,
             self.monitor.save_refusals,
-            self.words.refresh,
+            self.service.phrases.refresh,
         )
         for step in steps:
             await step()
@@ -62,15 +55,14 @@ class Context:
             await asyncio.gather(*polls, return_exceptions=True)
             if self.fhir_servers:
                 await self.fhir_servers.close()
-            self.words.close()
-            self.scheduler.close()
+            self.service.close()
             self.database.close()
 
     async def _refresh_models(self) -> None:
         await asyncio.to_thread(self.registry.refresh)
 
     async def _gauge_load(self) -> None:
-        self.metrics.waiting.set(self.limits.patients)
+        self.metrics.waiting.set(self.service.limits.patients.held)
 
     async def _poll(self, step: Callable[[], Awaitable[None]]) -> None:
         while True:

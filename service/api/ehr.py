@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import closing
 from datetime import datetime
 from functools import partial
 
@@ -20,21 +19,23 @@ from service.inference.model import Model
 from service.inference.prediction import SentPrediction
 from service.origins import Origin
 from service.serving.request import Patient, Submission
-from service.serving.turns import Caller
 
 # In a Patient's `meta.tag`, it does what `"origin": "page"` does in `/predict`.
 TRIAL_TAG = {"system": "urn:aminet:origin", "code": Origin.PAGE.value}
+RESOURCE_COST = 2500  # To chart one, as the scheduler counts.
 QUICK_RESOURCES = 500  # So many become a request in a few milliseconds.
 
 
 async def chart_of(
     request: Request, record: Callable[[], Record], model: Model, as_of: datetime | None = None
 ) -> Chart:
-    """A long record takes turns with other heavy work, and is dropped if its caller leaves."""
+    """A long record is heavy work, and is dropped if its caller leaves."""
     request.scope["model"] = model.manifest.name  # For the count of refusals.
-    reading = partial(charted, await asyncio.to_thread(record), model, ids.now(), as_of)
-    with closing(Caller()) as caller:
-        return await context_of(request).scheduler.turns.run(reading, caller)
+    whole = await asyncio.to_thread(record)
+    reading = partial(charted, whole, model, ids.now(), as_of)
+    return await context_of(request).service.scheduler.run(
+        reading, len(whole.items) * RESOURCE_COST
+    )
 
 
 def _is_trial(chart: Chart) -> bool:

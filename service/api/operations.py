@@ -26,7 +26,7 @@ async def ready(context: Running) -> schemas.Health:
         raise RefusalError("model_unavailable", "No model is loaded, or the default one is not.")
     if not (context.database.writable and context.access.fresh):
         raise unavailable()
-    return schemas.Health(status="ready", text_model=context.words.status)
+    return schemas.Health(status="ready", text_model=context.service.phrases.status)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

@@ -1,7 +1,6 @@
 """`POST /predict` and `/predict/batch`."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any
 
 import orjson
@@ -18,12 +17,11 @@ from service.errors import RefusalError
 from service.inference.encoding.encoder import MAX_STATEMENTS
 from service.inference.history.sent_events import read_events
 from service.origins import Origin
-from service.serving.answers import Answer, Answered
+from service.serving.answers import Answered, Serialised
 from service.serving.predict import Submitted
 from service.serving.request import Patient, Submission
-from service.serving.turns import Caller
 
-CHECK_IN_TURNS_BYTES = 65_536
+BYTE_COST = 3  # Of a body, to validate it.
 EXAMPLE = {
     "model": "diabetes",
     "symptoms": ["polyuria", "sudden weight loss"],
@@ -62,7 +60,7 @@ _BATCH = Batch.model_json_schema() | {
 async def predict(request: Request) -> Response:
     """Score one patient. A 200 means that the prediction is committed to the database."""
     caller = await admit(context := context_of(request), request.scope, Scope.PREDICT)
-    async with context.bodies.parsed(request, takes_turns=True) as body:
+    async with context.bodies.parsed(request, is_admitted=True) as body:
         (answered,) = await _answers(request, caller, body, [body])
     if isinstance(answered, RefusalError):
         raise answered
@@ -77,13 +75,13 @@ async def predict(request: Request) -> Response:
 async def predict_batch(request: Request) -> Response:
     """Score many patients. Results keep their order, with a problem in place of each bad item."""
     caller = await admit(context := context_of(request), request.scope, Scope.PREDICT)
-    async with context.bodies.parsed(request, takes_turns=True) as body:
+    async with context.bodies.parsed(request, is_admitted=True) as body:
         patients = parsed(Batch, body).patients
         if len(patients) > (most := context.settings.max_batch):
             raise RefusalError("batch_too_large", f"A batch holds at most {most:,} patients.")
         results = await _answers(request, caller, body, patients)
     parts = (
-        r.text if isinstance(r, Answer) else orjson.dumps(problem(r)).decode() for r in results
+        r.text if isinstance(r, Serialised) else orjson.dumps(problem(r)).decode() for r in results
     )
     return Response(f'{{"results":[{",".join(parts)}]}}', media_type="application/json")
 
@@ -103,30 +101,18 @@ async def _answers(
                     name = fields.get("model") or context.registry.default
                     context.monitor.count_refusal(name, result.code)
 
+    def validate() -> tuple[list[Submitted], Retry | None]:
+        return [_submission(item) for item in items], retry_of(request, body)
+
     try:
-        submitted, retry = await _submissions(request, body, items)
+        cost = request.scope["body_bytes"] * BYTE_COST
+        submitted, retry = await context.service.scheduler.run(validate, cost)
         results = await context.service.predict(submitted, caller=caller, retry=retry)
     except RefusalError as refusal:
         tally([refusal] * len(items))
         raise
     tally(results)
     return results
-
-
-async def _submissions(
-    request: Request, body: Any, items: list[Any]
-) -> tuple[list[Submitted], Retry | None]:
-    if request.scope["body_bytes"] <= CHECK_IN_TURNS_BYTES:
-        return [_submission(item) for item in items], retry_of(request, body)
-
-    def steps() -> tuple[list[Submitted], Retry | None]:
-        submitted = []
-        for item in items:
-            submitted.append(_submission(item))
-        return submitted, retry_of(request, body)
-
-    with closing(Caller()) as caller:
-        return await context_of(request).scheduler.turns.run(steps, caller)
 
 
 def _submission(item: Any) -> Submitted:
@@ -136,7 +122,7 @@ def _submission(item: Any) -> Submitted:
             return RefusalError("too_many_findings", f"Send at most {MAX_STATEMENTS} findings.")
     try:
         events = item.get("events") if isinstance(item, dict) else None
-        read = item if events is None else item | {"events": (read_events(events))}
+        read = item if events is None else item | {"events": read_events(events)}
         patient = Patient.model_validate(read)
     except RefusalError as refusal:
         return refusal.with_traceback(None)

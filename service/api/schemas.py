@@ -1,4 +1,8 @@
-"""Responses, as the OpenAPI document describes them. Tests hold the real ones to these."""
+"""Responses, as the OpenAPI document describes them. Tests hold the real ones to these.
+
+A class's name is its schema's, from which clients are generated, so it cannot change. Write
+`schemas.Prediction`, to tell it from the domain's type.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired
@@ -12,7 +16,7 @@ from service.api.problems import MEDIA_TYPE
 from service.inference.findings.vocabulary import Answer, Kind
 from service.inference.prediction import AttentionKind, SentPrediction, UnknownFinding
 from service.outcomes.horizon import CountsAs
-from service.serving.words import Status
+from service.serving.phrases import Status
 
 
 class Schema(BaseModel):
@@ -51,13 +55,13 @@ class ReportedOutcome(TypedDict):
     caller: str | None
 
 
-class Outcome(TypedDict):
+class OutcomeFields(TypedDict):
     id: str
     outcome: bool | str | None
     outcome_history: Annotated[list[ReportedOutcome], Field(description="Oldest first.")]
 
 
-class WeighedOutcome(Outcome):
+class WeighedOutcome(OutcomeFields):
     counts_as: Annotated[CountsAs, Field(description="Against the prediction's horizon.")]
     follow_up_days: Annotated[float | None, Field(description="At most the horizon.")]
     note: Annotated[str | None, Field(description="Why it counts so, where that is not plain.")]
@@ -67,7 +71,7 @@ class OutcomeResults(Schema):
     results: list[WeighedOutcome | Problem]
 
 
-class LoggedPrediction(Prediction, Outcome):
+class LoggedPrediction(Prediction, OutcomeFields):
     request: dict[str, Any]
     as_of: datetime
     caller: str | None

@@ -8,7 +8,7 @@ from service.api.direct import DirectRoute, documented, parameter
 from service.api.guards import admit, context_of
 from service.api.problems import parsed
 from service.inference.encoding.spelling import MOST_CHARACTERS, Suggestion
-from service.serving.limits import Ticket
+from service.serving.limits import Admission
 
 router = APIRouter(tags=["Models"], route_class=DirectRoute)
 
@@ -43,7 +43,9 @@ async def suggest(request: Request) -> Response:
     model = await context.registry.get(name, version)
     async with context.bodies.parsed(request) as body:
         phrase = parsed(Phrase, body).text
-    with Ticket(context.limits, 1) as ticket:
-        found = await context.words.suggest(model, phrase, ticket)
-    credit = {"credit": context.words.credit} if context.words.credit else {}
+    phrases = context.service.phrases
+    with Admission(context.service.limits) as admission:
+        admission.add_patients(1)
+        found = await phrases.suggest(model, phrase)
+    credit = {"credit": phrases.credit} if phrases.credit else {}
     return schemas.json_response({"suggestions": found, **credit})

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from service.batching import Batcher
 from service.db import log as prediction_log
 from service.db.engine import cause, open_engine
+from service.db.log import LoggedRequest, Replay
 from service.errors import RefusalError
 from service.logs import log
 from service.metrics import Metrics
@@ -19,6 +20,7 @@ from service.settings import Settings
 
 T = TypeVar("T")
 REQUESTS_PER_COMMIT = 512
+LARGE_REQUEST_BYTES, COMMIT_BYTES = 2**14, 2**21
 MONITORING_SECONDS = 20
 
 
@@ -91,8 +93,26 @@ class Database:
         self.key_reader = lane(engine, threads=1)
         slow_engine = open_engine(settings.database_url, timeout=MONITORING_SECONDS)
         self.monitor = Lane(slow_engine, metrics, threads=1, timeout=MONITORING_SECONDS)
-        self.log = Batcher(self._commit, most=REQUESTS_PER_COMMIT).submit
+        self._group_commit = Batcher(self._commit, most=REQUESTS_PER_COMMIT)
+        self._large_queue, self._large_bytes = asyncio.Lock(), 0
+        self._last_large: asyncio.Future[Replay | None] | None = None
         self.writable = True
+
+    async def log(self, request: LoggedRequest) -> Replay | None:
+        """Returns once `request` is durable, or with the earlier one that it repeats.
+
+        Waiting requests share a commit, but large ones only up to a size, since all wait for it.
+        """
+        size = sum([len(row.response) for row in request.rows])
+        if size <= LARGE_REQUEST_BYTES:
+            return await self._group_commit.submit(request)
+        async with self._large_queue:
+            if self._last_large and self._large_bytes + size > COMMIT_BYTES:
+                await asyncio.wait([self._last_large])
+                self._large_bytes = 0
+            self._large_bytes += size
+            self._last_large = committed = self._group_commit.submit(request)
+        return await committed
 
     async def check(self) -> None:
         """Notice an outage, and its end, without waiting for a patient to meet it."""
@@ -105,12 +125,10 @@ class Database:
             self.writable |= recovering
         self._metrics.database_up.set(self.writable)
 
-    async def _commit(
-        self, entries: list[prediction_log.Entry]
-    ) -> list[prediction_log.Replay | None]:
+    async def _commit(self, requests: list[LoggedRequest]) -> list[Replay | None]:
         start = time.perf_counter()
         try:
-            replays = await self.writer.run(partial(prediction_log.write, entries=entries))
+            replays = await self.writer.run(partial(prediction_log.write, requests=requests))
         except RefusalError:
             self.writable = False
             raise

@@ -16,12 +16,12 @@ from service.db.tables import idempotency_keys, predictions
 # The drivers keep each size of statement prepared, so there must be few sizes.
 ROWS_AT_ONCE = 32
 # What a patient of a request got: a prediction's id or, in a replay, its response; or a refusal.
-Result = str | dict[str, Any]
+StoredResult = str | dict[str, Any]
 _ERASED = {"code": "prediction_not_found", "message": "This prediction has been erased."}
 _REFUSED = "Refused when this request was first sent. To try again, use a new Idempotency-Key."
 
 
-class Row(NamedTuple):
+class PredictionRow(NamedTuple):
     id: str
     created_at: datetime
     as_of: datetime
@@ -38,7 +38,7 @@ class Row(NamedTuple):
     response: str
 
 
-_INSERT = f"INSERT INTO predictions ({', '.join(Row._fields)}) VALUES "
+_INSERT = f"INSERT INTO predictions ({', '.join(PredictionRow._fields)}) VALUES "
 
 
 class Retry(NamedTuple):
@@ -48,40 +48,44 @@ class Retry(NamedTuple):
     request_sha256: str
 
 
-class Entry(NamedTuple):
+class LoggedRequest(NamedTuple):
     """One request's predictions, which are logged together or not at all."""
 
-    rows: Sequence[Row]
+    rows: Sequence[PredictionRow]
     retry: Retry | None = None
-    results: Sequence[Result] = ()
+    results: Sequence[StoredResult] = ()
 
 
 class Replay(NamedTuple):
     request_sha256: str
-    results: list[Result]
+    results: list[StoredResult]
 
 
-def write(connection: sa.Connection, entries: Sequence[Entry]) -> list[Replay | None]:
-    """Log the entries. One whose key was used before is not logged, and gets the earlier result."""
-    claims: dict[str, Entry] = {}
-    for entry in entries:
-        if entry.retry and entry.rows:
-            claims.setdefault(entry.retry.key, entry)
+def write(connection: sa.Connection, requests: Sequence[LoggedRequest]) -> list[Replay | None]:
+    """One whose key was used before is not logged, and gets the earlier result."""
+    claims: dict[str, LoggedRequest] = {}
+    for request in requests:
+        if request.retry and request.rows:
+            claims.setdefault(request.retry.key, request)
     won = _claim(connection, claims)
-    is_new = [not e.retry or (e.retry.key in won and claims[e.retry.key] is e) for e in entries]
-    rows = [row for entry, new in zip(entries, is_new, strict=True) if new for row in entry.rows]
+    is_new = [not r.retry or (r.retry.key in won and claims[r.retry.key] is r) for r in requests]
+    rows = [
+        row for request, new in zip(requests, is_new, strict=True) if new for row in request.rows
+    ]
     _insert(connection, rows)
     return [
-        _replay(connection, entry.retry.key, entry.results) if entry.retry and not new else None
-        for entry, new in zip(entries, is_new, strict=True)
+        _replay(connection, request.retry.key, request.results)
+        if request.retry and not new
+        else None
+        for request, new in zip(requests, is_new, strict=True)
     ]
 
 
-def _insert(connection: sa.Connection, rows: Sequence[Row]) -> None:
+def _insert(connection: sa.Connection, rows: Sequence[PredictionRow]) -> None:
     """Many rows to a statement, past SQLAlchemy: row by row, the driver takes the GIL again
     for each, and the two together cost more than scoring does."""
     is_sqlite = connection.dialect.name == "sqlite"
-    marks = f"({', '.join(['?' if is_sqlite else '%s'] * len(Row._fields))})"
+    marks = f"({', '.join(['?' if is_sqlite else '%s'] * len(PredictionRow._fields))})"
     for start in range(0, len(rows), ROWS_AT_ONCE):
         some = rows[start : start + ROWS_AT_ONCE]
         values: list[object] = []
@@ -107,18 +111,18 @@ def read_response(text: str) -> dict[str, Any]:
     return response
 
 
-def stored_results(results: Sequence[Result]) -> str:
+def stored_results(results: Sequence[StoredResult]) -> str:
     """Of a refusal only its code: the rest may name findings, of a patient whom no row names."""
     kept = [r if isinstance(r, str) else {"code": r["code"], "message": _REFUSED} for r in results]
     return orjson.dumps(kept).decode()
 
 
-def _claim(connection: sa.Connection, claims: dict[str, Entry]) -> set[str]:
+def _claim(connection: sa.Connection, claims: dict[str, LoggedRequest]) -> set[str]:
     # Sorted, so that two replicas that claim the same keys cannot deadlock.
     rows = [
-        entry.retry._asdict() | {"results": stored_results(entry.results)}
-        for _, entry in sorted(claims.items())
-        if entry.retry
+        request.retry._asdict() | {"results": stored_results(request.results)}
+        for _, request in sorted(claims.items())
+        if request.retry
     ]
     if not rows:
         return set()
@@ -126,7 +130,7 @@ def _claim(connection: sa.Connection, claims: dict[str, Entry]) -> set[str]:
     return set(connection.execute(statement, rows).scalars())
 
 
-def _replay(connection: sa.Connection, key: str, fresh: Sequence[Result]) -> Replay | None:
+def _replay(connection: sa.Connection, key: str, fresh: Sequence[StoredResult]) -> Replay | None:
     claim = connection.execute(idempotency_keys.select().filter_by(key=key)).first()
     if claim is None:
         return None
@@ -146,7 +150,7 @@ def probe(connection: sa.Connection, *, with_room: bool) -> None:
     """Fail if the log cannot be written. A full disk shows only when something is put on it."""
     time = ids.now()
     made = ids.new_ids(time, 32 if with_room else 0)
-    blank = Row("", time, time, "", "", None, None, None, None, "", 0, None, "", "")
+    blank = PredictionRow("", time, time, "", "", None, None, None, None, "", 0, None, "", "")
     filler = [blank._replace(id=each, response=os.urandom(1024).hex()) for each in made]
     _insert(connection, filler)
     connection.execute(predictions.delete().where(predictions.c.id.in_(made)))

@@ -4,22 +4,22 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from service.db.log import Replay, Result, Retry, read_response
+from service.db.log import Replay, Retry, StoredResult, read_response
 from service.errors import RefusalError
 from service.inference.prediction import SentPrediction
 from service.parsing.dates import iso_time
 
 
-class Answer(NamedTuple):
+class Serialised(NamedTuple):
     prediction: SentPrediction
     text: str  # Its JSON, which is both sent and logged.
 
 
-Answered = Answer | RefusalError
+Answered = Serialised | RefusalError
 
 
-def kept_for_retries(answered: Answered) -> Result:
-    if isinstance(answered, Answer):
+def kept_for_retries(answered: Answered) -> StoredResult:
+    if isinstance(answered, Serialised):
         return answered.prediction["id"]
     return {"code": answered.code, "message": str(answered), **answered.details}
 
@@ -32,7 +32,7 @@ def replayed(replay: Replay, retry: Retry | None) -> list[Answered]:
     return [_logged(r) if isinstance(r, str) else RefusalError(**r) for r in replay.results]
 
 
-def _logged(text: str) -> Answer:
+def _logged(text: str) -> Serialised:
     sent: Any = read_response(text)
     text = orjson.dumps(sent).decode()
-    return Answer(sent | {"created_at": iso_time(sent["created_at"])}, text)
+    return Serialised(sent | {"created_at": iso_time(sent["created_at"])}, text)

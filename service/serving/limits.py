@@ -1,93 +1,75 @@
-"""What one request may ask of a worker, and what all of them may at once."""
+"""Admission control: what one request may ask of a worker, and what all of them may at once."""
+
+from dataclasses import dataclass
+from typing import Self
 
 from service.errors import RefusalError
-from service.serving.turns import Caller
 from service.settings import Settings
 
 # Work is counted in pairs of findings, as self-attention's is.
 MOST_WORK = 300_000_000
-COMPARISON_WORK = 25  # Of a misspelt name with one known name.
-EVENT_WORK = 1000  # To read a dated event, and summarise it.
 MOST_ANSWER_BYTES = 32 * 2**20
 MOST_UNKNOWN = 200_000
-FINDING_BYTES = 80  # Less than any scored finding takes in an answer.
-# A worker holds this many times what one request may.
-WORK_AT_ONCE, ANSWERS_AT_ONCE = 4, 1.5
-# Smaller requests are never turned away for what the large ones hold.
-SMALL_WORK, SMALL_ANSWER_BYTES = 3_000_000, 2**21
 
 
-def size_factor(settings: Settings) -> float:
-    """Limits of size grow in step for an operator who allows larger bodies or batches."""
-    sizes = ("max_body_bytes", "max_batch")
-    return max(1.0, *(getattr(settings, s) / Settings.model_fields[s].default for s in sizes))
+@dataclass(eq=False)
+class Quota:
+    per_request: int
+    per_worker: int
+    exempt: int = 0  # A request that takes no more is never shed for what others hold.
+    held: int = 0
 
 
 class Limits:
     def __init__(self, settings: Settings) -> None:
-        self.most_patients = max(settings.max_waiting, settings.max_batch)
-        self.most_bytes = int(MOST_ANSWER_BYTES * size_factor(settings))
-        self.most_unknown = int(MOST_UNKNOWN * size_factor(settings))
-        self.patients = self.work = self.answer_bytes = 0
+        # Limits of size grow in step for an operator who allows larger bodies or batches.
+        sizes = ("max_body_bytes", "max_batch")
+        scale = max(1.0, *(getattr(settings, s) / Settings.model_fields[s].default for s in sizes))
+        patients = max(settings.max_waiting, settings.max_batch)
+        self.patients = Quota(patients, patients)
+        self.work = Quota(MOST_WORK, 4 * MOST_WORK, exempt=MOST_WORK // 100)
+        self.answer_bytes, self.unknown = (
+            Quota(int(scale * most), int(1.5 * scale * most), exempt=most // 16)
+            for most in (MOST_ANSWER_BYTES, MOST_UNKNOWN)
+        )
 
 
-class Ticket(Caller):
-    """One request's share of the limits, held from `with` until the block ends."""
+class Admission:
+    """One request's share of the limits, which it holds until its `with` block ends."""
 
-    def __init__(self, limits: Limits, patients: int) -> None:
-        super().__init__()
-        self._limits, self._patients = limits, patients
-        self._work = self._unknown = self._findings = self.answer_bytes = 0
+    def __init__(self, limits: Limits) -> None:
+        self._limits, self._taken = limits, dict[Quota, int]()
 
-    def __enter__(self) -> "Ticket":
-        if self._limits.patients + self._patients > self._limits.most_patients:
-            raise RefusalError("overloaded", "Too many patients are waiting. Try again shortly.")
-        self._limits.patients += self._patients
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._limits.patients -= self._patients
-        self._limits.work -= self._work
-        self._limits.answer_bytes -= self.answer_bytes
-        self.close()
+        for quota, taken in self._taken.items():
+            quota.held -= taken
 
-    def count_work(self, work: int, advice: str) -> None:
-        self._work += work
-        self._limits.work += work
-        if self._work > MOST_WORK:
-            raise RefusalError("too_much_work", advice)
-        if self._work > SMALL_WORK and self._limits.work > WORK_AT_ONCE * MOST_WORK:
-            raise _overloaded()
+    def add_patients(self, count: int) -> None:
+        self._take(self._limits.patients, count, "Send at most {:,} patients at a time.")
 
-    def count_findings(self, known: int, unknown: int) -> None:
-        """Before they are scored, so that too large an answer is refused early."""
-        self._findings += known
-        self._unknown += unknown
-        most_bytes, most_unknown = self._limits.most_bytes, self._limits.most_unknown
-        if self._unknown > most_unknown:
-            raise RefusalError(
-                "too_much_work",
-                f"Over {most_unknown:,} of these findings are unknown to the model. "
-                "Leave them out, or send fewer patients at a time.",
-            )
-        self.hold(max(self._findings * FINDING_BYTES, self._unknown * most_bytes // most_unknown))
+    def add_work(self, work: int, advice: str) -> None:
+        self._take(self._limits.work, work, advice)
 
-    def hold(self, answer_bytes: int) -> None:
-        """Make room for an answer of at least this size."""
-        limits = self._limits
-        if answer_bytes > self.answer_bytes:
-            limits.answer_bytes += answer_bytes - self.answer_bytes
-            self.answer_bytes = answer_bytes
-        if answer_bytes > limits.most_bytes:
-            raise RefusalError(
-                "too_much_work",
-                f"The answer would be over {limits.most_bytes:,} bytes. "
-                "Send fewer patients at a time.",
-            )
-        is_full = limits.answer_bytes > ANSWERS_AT_ONCE * limits.most_bytes
-        if is_full and answer_bytes > SMALL_ANSWER_BYTES:
-            raise _overloaded()
+    def add_answer_bytes(self, count: int) -> None:
+        advice = "The answer would be over {:,} bytes. Send fewer patients at a time."
+        self._take(self._limits.answer_bytes, count, advice)
 
+    def add_unknown(self, count: int) -> None:
+        advice = (
+            "Over {:,} of these findings are unknown to the model. "
+            "Leave them out, or send fewer patients at a time."
+        )
+        self._take(self._limits.unknown, count, advice)
 
-def _overloaded() -> RefusalError:
-    return RefusalError("overloaded", "Too many heavy requests at once. Try again shortly.")
+    def _take(self, quota: Quota, amount: int, advice: str) -> None:
+        """The one rule. A request past its own limit is refused for good, and one that
+        overfills the worker is shed, to be tried again."""
+        taken = self._taken[quota] = self._taken.get(quota, 0) + amount
+        quota.held += amount
+        if taken > quota.per_request:
+            raise RefusalError("too_much_work", advice.format(quota.per_request))
+        if amount and taken > quota.exempt and quota.held > quota.per_worker:
+            raise RefusalError("overloaded", "Too much is waiting at once. Try again shortly.")

@@ -1,83 +1,81 @@
-"""The one way to a prediction: score it, log it, count it."""
+"""The one way to a prediction: admit it, encode it, score it, log it, count it."""
 
 import asyncio
 from collections.abc import Sequence
 
 import orjson
 
+from service.batching import Batcher
 from service.db import ids
 from service.db.database import Database
-from service.db.log import Entry, Replay, Retry, Row
+from service.db.log import LoggedRequest, PredictionRow, Retry
 from service.errors import RefusalError
 from service.inference.model import Model
 from service.inference.prediction import Prediction, SentPrediction
 from service.metrics import Metrics
 from service.origins import Origin
-from service.serving.answers import Answer, Answered, kept_for_retries, replayed
-from service.serving.encoding import Asked, encode
-from service.serving.limits import Limits, Ticket
+from service.serving.answers import Answered, Serialised, kept_for_retries, replayed
+from service.serving.jobs import Asked, ScoringJob, prepare, score
+from service.serving.limits import Admission, Limits
+from service.serving.phrases import PhraseMatcher
 from service.serving.registry import Registry
 from service.serving.request import Submission
-from service.serving.scheduler import Job, Scheduler
-from service.serving.words import Words
+from service.serving.scheduler import Scheduler, is_light, slices
+from service.settings import Settings
 
 Submitted = Submission | RefusalError
-LARGE_ENTRY_BYTES, COMMIT_BYTES = 2**14, 2**21
 
 
 class PredictionService:
+    """It knows nothing of HTTP. Refresh the registry first, and `close` this when done."""
+
     def __init__(
-        self,
-        registry: Registry,
-        scheduler: Scheduler,
-        limits: Limits,
-        database: Database,
-        metrics: Metrics,
-        words: Words,
+        self, settings: Settings, registry: Registry, database: Database, metrics: Metrics
     ) -> None:
-        self._registry, self._scheduler = registry, scheduler
-        self._limits, self._large_commit = limits, asyncio.Lock()
-        self._last_large: asyncio.Future[Replay | None] | None = None
-        self._large_bytes = 0
-        self._database, self._metrics, self._words = database, metrics, words
+        self._registry, self._database, self._metrics = registry, database, metrics
+        self.limits, self.scheduler = Limits(settings), Scheduler()
+        self.phrases = PhraseMatcher(settings.text_model, registry, self.scheduler)
+        self._light_requests = Batcher(_score_together, most=256)
 
     async def predict(
         self, submitted: Sequence[Submitted], *, caller: str | None, retry: Retry | None
     ) -> list[Answered]:
-        """For each patient, an answer that is already committed to the log, or a refusal."""
-        with Ticket(self._limits, len(submitted)) as ticket:
-            answered = await self._score(submitted, ticket)
-            pairs = zip(submitted, answered, strict=True)
-            made = [(s, a) for s, a in pairs if isinstance(s, Submission) and isinstance(a, Answer)]
-            rows = [_row(*pair, caller, retry) for pair in made]
-            entry = Entry(rows, retry, list(map(kept_for_retries, answered)) if retry else ())
-            if (rows or retry) and (replay := await self._log(entry, ticket.answer_bytes)):
-                return replayed(replay, retry)
+        """For each of `submitted`, a prediction that is already committed, or a refusal.
+
+        `caller` is the name that the log keeps. With `retry`, a repeat of an earlier request gets
+        that one's answers. A refusal of the whole request is raised.
+        """
+        with Admission(self.limits) as admission:
+            admission.add_patients(len(submitted))
+            found = await self._with_models(submitted)
+            asked = [each for each in found if not isinstance(each, RefusalError)]
+
+            prepared = await prepare(asked, self.scheduler, admission)
+            await self.phrases.add_meaning(asked, prepared, admission)
+            jobs = [each for each in prepared if isinstance(each, ScoringJob)]
+
+            scored = await self._score(jobs, admission) if jobs else []
+            answered = _among_refusals(found, _among_refusals(prepared, scored))
+            made = [
+                (submission, answer)
+                for submission, answer in zip(submitted, answered, strict=True)
+                if isinstance(submission, Submission) and isinstance(answer, Serialised)
+            ]
+
+            rows = [_row(submission, answer, caller, retry) for submission, answer in made]
+            if rows or retry:
+                results = list(map(kept_for_retries, answered)) if retry else []
+                if replay := await self._database.log(LoggedRequest(rows, retry, results)):
+                    return replayed(replay, retry)
+
         for submission, answer in made:
             if submission.origin != Origin.PAGE:
                 self._metrics.count_prediction(answer.prediction)
         return answered
 
-    async def _score(self, submitted: Sequence[Submitted], ticket: Ticket) -> list[Answered]:
-        found = await self._with_models(submitted)
-        asked = [each for each in found if not isinstance(each, RefusalError)]
-        encoded = await encode(asked, self._scheduler.turns, ticket)
-        await self._words.add_meaning(asked, encoded, ticket)
-        jobs, now = [each for each in encoded if isinstance(each, Job)], ids.now()
-        new_ids, answers, size = iter(ids.new_ids(now, len(jobs))), list[Answer](), 0
-
-        def take(predictions: list[Prediction]) -> None:
-            nonlocal size
-            for prediction in predictions:
-                sent: SentPrediction = {"id": next(new_ids), "created_at": now, **prediction}
-                text = orjson.dumps(sent, option=orjson.OPT_UTC_Z)
-                answers.append(Answer(sent, text.decode()))
-                size += len(text)
-            ticket.hold(size)
-
-        if jobs:
-            await self._scheduler.score(jobs, ticket, take)
-        return _among_refusals(found, _among_refusals(encoded, [*answers]))
+    def close(self) -> None:
+        self.phrases.close()
+        self.scheduler.close()
 
     async def _with_models(self, submitted: Sequence[Submitted]) -> list[Asked | RefusalError]:
         # Each is looked up once, so that a promotion cannot split a batch between two versions.
@@ -96,17 +94,41 @@ class PredictionService:
             found.append(model if isinstance(model, RefusalError) else (model, each))
         return found
 
-    async def _log(self, entry: Entry, size: int) -> Replay | None:
-        """Large entries go a few to a commit, since every other caller waits for that commit."""
-        if size <= LARGE_ENTRY_BYTES:
-            return await self._database.log(entry)
-        async with self._large_commit:
-            if self._last_large and self._large_bytes + size > COMMIT_BYTES:
-                await asyncio.wait([self._last_large])
-                self._large_bytes = 0
-            self._large_bytes += size
-            self._last_large = committed = asyncio.ensure_future(self._database.log(entry))
-        return await committed
+    async def _score(self, jobs: Sequence[ScoringJob], admission: Admission) -> list[Answered]:
+        admission.add_work(
+            sum([job.work for job in jobs]),
+            "Send fewer patients at a time, or ask for no effects or questions.",
+        )
+        now, answers = ids.now(), list[Answered]()
+        new_ids = ids.new_ids(now, len(jobs))
+
+        def serialise(predictions: list[Prediction]) -> None:
+            uncharged = 0
+            for index, prediction in enumerate(predictions, start=len(answers)):
+                sent: SentPrediction = {"id": new_ids[index], "created_at": now, **prediction}
+                text = orjson.dumps(sent, option=orjson.OPT_UTC_Z)
+                answers.append(Serialised(sent, text.decode()))
+                uncharged += len(text) - jobs[index].least_answer_bytes
+            admission.add_answer_bytes(uncharged)
+
+        costs = [job.cost for job in jobs]
+        if is_light(sum(costs)):
+            serialise(await self._light_requests.submit(jobs))
+        else:
+            async for predictions in self.scheduler.in_slices(score, jobs, costs):
+                serialise(predictions)
+        return answers
+
+
+async def _score_together(requests: list[Sequence[ScoringJob]]) -> list[list[Prediction]]:
+    """Dynamic batching: light requests share ONNX calls, on the event loop."""
+    jobs, predictions = [job for each in requests for job in each], list[Prediction]()
+    for some, _ in slices(jobs, [job.cost for job in jobs]):
+        if predictions:
+            await asyncio.sleep(0)
+        predictions += score(some)
+    in_order = iter(predictions)
+    return [[next(in_order) for _ in each] for each in requests]
 
 
 def _among_refusals(items: Sequence[object], answered: list[Answered]) -> list[Answered]:
@@ -117,9 +139,11 @@ def _among_refusals(items: Sequence[object], answered: list[Answered]) -> list[A
     return [each if isinstance(each, RefusalError) else next(in_order) for each in items]
 
 
-def _row(submission: Submission, answer: Answer, caller: str | None, retry: Retry | None) -> Row:
+def _row(
+    submission: Submission, answer: Serialised, caller: str | None, retry: Retry | None
+) -> PredictionRow:
     patient, sent = submission.patient, answer.prediction
-    return Row(
+    return PredictionRow(
         sent["id"],
         sent["created_at"],
         patient.as_of or sent["created_at"],

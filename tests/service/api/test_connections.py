@@ -5,7 +5,8 @@ import json
 import mimetypes
 import socket
 import zlib
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPResponse
 
 import pytest
 
@@ -88,6 +89,22 @@ def test_a_caller_who_waits_for_leave_to_upload_is_answered(server):
         start, body = until_closed(connection).split(b"\r\n\r\n")
     assert start.startswith(b"HTTP/1.1 200")
     assert 0 < json.loads(body)["probability"] < 1
+
+
+@pytest.mark.parametrize("split_at", [None, 60, -len(BODY)], ids=["whole", "in head", "at body"])
+def test_an_offer_to_upgrade_to_http_2_is_ignored(server, split_at):
+    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
+    request = head(len(BODY))[:-2] + offer + b"\r\n" + BODY
+    with connect(server) as connection:
+        for _ in range(2):  # Java's client offers again with each request.
+            connection.sendall(request[:split_at])
+            if split_at:
+                assert server.ready  # By now the first part has been read.
+                connection.sendall(request[split_at:])
+            with closing(HTTPResponse(connection)) as response:
+                response.begin()
+                assert response.status == 200
+                assert 0 < json.load(response)["probability"] < 1
 
 
 def test_a_trailing_slash_keeps_the_callers_scheme_and_host(server):

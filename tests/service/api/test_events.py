@@ -204,12 +204,13 @@ def test_thousands_of_unknown_codes_are_counted_and_few_are_listed(service):
     assert answer["probability"] == ask(service, WOMAN).json()["probability"]
 
 
-def test_limits_on_events(service, dated, monkeypatch):
+def test_limits_on_events(service, serve, dated, monkeypatch):
     refused = ask(service, *[WOMAN] * (MAX_EVENTS + 1))
     assert (refused.status_code, refused.json()["code"]) == (422, "too_many_findings")
     request = {"events": [{"code": f"local|{n}"} for n in range(1000)] + [WOMAN], "as_of": AS_OF}
     assert dated.encoder.encode(request).unlisted == 900
     monkeypatch.setattr("service.serving.limits.MOST_WORK", 1_500_000)
+    service = serve(models_dir=dated.folder.parents[1], default_model="dated")
     assert service.post("/predict", json=request).is_success
     assert (
         service.post("/predict/batch", json={"patients": [request] * 2}).json()["code"]

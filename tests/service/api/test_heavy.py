@@ -4,13 +4,15 @@ import asyncio
 import json
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
 from service.api import body as body_reader
+from service.db import database
+from service.errors import RefusalError
 from service.inference.network import predictor
-from service.serving import encoding, limits, predict, scheduler, turns
+from service.serving import jobs, limits, scheduler
 from tests.support.cohorts import PATIENT
 from tests.support.server import eventually
 
@@ -41,12 +43,18 @@ def endless_effects(monkeypatch):
         return real(*arguments)
 
     monkeypatch.setattr(predictor.Predictor, "effects", effects)
-    monkeypatch.setattr(scheduler, "LIGHT_CALL", 1000)  # The patient costs 636 without effects.
+    real_job = jobs.ScoringJob.of
+
+    def job(model, bag, effects, asking):
+        made = real_job(model, bag, effects, asking)
+        return made._replace(work=limits.MOST_WORK, cost=limits.MOST_WORK) if effects else made
+
+    monkeypatch.setattr(jobs.ScoringJob, "of", job)
     yield started, finish
     finish.set()
 
 
-def test_work_in_turns_gives_the_same_answers(server, monkeypatch):
+def test_work_on_a_thread_gives_the_same_answers(server, monkeypatch):
     patients = [WITH_EFFECTS, unknown(30), {"symptoms": ["gout"]}, 7, {"model": "x"}, PATIENT] * 3
 
     def answers():
@@ -57,11 +65,9 @@ def test_work_in_turns_gives_the_same_answers(server, monkeypatch):
 
     words, numbers = answers()
     for module, name in [
-        (scheduler, "LIGHT_CALL"),
+        (scheduler, "LIGHT_COST"),
         (predictor, "STEP_CELLS"),
-        (encoding, "QUICK_CHARACTERS"),
-        (encoding, "SMALL_VOCABULARY"),
-        (turns, "THREAD_TURN_SECONDS"),
+        (jobs, "SMALL_VOCABULARY"),
     ]:
         monkeypatch.setattr(module, name, 0)
     assert answers() == (words, pytest.approx(numbers, abs=1e-5))
@@ -90,22 +96,20 @@ def test_heavy_work_stops_with_its_caller_and_is_not_logged(serve, endless_effec
     assert server.logged_ids() == set()
 
 
-def test_a_worker_holds_only_so_much_heavy_work(serve, endless_effects, monkeypatch):
-    for name, value in {"MOST_WORK": 6**3, "WORK_AT_ONCE": 1, "SMALL_WORK": 6**2}.items():
-        monkeypatch.setattr(limits, name, value)
-    server, (started, finish) = serve(), endless_effects
-    with ThreadPoolExecutor() as pool:
-        pool.submit(server.predict, effects=True)
-        assert started.wait(40)
-        second, light = server.predict(effects=True), server.predict()
+def test_a_worker_holds_only_so_much_heavy_work(serve, endless_effects):
+    server, (_, finish) = serve(), endless_effects
+    with ThreadPoolExecutor(5) as pool:
+        five = [pool.submit(server.predict, effects=True) for _ in range(5)]
+        shed, light = next(as_completed(five, 40)).result(), server.predict()
         finish.set()
-    assert (refusal(second), light.status_code) == ((503, "overloaded"), 200)
+    assert (refusal(shed), light.status_code) == ((503, "overloaded"), 200)
+    assert sorted(each.result().status_code for each in five) == [200] * 4 + [503]
     assert server.predict(effects=True).status_code == 200
 
 
 def test_misspellings_count_as_work_once_each(serve, trial, monkeypatch):
-    monkeypatch.setattr(encoding, "SMALL_VOCABULARY", 0)
-    monkeypatch.setattr(limits, "MOST_WORK", 50 * trial.known_findings * limits.COMPARISON_WORK)
+    monkeypatch.setattr(jobs, "SMALL_VOCABULARY", 0)
+    monkeypatch.setattr(limits, "MOST_WORK", 50 * trial.known_findings * jobs.COMPARISON_WORK)
     server = serve()
     refused = batch(server, [unknown(20, start) for start in (0, 20, 40)])
     assert refusal(refused) == (413, "too_much_work")
@@ -138,22 +142,26 @@ def test_a_body_of_tiny_values_is_refused_unparsed(server, item, count):
     assert refusal(server.post("/predict/batch", content=body)) == (413, "too_much_work")
 
 
-def test_a_turn_is_passed_on_after_a_failure_or_a_cancellation():
-    def steps(result):
-        return lambda: 1 / result
+def test_work_that_is_queued_when_its_caller_leaves_never_starts():
+    ran, finish = [], threading.Event()
 
     async def main():
-        shared = turns.Turns()
-        tasks = [asyncio.create_task(shared.run(steps(n), turns.Caller())) for n in (0, 1, 2, 4)]
+        shared, left = scheduler.Scheduler(), asyncio.Event()
+        first = asyncio.create_task(shared.run(finish.wait, limits.MOST_WORK))
         await asyncio.sleep(0)
-        tasks[1].cancel()
-        results = await asyncio.gather(*tasks, return_exceptions=True)
+        scheduler.disconnection.set(left.wait)
+        left.set()
+        with pytest.raises(RefusalError, match="caller left"):
+            await shared.run(lambda: ran.append("queued"), limits.MOST_WORK)
+        await asyncio.sleep(0)
+        finish.set()
+        await first
+        left.clear()
+        await shared.run(lambda: ran.append("next"), limits.MOST_WORK)
         shared.close()
-        return results
 
-    failed, cancelled, *rest = asyncio.run(main())
-    assert (type(failed), type(cancelled)) == (ZeroDivisionError, asyncio.CancelledError)
-    assert rest == [0.5, 0.25]
+    asyncio.run(main())
+    assert ran == ["next"]
 
 
 def test_huge_records_are_each_answered_after_one_is_refused(server):
@@ -171,7 +179,7 @@ def test_running_out_of_memory_is_a_503(server, monkeypatch):
 
 
 def test_large_answers_share_a_commit_only_up_to_a_size(serve, monkeypatch):
-    monkeypatch.setattr(predict, "COMMIT_BYTES", 0)
+    monkeypatch.setattr(database, "COMMIT_BYTES", 0)
     server = serve()
     with ThreadPoolExecutor(8) as pool:
         answers = list(pool.map(lambda _: server.post("/predict", json=unknown(500)), range(8)))

@@ -5,7 +5,7 @@ import pytest
 
 from service import RefusalError, load_model
 from service.inference.network.manifest import Manifest
-from service.serving.scheduler import Job
+from service.serving.jobs import ScoringJob
 from tests.release.pin import HERE
 from tests.support import cohorts
 
@@ -98,7 +98,7 @@ def test_every_further_bag_counts_as_work(trial):
     bag = trial.encoder.encode(cohorts.PATIENT)
     asked = trial.predict(**cohorts.PATIENT, questions=10)["questions"]
     bags = sum(each["answer"] != "absent" for question in asked for each in question["answers"])
-    plain, asking = (Job.of(trial, bag, False, trial.asking(count, ())) for count in (0, 10))
+    plain, asking = (ScoringJob.of(trial, bag, False, trial.asking(count, ())) for count in (0, 10))
     assert asking.work >= plain.work + bags * (len(bag.instances) + 1) ** 2
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from service.inference.consultation.text_model import TextModel, TextModelError
-from service.serving import words
 from tests.support.server import ServerThread, eventually
 
 ROUTE = "/models/diabetes/suggestions"
@@ -110,7 +109,7 @@ def test_a_suggestion_by_meaning_is_offered_and_never_scored(worded):
 
 
 def test_phrases_past_the_limit_go_by_spelling(worded, monkeypatch):
-    monkeypatch.setattr(words, "MOST_PHRASES", 1)
+    monkeypatch.setattr("service.serving.phrases.MOST_PHRASES", 1)
     phrases = ["losing my hair", "itchy skin", "itchng", "losing my hair"]
     patients = [{"model": "diabetes", "symptoms": ["polyuria", each]} for each in phrases]
     results = worded.post("/predict/batch", json={"patients": patients}).json()["results"]
@@ -121,7 +120,7 @@ def test_phrases_past_the_limit_go_by_spelling(worded, monkeypatch):
 def test_the_service_predicts_until_a_missing_text_model_arrives(
     start, text_folder, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(words, "RETRY_SECONDS", 0.2)
+    monkeypatch.setattr("service.serving.phrases.RETRY_SECONDS", 0.2)
     reaches(server := start(tmp_path / "late"), "unavailable")
     unknown = predict(server, "polyuria", "itchng", "itchy skin")["unknown"]
     assert [each["suggestions"] for each in unknown] == [["Itching"], []]

@@ -7,6 +7,7 @@ its own. Until then, or if it cannot be had, suggestions go by spelling.
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Literal
 from weakref import WeakKeyDictionary
 
@@ -19,22 +20,22 @@ from service.inference.encoding.spelling import Suggestion
 from service.inference.model import Model
 from service.inference.prediction import UnknownFinding
 from service.logs import describe, log
-from service.serving.encoding import Asked
-from service.serving.limits import Ticket
+from service.serving.jobs import Asked, ScoringJob
+from service.serving.limits import Admission
 from service.serving.registry import Registry
-from service.serving.scheduler import Job
-from service.serving.turns import Turns
+from service.serving.scheduler import Scheduler
 
 MOST_PHRASES = 100  # Different ones in a request. The rest keep their suggestions by spelling.
-PHRASE_WORK = 100_000
+PHRASE_WORK = 100_000  # What the limits count.
+PHRASE_COST = 500_000  # Closer to the time that a long phrase takes.
 RETRY_SECONDS = 300
 
 Status = Literal["loading", "ready", "unavailable"]
 
 
-class Words:
-    def __init__(self, text_model: str | None, registry: Registry, turns: Turns) -> None:
-        self._name, self._registry, self._turns = text_model, registry, turns
+class PhraseMatcher:
+    def __init__(self, text_model: str | None, registry: Registry, scheduler: Scheduler) -> None:
+        self._name, self._registry, self._scheduler = text_model, registry, scheduler
         self._text_model: TextModel | None = None
         self._meanings = WeakKeyDictionary[Model, Meanings]()
         self._pinned: Model | None = None  # The last version that was asked for and is not read.
@@ -70,29 +71,29 @@ class Words:
         if self._thread:
             self._thread.join(timeout=2)
 
-    async def suggest(self, model: Model, phrase: str, ticket: Ticket) -> list[Suggestion]:
-        meanings = self._meanings_of(model)
-
-        def steps() -> list[Suggestion]:
-            return model.encoder.suggester(phrase, meanings)
-
-        return await self._turns.run(steps, ticket)
+    async def suggest(self, model: Model, phrase: str) -> list[Suggestion]:
+        """The findings of `model` that `phrase` may stand for, best first."""
+        search = partial(model.encoder.suggester, phrase, self._meanings_of(model))
+        return await self._scheduler.run(search, PHRASE_COST)
 
     async def add_meaning(
-        self, asked: Sequence[Asked], encoded: Sequence[Job | RefusalError], ticket: Ticket
+        self,
+        asked: Sequence[Asked],
+        prepared: Sequence[ScoringJob | RefusalError],
+        admission: Admission,
     ) -> None:
         """Rewrites the suggestions for these patients' unknown names. Their bags stay the same."""
         if self._text_model is None:
             return
         phrases: dict[tuple[Model, str], list[UnknownFinding]] = {}
-        for (model, _), job in zip(asked, encoded, strict=True):
+        for (model, _), job in zip(asked, prepared, strict=True):
             for entry in _unknown_names(job):
                 if (key := (model, entry["name"])) in phrases:
                     phrases[key].append(entry)
                 elif len(phrases) < MOST_PHRASES and is_words(key[1]) and self._meanings_of(model):
                     phrases[key] = [entry]
 
-        def steps() -> None:
+        def rewrite() -> None:
             for (model, name), entries in phrases.items():
                 found = model.encoder.suggester.unknown(name, self._meanings[model])
                 for entry in entries:
@@ -100,8 +101,8 @@ class Words:
                     entry.update(found)
 
         if phrases:
-            ticket.count_work(len(phrases) * PHRASE_WORK, "Send fewer unknown names at a time.")
-            await self._turns.run(steps, ticket)
+            admission.add_work(len(phrases) * PHRASE_WORK, "Send fewer unknown names at a time.")
+            await self._scheduler.run(rewrite, len(phrases) * PHRASE_COST)
 
     def _meanings_of(self, model: Model) -> Meanings | None:
         meanings = self._meanings.get(model)
@@ -134,6 +135,6 @@ class Words:
         self._meanings[model] = Meanings.of(vocabulary, text_model, synonyms)
 
 
-def _unknown_names(job: Job | RefusalError) -> Iterator[UnknownFinding]:
+def _unknown_names(job: ScoringJob | RefusalError) -> Iterator[UnknownFinding]:
     unknown = job.details.get("unknown", []) if isinstance(job, RefusalError) else job.bag.unknown
     return (each for each in unknown[:SUGGESTED_UNKNOWNS] if each["reason"] == "unknown_name")
