@@ -1,5 +1,5 @@
 # The last stage, and so the default, is the service: no torch, and not root.
-# `--target train` adds training. BASE is any Debian-like image with Python 3.11 or later.
+# `--target train` adds training. BASE is any Debian-like image with Python 3.11.4 or later.
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build

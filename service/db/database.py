@@ -32,13 +32,20 @@ class Lane:
     """Threads that run transactions. While all of them are stuck, callers are refused at once."""
 
     def __init__(
-        self, engine: sa.Engine, metrics: Metrics, *, threads: int, timeout: float
+        self,
+        engine: sa.Engine,
+        metrics: Metrics,
+        *,
+        threads: int,
+        timeout: float,
+        keeps_connections: bool = False,
     ) -> None:
         self._engine, self._metrics, self._timeout = engine, metrics, timeout
         self._executor, self._threads = ThreadPoolExecutor(threads), threads
         self._free = asyncio.Semaphore(threads)
         self._stuck: set[object] = set()
         self._last_cause, self._is_closed = "", False
+        self._keeps_connections, self._kept = keeps_connections, list[sa.Connection]()
 
     async def run(self, work: Callable[[sa.Connection], T]) -> T:
         running = None
@@ -62,10 +69,17 @@ class Lane:
         return result
 
     def _do(self, work: Callable[[sa.Connection], T]) -> T:
+        connection, keep = self._kept.pop() if self._kept else self._engine.connect(), False
         try:
-            with self._engine.begin() as connection:
-                return work(connection)
+            with connection.begin():
+                result = work(connection)
+            keep = self._keeps_connections
+            return result
         finally:
+            if keep and not self._is_closed:
+                self._kept.append(connection)
+            else:
+                connection.close()
             if self._is_closed:  # This connection was in use when the others were closed.
                 self._engine.pool.dispose()
 
@@ -78,6 +92,8 @@ class Lane:
     def close(self) -> None:
         self._is_closed = True
         self._executor.shutdown(wait=False, cancel_futures=True)
+        while self._kept:
+            self._kept.pop().close()
         self._engine.pool.dispose()
 
 
@@ -87,7 +103,8 @@ class Database:
         engine = open_engine(settings.database_url, timeout=timeout)
         self._metrics = metrics
         lane = partial(Lane, metrics=metrics, timeout=timeout)
-        self.writer = lane(engine.execution_options(writes=True), threads=1)
+        # The pool's checkout and reset would be a quarter of a commit's CPU time.
+        self.writer = lane(engine.execution_options(writes=True), threads=1, keeps_connections=True)
         self.reader = lane(engine, threads=2)
         # Apart from the readers, so that slow queries cannot delay a revocation.
         self.key_reader = lane(engine, threads=1)

@@ -1,16 +1,25 @@
 """Real processes, killed and starved, on both databases."""
 
+import asyncio
 import json
 import resource
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from service.db.database import Database
 from service.db.engine import open_engine, writing
+from service.db.migrate import migrated
+from service.metrics import Metrics
+from service.origins import Origin
+from service.serving.predict import PredictionService
+from service.serving.registry import Registry
+from service.serving.request import Patient, Submission
+from service.settings import Settings
 from tests.support.cohorts import PATIENT
 from tests.support.server import eventually, plain_client, query
 
@@ -201,3 +210,21 @@ def test_counters_start_at_zero(spawn, workers):
     risen = {key for key in risen if "/metrics" not in key[1]}
     assert len(risen) >= 10
     assert {key: before.get(key) for key in risen} == dict.fromkeys(risen, 0)
+
+
+def test_the_use_case_scores_and_logs_with_no_web_application(models, tmp_path):
+    settings = Settings(database_url=f"sqlite:///{tmp_path}/aminet.db", models_dir=models)
+    submission = Submission.of(Patient(model="trial", **PATIENT), PATIENT, Origin.API)
+
+    async def main():
+        metrics = Metrics()
+        registry, database = Registry(settings, metrics), Database(settings, metrics)
+        registry.refresh()
+        service = PredictionService(settings, registry, database, metrics)
+        with closing(database), closing(service):
+            return await service.predict([submission], caller="job", retry=None)
+
+    with migrated(settings.database_url):
+        (answer,) = asyncio.run(main())
+    logged = query(settings.database_url, "SELECT id, caller, probability FROM predictions")
+    assert logged == [(answer.prediction["id"], "job", answer.prediction["probability"])]
