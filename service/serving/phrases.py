@@ -93,16 +93,15 @@ class PhraseMatcher:
                 elif len(phrases) < MOST_PHRASES and is_words(key[1]) and self._meanings_of(model):
                     phrases[key] = [entry]
 
-        def rewrite() -> None:
-            for (model, name), entries in phrases.items():
-                found = model.encoder.suggester.unknown(name, self._meanings[model])
-                for entry in entries:
-                    entry.pop("denies", None)
-                    entry.update(found)
-
-        if phrases:
-            admission.add_work(len(phrases) * PHRASE_WORK, "Send fewer unknown names at a time.")
-            await self._scheduler.run(rewrite, len(phrases) * PHRASE_COST)
+        if not phrases:
+            return
+        admission.add_work(len(phrases) * PHRASE_WORK, "Send fewer unknown names at a time.")
+        for (model, name), entries in phrases.items():
+            search = partial(model.encoder.suggester.unknown, name, self._meanings[model])
+            found = await self._scheduler.run(search, PHRASE_COST)
+            for entry in entries:
+                entry.pop("denies", None)
+                entry.update(found)
 
     def _meanings_of(self, model: Model) -> Meanings | None:
         meanings = self._meanings.get(model)

@@ -16,7 +16,7 @@ from service.errors import RefusalError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 LIGHT_COST = 200_000  # A few milliseconds.
-LONG_COST = 3_000_000
+LONG_COST = 1_000_000
 
 # Gives what ends when this request's caller disconnects. Whoever reads the request may set it.
 disconnection: ContextVar[Callable[[], Awaitable[object]] | None] = ContextVar(
