@@ -28,10 +28,9 @@ class Limits:
         patients = max(settings.max_waiting, settings.max_batch)
         self.patients = Quota(patients, patients)
         self.work = Quota(MOST_WORK, 4 * MOST_WORK, exempt=MOST_WORK // 100)
-        self.answer_bytes, self.unknown = (
-            Quota(int(scale * most), int(1.5 * scale * most), exempt=most // 16)
-            for most in (MOST_ANSWER_BYTES, MOST_UNKNOWN)
-        )
+        answer_bytes, unknown = int(scale * MOST_ANSWER_BYTES), int(scale * MOST_UNKNOWN)
+        self.answer_bytes = Quota(answer_bytes, 3 * answer_bytes // 2, exempt=2**21)
+        self.unknown = Quota(unknown, 3 * unknown // 2, exempt=MOST_UNKNOWN // 100)
 
 
 class Admission:
