@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from service.errors import RefusalError
 
@@ -61,7 +61,8 @@ class Scheduler:
             return await result
         left = asyncio.ensure_future(wait())
         try:
-            await asyncio.wait([result, left], return_when=asyncio.FIRST_COMPLETED)
+            both: list[asyncio.Future[Any]] = [result, left]
+            await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
             if left.done():
                 raise RefusalError("caller_left", "The caller left, and nothing was logged.")
             return result.result()
