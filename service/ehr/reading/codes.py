@@ -5,53 +5,31 @@ import re
 from service.ehr.reading.resources import CodeableConcept, Coding
 from service.ehr.reading.statuses import LeftOutError
 from service.inference.history.events import SYSTEMS
+from service.parsing.answers import HL7, INTERPRETATION, SEMANTIC_TAG, answer_in
 from service.parsing.fields import MAX_NAME
-from service.parsing.text import fold, test_result, tidy
+from service.parsing.text import fold, tidy
 
 SNOMED, LOINC, RXNORM = SYSTEMS["SNOMED"], SYSTEMS["LOINC"], SYSTEMS["RxNorm"]
-_HL7 = "http://terminology.hl7.org/CodeSystem/"
-_INTERPRETATION = _HL7 + "v3-ObservationInterpretation"
 _SAME_SYSTEM = {
     "urn:oid:2.16.840.1.113883.6.96": SNOMED,
     "urn:oid:2.16.840.1.113883.6.1": LOINC,
     "urn:oid:2.16.840.1.113883.6.88": RXNORM,
-    "urn:oid:2.16.840.1.113883.5.4": _HL7 + "v3-ActCode",
-    "http://hl7.org/fhir/v3/ActCode": _HL7 + "v3-ActCode",
-    "http://hl7.org/fhir/v2/0136": _HL7 + "v2-0136",
-    "http://hl7.org/fhir/v2/0078": _INTERPRETATION,
-    _HL7 + "v2-0078": _INTERPRETATION,
+    "urn:oid:2.16.840.1.113883.5.4": HL7 + "v3-ActCode",
+    "http://hl7.org/fhir/v3/ActCode": HL7 + "v3-ActCode",
+    "http://hl7.org/fhir/v2/0136": HL7 + "v2-0136",
+    "http://hl7.org/fhir/v2/0078": INTERPRETATION,
+    HL7 + "v2-0078": INTERPRETATION,
 }
 _RANKS = {system: rank for rank, system in enumerate(SYSTEMS.values())}
-_YES_AND_NO = (
-    (SNOMED, "373066001", "373067005"),  # Yes, no.
-    (SNOMED, "52101004", "2667000"),  # Present, absent.
-    (SNOMED, "410515003", "410516002"),  # Known present, known absent.
-    (SNOMED, "410605003", "410594000"),  # Confirmed present, definitely not present.
-    (SNOMED, "10828004", "260385009"),  # Positive, negative.
-    (SNOMED, "260373001", "260415000"),  # Detected, not detected.
-    (SNOMED, "31874001", "64100000"),  # True, false.
-    (LOINC, "LA33-6", "LA32-8"),  # Yes, no.
-    (LOINC, "LA9633-4", "LA9634-2"),  # Present, absent.
-    (LOINC, "LA6576-8", "LA6577-6"),  # Positive, negative.
-    (LOINC, "LA11882-0", "LA11883-8"),  # Detected, not detected.
-    (_HL7 + "v2-0136", "Y", "N"),
-    (_HL7 + "v2-0532", "Y", "N"),
-    (_INTERPRETATION, "POS", "NEG"),
-    (_INTERPRETATION, "DET", "ND"),
-)
-_ANSWERS = {(system, code): code == yes for system, yes, no in _YES_AND_NO for code in (yes, no)}
-_WORDS = {"known present": True, "known absent": False, "not present": False, "denied": False}
 # An Observation with such a code (symptom, complaint, finding, problem, diagnosis) names the
 # finding in its value.
 ASSERTIONS = {
     *((LOINC, code) for code in ("75325-1", "75322-8", "75321-0", "75323-6", "75326-9", "29308-4")),
     *((SNOMED, code) for code in ("418799008", "409586006", "404684003", "55607006", "282291009")),
-    (_HL7 + "v3-ActCode", "ASSERTION"),
+    (HL7 + "v3-ActCode", "ASSERTION"),
     ("", "ASSERTION"),
 }
 _PRESENCE = {(SNOMED, code) for code in ("408729009", "260411009", "705057003")}
-# SNOMED CT's full names end in their kind, as in "Polyuria (finding)".
-_TAG = re.compile(r" \((?:disorder|finding|qualifier value|observable entity|product|substance)\)$")
 
 
 def names_of(concept: CodeableConcept) -> list[list[str]]:
@@ -62,8 +40,8 @@ def names_of(concept: CodeableConcept) -> list[list[str]]:
     tiers: list[list[str | None]] = [
         [*(f"{each.system}|{each.code}" for each in coded), *usual],
         [each.code for each in concept.coding],
-        [*displays, *(_TAG.sub("", each) for each in displays if each)],
-        [concept.text, _TAG.sub("", concept.text or "")],
+        [*displays, *(SEMANTIC_TAG.sub("", each) for each in displays if each)],
+        [concept.text, SEMANTIC_TAG.sub("", concept.text or "")],
     ]
     return [[name for name in tier if name and len(name) <= MAX_NAME] for tier in tiers]
 
@@ -102,8 +80,8 @@ def answer_of(concept: CodeableConcept) -> bool | None:
     _, bare, displays, texts = names_of(concept)
     words = [word for word in displays + texts if not (concept.coding and word.strip().isdigit())]
     spelt_out = [code for code in bare if len(code) > 1 and not code[0].isdigit()]
-    answers = {_ANSWERS.get(_pair(each)) for each in concept.coding}
-    answers |= {_WORDS.get(word, test_result(word)) for word in map(fold, words or spelt_out)}
+    answers = {answer_in("|".join(_pair(each))) for each in concept.coding}
+    answers |= set(map(answer_in, words or spelt_out))
     answers.discard(None)
     if len(answers) > 1:
         raise LeftOutError("a value that says both yes and no")

@@ -10,13 +10,13 @@ from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import Concept
 from service.inference.history.events import BIRTH, DEATH, Event, canonical
 from service.parsing import text, units
+from service.parsing.answers import answer_in, is_unsure
 
 UNKNOWN, IGNORED, OTHER_UNIT, UNREADABLE = -1, -2, -3, -4
 UNUSABLE = {
     OTHER_UNIT: "in a unit that cannot be converted",
     UNREADABLE: "not of the kind that the model reads",
 }
-_UNSURE = text.NOT_KNOWN | {"indeterminate", "equivocal", "inconclusive", "not done", "cancelled"}
 
 Label = tuple[str, str | None, str | None]  # An event's code, text and unit.
 
@@ -96,12 +96,12 @@ class Interpreter:
     def _meaning(self, label: Label) -> _Meaning:
         code, word, unit = label
         index, folded = self._index.get(key_of(code)), text.fold(word or "")
-        is_denied = text.test_result(folded) is False
+        is_denied = answer_in(word or "") is False
         if index is None:
             return _Meaning(IGNORED if code in (BIRTH, DEATH) or is_denied else UNKNOWN)
         concept = self._concepts[index]
         if concept.kind == "symptom":
-            if folded in _UNSURE:
+            if is_unsure(folded):
                 return _Meaning(UNREADABLE)
             return _Meaning(IGNORED if is_denied else index)
         if concept.kind == "category":

@@ -218,7 +218,7 @@ def _row(patient: str, event: Event, *rest: str | int | None) -> Row:
     time, code, value, unit = event
     word = ("yes" if value else "no") if isinstance(value, bool) else value
     number, words = (None, word) if isinstance(word, str) else (word, None)
-    return patient, time, code, number, words, unit, *rest
+    return patient, time, code, number, words, unit, *rest, None
 
 
 def _key(address: str) -> str:

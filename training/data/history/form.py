@@ -32,6 +32,7 @@ SCHEMA = pl.Schema(
         "number": pl.Float64,
         **dict.fromkeys(("text", "unit", "name", "answer", "resource", "source"), pl.String),
         "line": pl.Int64,
+        "end": pl.Int64,  # Of an event that lasts, such as a visit. It is never a finding.
     }
 )
 
