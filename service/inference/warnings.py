@@ -1,6 +1,6 @@
 """Reasons to trust a prediction less than the model's report suggests."""
 
-from service.inference.encoding.encoder import Bag
+from service.inference.encoding.encoder import MAX_BAG, Bag
 from service.inference.findings.bags import Instance
 from service.inference.network.manifest import Manifest
 from service.inference.prediction import Caution
@@ -74,6 +74,9 @@ class Warner:
             found.append(
                 Caution(code="demo_model", message="A demonstration model. Not for clinical use.")
             )
+        if len(bag.instances) == MAX_BAG:
+            message = f"Only {MAX_BAG} findings are scored. Of any more, the rarest were left out."
+            found.append(Caution(code="full_bag", message=message))
         given = [instance.name for instance in bag.instances]
         for name in sorted(self.expected.difference(given)):
             message = f"Nearly every training patient had a value for {name!r}; this one has none."

@@ -11,26 +11,31 @@ from service.parsing.text import NOT_KNOWN, fold, test_result
 SNOMED, LOINC = "http://snomed.info/sct", "http://loinc.org"
 HL7 = "http://terminology.hl7.org/CodeSystem/"
 INTERPRETATION = HL7 + "v3-ObservationInterpretation"
+_RESULT_CODES = (
+    (SNOMED, "10828004", "260385009"),  # Positive, negative.
+    (SNOMED, "260373001", "260415000"),  # Detected, not detected.
+    (SNOMED, "11214006", "131194007"),  # Reactive, non-reactive.
+    (LOINC, "LA6576-8", "LA6577-6"),  # Positive, negative.
+    (LOINC, "LA11882-0", "LA11883-8"),  # Detected, not detected.
+    (INTERPRETATION, "POS", "NEG"),
+    (INTERPRETATION, "DET", "ND"),
+)
 _YES_AND_NO = (
+    *_RESULT_CODES,
     (SNOMED, "373066001", "373067005"),  # Yes, no.
     (SNOMED, "52101004", "2667000"),  # Present, absent.
     (SNOMED, "410515003", "410516002"),  # Known present, known absent.
     (SNOMED, "410605003", "410594000"),  # Confirmed present, definitely not present.
-    (SNOMED, "10828004", "260385009"),  # Positive, negative.
-    (SNOMED, "260373001", "260415000"),  # Detected, not detected.
     (SNOMED, "31874001", "64100000"),  # True, false.
-    (SNOMED, "11214006", "131194007"),  # Reactive, non-reactive.
     (LOINC, "LA33-6", "LA32-8"),  # Yes, no.
     (LOINC, "LA9633-4", "LA9634-2"),  # Present, absent.
-    (LOINC, "LA6576-8", "LA6577-6"),  # Positive, negative.
-    (LOINC, "LA11882-0", "LA11883-8"),  # Detected, not detected.
     (HL7 + "v2-0136", "Y", "N"),
     (HL7 + "v2-0532", "Y", "N"),
-    (INTERPRETATION, "POS", "NEG"),
-    (INTERPRETATION, "DET", "ND"),
 )
 _CODED = {f"{s}|{code}": code == yes for s, yes, no in _YES_AND_NO for code in (yes, no)}
 _CODED |= {f"{SNOMED}|{code}": False for code in ("260413007", "264868006")}  # None, no growth.
+_CODED_RESULTS = {f"{s}|{code}" for s, *codes in _RESULT_CODES for code in codes}
+_RESULT = re.compile(r"(pos|neg|positive|negative|(not )?detected|(non[ -]?)?reactive)\b")
 _AFFIRMS = re.compile(r"(known |confirmed )?present|confirmed|reactive|(positive|detected)\b.*")
 _DENIES = re.compile(
     r"none( seen| detected)?|nil|never( had| used)?|denie[sd]|refuted|excluded|ruled[ -]out"
@@ -59,6 +64,11 @@ def _answer(value: str) -> bool | None:
 def answer_in(value: str) -> bool | None:
     """Yes or no, from words or a standard `system|code`. None if it says neither."""
     return _answer(value[:128])
+
+
+def is_test_result(value: str) -> bool:
+    """Whether it is a laboratory's yes or no, such as "positive" or "not detected"."""
+    return value in _CODED_RESULTS or bool(_RESULT.match(fold(value)))
 
 
 def is_unsure(folded: str) -> bool:

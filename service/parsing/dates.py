@@ -21,6 +21,14 @@ def aware(time: datetime) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
+def in_utc(time: datetime) -> datetime:
+    """Midnight in UTC stands for a whole date. So a time with an offset that only happens to fall
+    on it moves on by a microsecond, and stays a moment."""
+    utc = aware(time).astimezone(UTC)
+    is_midnight = utc.time() == datetime.min.time()
+    return utc.replace(microsecond=1) if is_midnight and time.utcoffset() else utc
+
+
 def iso_time(text: str) -> datetime:
     """As programs write one. Raises ValueError."""
     return aware(datetime.fromisoformat(text))

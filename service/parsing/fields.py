@@ -1,13 +1,13 @@
 """The kinds of field that JSON requests share."""
 
 import math
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any, TypeGuard
 
 from pydantic import Field, PlainValidator, StringConstraints, WithJsonSchema
 from pydantic_core import PydanticCustomError
 
-from service.parsing.dates import iso_time
+from service.parsing.dates import in_utc, iso_time
 
 MAX_NAME = 256
 MAX_TEXT = 10_000
@@ -33,7 +33,7 @@ def _time(value: Any) -> datetime:
     try:
         time = iso_time(value)
         if 1900 <= time.year < 3000:
-            return time.astimezone(UTC)
+            return in_utc(time)
     except (TypeError, ValueError):
         pass
     raise PydanticCustomError("time", "Input should be an ISO 8601 time, like 2026-03-01T09:30:00Z")

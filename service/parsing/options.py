@@ -39,9 +39,8 @@ class Options(BaseModel):
                 if fault["type"] == "extra_forbidden":
                     like = similar(name, cls.model_fields)
                     message = "No such option" + (f". Did you mean {like[0]}?" if like else "")
-                faults.append(
-                    f"--{name.replace('_', '-')}: {message.removeprefix('Value error, ')}"
-                )
+                flag = f"--{name.replace('_', '-')}: " if name else ""
+                faults.append(flag + message.removeprefix("Value error, "))
             raise AminetError("; ".join(faults)) from None
 
     @classmethod

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from service.inference.encoding.encoder import Encoder
+from service.inference.encoding.encoder import MAX_BAG, Encoder
 from service.inference.findings.bags import Array, Bags
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, Vocabulary
 from service.inference.network.manifest import Scoring
@@ -261,9 +261,12 @@ def _grouped(
         if refusal.code != "no_known_findings":
             is_repeat = cohort.options.long and refusal.code == "conflicting_findings"
             hint = " With --date COLUMN, the latest is used." if is_repeat else ""
-            if vocabulary.history and refusal.code == "too_many_findings":
-                hint = " Use fewer --summaries, a shorter --look-back-days, or --keep."
             raise TableError(f"{table.place_of_fault(row, Encoder(vocabulary))}: {refusal}{hint}")
+    if full := int((encoded.bags.sizes == MAX_BAG).sum()) * bool(vocabulary.history):
+        cohort.notes.append(
+            f"{full:,} records have {MAX_BAG} findings or more. Only the {MAX_BAG} that are "
+            "commonest are used, here and in the service. --summaries and --keep make fewer."
+        )
     # An empty bag is a patient with none of the findings, unless the row is blank.
     is_recorded = np.array([reading is not None for reading in encoded.readings], bool)
     blank = np.bincount(table.rows[is_recorded[table.statement_ids]], minlength=len(table)) == 0

@@ -103,7 +103,7 @@ def with_follow_up(
     labels: Labels, table: Table, options: CohortOptions, where: str, inherited: Collection[str]
 ) -> FollowUpLabels:
     """`where` names the label's column."""
-    horizon, cells = options.horizon_days, table.records["label"]
+    horizon, cells = options.horizon, table.records["label"]
     if not horizon:
         raise TableError(
             "--follow-up needs --horizon-days: the time within which the event counts."

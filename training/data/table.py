@@ -177,6 +177,13 @@ class Table:
         known = ~repeated & (token[statement_ids] > 0)
         sizes = np.bincount(rows[known], minlength=len(self))
 
+        if encoder.summariser and (crowded := known & (sizes[rows] > MAX_BAG)).any():
+            (places,) = np.nonzero(crowded)
+            places = places[np.lexsort((encoder.ranks[token[statement_ids[places]]], rows[places]))]
+            place_in_bag = np.arange(len(places)) - np.searchsorted(rows[places], rows[places])
+            known[places[place_in_bag >= MAX_BAG]] = False
+            sizes = np.minimum(sizes, MAX_BAG)
+
         denial = np.array([bool(r and encoder.is_denial(r)) for r in readings], bool)
         refused = (sizes == 0) | (sizes > MAX_BAG)
         refused[rows[denial[statement_ids] & (sizes[rows] == 0)]] = False

@@ -18,6 +18,7 @@ from service.inference.findings.aliases import FhirPolicy
 from service.inference.history import events
 from service.inference.history.events import ALWAYS, BIRTH, DEATH, Event
 from service.inference.model import Model
+from service.parsing.dates import in_utc
 from service.parsing.units import same_unit
 
 NOT_A_FINDING = "not a finding of the model"
@@ -41,7 +42,7 @@ class Chart(ABC):
         self.left_out: defaultdict[str, dict[str, None]] = defaultdict(dict)  # Names, by reason.
         self.passed_over: Counter[str] = Counter()  # Entries outside the window, by reason.
         self.remarks = list(record.gaps)
-        self._now, self._instant = as_of or now, events.instant(as_of or now)
+        self._now, self._instant = as_of or now, events.instant(in_utc(as_of or now))
         self._encoder, self._history = model.encoder, model.manifest.vocabulary.history
         if self.is_deceased:
             self.remarks.append("The record says that the patient has died.")

@@ -7,21 +7,22 @@ import json
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.errors import RefusalError
 from service.inference.encoding.spelling import Suggester
-from service.inference.findings.bags import Instance
+from service.inference.findings.bags import Array, Instance
 from service.inference.findings.vocabulary import Answer, Finding, Statement, Vocabulary
-from service.inference.history.events import Event, event_of, instant
+from service.inference.history.events import BIRTH, DAY, Event, event_of, instant
 from service.inference.history.interpreter import UNUSABLE, Events
 from service.inference.history.summariser import Summariser
 from service.inference.prediction import Caution, Reason, UnknownFinding
 from service.parsing import text
-from service.parsing.dates import iso_time
+from service.parsing.answers import answer_in
+from service.parsing.dates import in_utc, iso_time
 
 MAX_BAG = 512
 MAX_STATEMENTS = 5000
@@ -79,6 +80,14 @@ class Encoder:
         self.suggester = Suggester(vocabulary)
         self._unknown_name = lru_cache(maxsize=1024)(self.suggester.unknown)
 
+    @cached_property
+    def ranks(self) -> Array:
+        """By token, its finding's place from the commonest in training to the rarest. Of a history
+        with more findings than a bag holds, the commonest are kept."""
+        findings = self.vocabulary.findings
+        order = np.argsort([-sum(each.shares) for each in findings], kind="stable")
+        return np.r_[0, np.repeat(np.argsort(order), [each.size for each in findings])]
+
     def encode(self, request: Mapping[str, Any]) -> Bag:
         """The bag of a request as `/predict` takes it, or as the log has it.
 
@@ -125,7 +134,7 @@ class Encoder:
                 "invalid_request", "This model was trained on a table, so it takes no `events`."
             )
         read = [each if isinstance(each, Event) else event_of(each) for each in events]
-        now = instant(iso_time(as_of) if isinstance(as_of, str) else as_of)
+        now = instant(in_utc(iso_time(as_of) if isinstance(as_of, str) else as_of))
         summary = self.summariser.summarise(Events.of(read), np.array([now]))
         cautions = [
             Caution(
@@ -137,6 +146,9 @@ class Encoder:
             for code in {read[i].code for i in np.flatnonzero(summary.outcomes == outcome)}
             if (concept := self.summariser.concept(code)) and (name := concept.name)
         ]
+        if len({each.time // DAY for each in read if each.code == BIRTH}) > 1:
+            message = "There are two dates of birth. Age is from the later."
+            cautions.append(Caution(code="unusable_event", message=message, finding="Age"))
         return summary.statements, sorted(cautions, key=lambda each: each["message"])
 
     def statements(self, request: Mapping[str, Any]) -> list[Statement]:
@@ -180,6 +192,8 @@ class Encoder:
             raise RefusalError(
                 "no_known_findings", "The model knows none of these findings.", unknown=unknown
             )
+        if len(instances) > MAX_BAG and self.summariser:
+            instances = sorted(instances, key=lambda each: self.ranks[each.token])[:MAX_BAG]
         if len(instances) > MAX_BAG:
             raise RefusalError("too_many_findings", f"A bag holds at most {MAX_BAG} findings.")
         return Bag(sorted(instances), unknown, (), meanings)
@@ -301,7 +315,18 @@ class _Categories:
         self.similar = text.suggester(categories)
         self._meaning = text.same_categories(keys)
         self._by_meaning = {self._meaning(key): index for index, key in enumerate(keys)}
+        answers = [_in_words(each) for each in categories]
+        self._by_answer = {a: answers.index(a) for a in (True, False) if answers.count(a) == 1}
 
     def find(self, folded: str) -> int | None:
+        """A bare yes or no finds the one category that says so, as FHIR's true finds "Positive"."""
         key = text.category_key(folded)
-        return self._by_text.get(key, self._by_meaning.get(self._meaning(key)))
+        found = self._by_text.get(key, self._by_meaning.get(self._meaning(key)))
+        if found is None and (answer := _in_words(key)) is not None and len(self._by_answer) == 2:
+            return self._by_answer[answer]
+        return found
+
+
+def _in_words(value: str) -> bool | None:
+    """Not digits or letters: among other categories, 0 may be a grade and F a sex."""
+    return answer_in(value) if len(value) > 1 and not value[0].isdigit() else None

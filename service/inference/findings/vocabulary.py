@@ -61,7 +61,7 @@ class Concept(Stored):
 class History(Stored):
     """How dated events become findings."""
 
-    look_back_days: int | None  # None for no limit.
+    look_back_days: int | float | None  # None for no limit.
     concepts: list[Concept]
     may_be_empty: bool = False  # Whether training had patients with nothing in the look-back.
 

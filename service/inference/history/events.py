@@ -1,7 +1,8 @@
 """A dated event, as every form of history gives it, and the times and codes that they share.
 
 A time is in microseconds since 1970, in UTC. A date with no time is its last microsecond,
-since the event may have come at any hour of it.
+since the event may have come at any hour of it. An as-of time of midnight means that whole date.
+The moment of midnight is one microsecond later.
 """
 
 import calendar
@@ -16,7 +17,8 @@ from service.errors import RefusalError
 from service.inference.findings.bags import Array
 from service.parsing.dates import aware, typed_time
 
-DAY = 86_400_000_000
+HOUR = 3_600_000_000
+DAY = 24 * HOUR
 ALWAYS = -(2**62)  # The time of what has none, such as sex.
 BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
 GENDER = "http://hl7.org/fhir/administrative-gender"
@@ -49,6 +51,15 @@ class Event(NamedTuple):
 
 def instant(moment: datetime) -> int:
     return (aware(moment) - _EPOCH) // timedelta(microseconds=1)
+
+
+def exact(as_of: Array | int) -> Array:
+    """An as-of time on the clock, without the microsecond that marks a moment."""
+    return np.asarray(as_of - (as_of % DAY == 1))
+
+
+def look_back_start(as_of: Array | int, days: float | None) -> Array:
+    return np.full(np.shape(as_of), ALWAYS) if days is None else exact(as_of) - round(days * DAY)
 
 
 def end_of(day: date) -> int:
@@ -105,9 +116,9 @@ def has_happened(times: Array, as_of: Array | int) -> Array:
     return np.asarray((times <= as_of) | ((as_of % DAY == 0) & (times == as_of + DAY - 1)))
 
 
-def in_window(times: Array, as_of: Array | int, look_back_days: int | None) -> Array:
+def in_window(times: Array, as_of: Array | int, look_back_days: float | None) -> Array:
     """Both ends are included."""
-    is_recent = True if look_back_days is None else times >= as_of - look_back_days * DAY
+    is_recent = times >= look_back_start(as_of, look_back_days)
     return np.asarray(has_happened(times, as_of) & (is_recent | (times == ALWAYS)))
 
 

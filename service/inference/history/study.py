@@ -1,45 +1,157 @@
 """A study: who is predicted for, when, from which events, and what counts as the outcome."""
 
 import datetime
-from typing import Annotated
+from collections.abc import Callable, Iterable
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from service.inference.findings.summaries import SummaryName
+from service.inference.history.interpreter import key_of
 from service.parsing.options import Options, option, split_commas
+
+MOST_DAYS = 100_000
+Codes = Annotated[list[str], BeforeValidator(lambda c: [c] if isinstance(c, str) else c)]
+Hours = Annotated[float | None, Field(ge=0, le=24 * MOST_DAYS)]
+
+
+def matcher(codes: Iterable[str]) -> Callable[[str], bool]:
+    """Whether a code is among these. One that ends in `*` stands for every code that begins so.
+
+    >>> matcher(["ICD10CM/I21*"])("http://hl7.org/fhir/sid/icd-10-cm|I21.4")
+    True
+    """
+    keys = set(map(key_of, codes))
+    prefixes = tuple(key[:-1] for key in keys if key.endswith("*"))
+    return lambda code: (key := key_of(code)) in keys or key.startswith(prefixes)
+
+
+class StayRule(Options):
+    """A stay runs from a start event to the next end event or, with no `end`, to its own end."""
+
+    start: Annotated[Codes, Field(min_length=1)]
+    end: Codes = []
 
 
 class IndexRule(Options):
-    """A prediction is made at each patient's first such event, or at every one."""
+    """When predictions are made, and for whom."""
 
-    codes: Annotated[list[str], Field(min_length=1)]
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    codes: Codes = []  # At each patient's first such event or, with `every`, at each.
     every: bool = False
+    at: Literal["start", "end"] | None = None  # Of each stay.
+    after_hours: Hours = None
+    every_hours: Annotated[Hours, Field(gt=0)] = None
+    every_days: Annotated[float | None, Field(gt=0, le=MOST_DAYS)] = None
+    min_age: Annotated[int | None, Field(ge=0)] = None
+    max_age: Annotated[int | None, Field(ge=0)] = None
+    prior_days: Annotated[int | None, Field(ge=0, le=MOST_DAYS)] = None
+    having: Annotated[Codes, Field(alias="with")] = []
+    without: Codes = []
+
+    @property
+    def interval_days(self) -> float | None:
+        return _in_days(self.every_days, self.every_hours)
 
 
 class OutcomeRule(Options):
-    codes: Annotated[list[str], Field(min_length=1)]
+    codes: Annotated[Codes, Field(min_length=1)]
     until: datetime.date | None = None  # The day up to which every record is complete.
+    first: bool = False  # No prediction at or after the first, or the stay's first.
+    during_stay: bool = False  # Leaving without it is no event, and is not censoring.
 
 
 class Study(Options):
     """A table's study has only its horizon.
 
-    >>> Study.of({"horizon_days": 30, "outcome": {"codes": ["RELAPSE"]}}).needs_history
-    True
+    >>> Study.of({"horizon_hours": 12, "stay": {"start": "ICU_IN"}, "index": {"at": "end"}}).horizon
+    0.5
     """
 
     horizon_days: Annotated[int | None, Field(gt=0)] = option(
         None, "N", "The time within which the event counts."
     )
-    look_back_days: Annotated[int | None, Field(ge=0, le=100_000)] = option(
+    horizon_hours: Annotated[Hours, Field(gt=0)] = option(None, "N", "The same, in hours.")
+    look_back_days: Annotated[int | None, Field(ge=0, le=MOST_DAYS)] = option(
         None, "N", "For a history: how long an event still counts. Default: for ever."
     )
+    look_back_hours: Hours = option(None, "N", "The same, in hours.")
     summaries: Annotated[list[SummaryName], BeforeValidator(split_commas)] = option(
         [], "A,B", "Of a history's repeated numbers. Default: last,lowest,highest,mean."
     )
+    stay: StayRule | None = None
     index: IndexRule | None = None
     outcome: OutcomeRule | None = None
 
     @property
+    def horizon(self) -> float | None:
+        """In days, as is `look_back`."""
+        return _in_days(self.horizon_days, self.horizon_hours)
+
+    @property
+    def look_back(self) -> float | None:
+        return _in_days(self.look_back_days, self.look_back_hours)
+
+    @property
     def needs_history(self) -> bool:
-        return bool(self.index or self.outcome) or self.look_back_days is not None
+        return bool(self.stay or self.index or self.outcome) or self.look_back is not None
+
+    @property
+    def code_lists(self) -> dict[str, list[str]]:
+        """Each list of codes, by the name of its key."""
+        index, stay, outcome = self.index or IndexRule(), self.stay, self.outcome
+        lists = {"[index]": index.codes, "[index] with": index.having}
+        lists |= {"[index] without": index.without, "[outcome]": outcome.codes if outcome else []}
+        lists |= {"[stay] start": stay.start, "[stay] end": stay.end} if stay else {}
+        return {key: codes for key, codes in lists.items() if codes}
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        index, has_index = self.index or IndexRule(), self.index is not None
+        is_timed = index.after_hours is not None or index.interval_days is not None
+        faults = {
+            "Give horizon_days or horizon_hours, not both": (
+                None not in (self.horizon_days, self.horizon_hours)
+            ),
+            "Give look_back_days or look_back_hours, not both": (
+                None not in (self.look_back_days, self.look_back_hours)
+            ),
+            "[index]: give every_days or every_hours, not both": (
+                None not in (index.every_days, index.every_hours)
+            ),
+            "[index]: give `codes` or `at`, not both": index.codes and index.at,
+            "[index]: `at` needs a [stay]": index.at and not self.stay,
+            "[index] needs `codes` or, with a [stay], `at`, `after_hours` or `every_hours`": (
+                has_index and not (index.codes or (self.stay and (index.at or is_timed)))
+            ),
+            '[index]: with at = "end" the stay is over, so there is no delay or interval': (
+                index.at == "end" and is_timed
+            ),
+            "[index]: `every` is at every event of `codes`, and takes no interval": (
+                index.every and (not index.codes or index.interval_days)
+            ),
+            "[index]: min_age is above max_age": (
+                index.max_age is not None and (index.min_age or 0) > index.max_age
+            ),
+            "[index]: a code is in both `with` and `without`": (
+                index.having and all(map(matcher(index.without), index.having))
+            ),
+            "[stay]: a code is both a start and an end": (
+                self.stay and any(map(matcher(self.stay.end), self.stay.start))
+            ),
+        }
+        if self.outcome and self.outcome.during_stay:
+            faults["[outcome]: during_stay needs a [stay]"] = not self.stay
+            faults['[outcome]: nothing comes during_stay after at = "end"'] = index.at == "end"
+        for message, is_found in faults.items():
+            if is_found:
+                raise ValueError(message)
+        return self
+
+
+def _in_days(days: float | None, hours: float | None) -> float | None:
+    """Whole days stay an int, as they are stored and shown."""
+    if hours is None:
+        return days
+    return int(hours // 24) if hours % 24 == 0 else hours / 24

@@ -10,8 +10,8 @@ from service.inference.findings.summaries import SUMMARIES, Windows
 from service.inference.findings.vocabulary import History, Kind, Statement
 from service.inference.history.events import (
     ALWAYS,
-    DAY,
     age_in_years,
+    look_back_start,
 )
 from service.inference.history.interpreter import IGNORED, UNKNOWN, Events, Interpreter
 from service.inference.history.windows import Series, in_any_window
@@ -52,7 +52,8 @@ class Summariser:
         outcomes, values, answers = self._interpreter.values(events)
         patients, times = events.patients, events.times
         is_birth = np.isin(outcomes, self._births)
-        counts = in_any_window(patients, times, owners, as_of, self.earliest(as_of))
+        earliest = look_back_start(as_of, self.history.look_back_days)
+        counts = in_any_window(patients, times, owners, as_of, earliest)
         outcomes[np.where(is_birth, times == ALWAYS, ~counts)] = IGNORED
 
         # Each unknown code is a symptom of its own, numbered after the concepts.
@@ -85,11 +86,6 @@ class Summariser:
         order = np.argsort(rows, kind="stable")
         return Summarised(list(numbers), rows[order], ids[pair_ids[order]], outcomes)
 
-    def earliest(self, as_of: Array) -> Array:
-        """The start of each look-back."""
-        days = self.history.look_back_days
-        return np.full(len(as_of), ALWAYS) if days is None else as_of - days * DAY
-
     def _findings_of(
         self,
         patients: Array,
@@ -116,7 +112,9 @@ class Summariser:
         rows = np.arange(len(own)) + (stop - np.cumsum(stop - first))[own]
         concepts = (keys % width)[own]
         is_birth = np.isin(concepts, self._births)
-        earliest = np.where(is_birth, ALWAYS, self.earliest(as_of)[rows])
+        earliest = np.where(
+            is_birth, ALWAYS, look_back_start(as_of[rows], self.history.look_back_days)
+        )
         starts, stops = Series(series, times).windows(own, as_of[rows], earliest)
         (filled,) = np.nonzero((stops > starts).any(axis=0))
         rows, concepts, is_birth = rows[filled], concepts[filled], is_birth[filled]

@@ -1,9 +1,9 @@
 """Learns what each code is, from the events inside the windows and from no others."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import get_args
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from service.inference.findings.vocabulary import FEWEST_PATIENTS, Concept, Hist
 from service.inference.history.events import BIRTH, DAY, DEATH, GENDER
 from service.inference.history.interpreter import key_of
 from service.parsing import text
+from service.parsing.answers import answer_in, is_test_result, is_unsure
 from service.parsing.errors import no_such
 from training.data.io.cells import each
 from training.data.options import CohortOptions
@@ -44,7 +45,11 @@ def count_usage(
         kind=pl.when(pl.col("number").is_not_null()).then(pl.lit("number")).otherwise(kind),
         answer=pl.col("text") + "\0" + pl.col("answer"),
         any=pl.lit(""),
-    ).with_columns(unit=pl.when(pl.col("kind") == "number").then("unit"))
+    ).with_columns(
+        unit=pl.when(pl.col("kind") == "number").then(
+            pl.col("unit").fill_null(each(events["text"], _unit_in))
+        )
+    )
     found: defaultdict[str, Usage] = defaultdict(Usage)
     for what in ("any", "code", "kind", "unit", "name", "answer", "resource"):
         counts = events.drop_nulls(what).group_by("key", what).agg(pl.n_unique("patient"))
@@ -63,12 +68,37 @@ def count_usage(
 
 
 def _kind_of(cell: str) -> str | None:
+    """A `Kind`, or "result" for a test's positive or negative, or "bare" for no value at all."""
     folded = text.fold(cell)
-    if folded in text.MISSING | text.MISSING_NUMBER:
-        return None
-    if text.quantity(folded) and not folded.endswith("+"):  # A dipstick's 2+ is a grade.
+    if folded in text.MISSING | text.MISSING_NUMBER or is_unsure(folded):
+        return None if folded else "bare"
+    if text.quantity(folded) and (text.number(folded) is not None or _unit_in(cell)):
         return "number"
-    return "category" if text.yes_no(folded) is None else "symptom"
+    if is_test_result(cell):
+        return "result"
+    return "category" if answer_in(cell) is None else "symptom"
+
+
+def _unit_in(cell: str) -> str | None:
+    """The "mm" of "3mm". What follows the number in "3 to 5 a week" or "2+" is no unit."""
+    found = text.quantity(text.fold(cell))
+    unit = text.tidy(cell)[-len(found[1]) :] if found and found[1] else ""
+    return (
+        unit
+        if re.fullmatch(r"(?!(st|nd|rd|th|[a-d])$)[^\W\d]\S*|[%°/]\S*|10[*^]\S+", unit)
+        else None
+    )
+
+
+def _kind(usage: Usage) -> Kind:
+    """A test's results stay a category, as "negative" says more than "not tested". Other yeses and
+    noes are of a symptom, as is a code that mostly has no value: it is there or not."""
+    votes = usage.commonest("kind")
+    valued = next((each for each in votes if each != "bare"), "symptom")
+    if valued in ("number", "result"):
+        return "number" if valued == "number" else "category"
+    # "Never" beside "former" and "current" is one of the categories.
+    return "category" if "category" in votes and votes[0] != "bare" else "symptom"
 
 
 def merged(parts: Iterable[Mapping[str, Usage]]) -> dict[str, Usage]:
@@ -132,8 +162,7 @@ def _concept(
     if BIRTH in codes:
         return Concept(name=name, kind="number", codes=codes, unit="years")
     keys = {text.fold(name), *map(key_of, codes)}
-    kinds: dict[str, Kind] = {each: each for each in get_args(Kind)}
-    kind = kinds[next(iter(usage.commonest("kind")), "symptom")]
+    kind = _kind(usage)
     if keys.intersection(map(key_of, options.numeric)):
         kind = "number"
     units = [unit for key, unit in options.units.items() if key_of(key) in keys]

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from service.inference.history.events import canonical
+from service.inference.history.events import ALWAYS, canonical
 from training.data.history.form import SCHEMA
 from training.data.io.cells import each
 from training.runtime.progress import Progress
 
 BUCKETS = 4096
 EVENTS_AT_ONCE = 1_000_000
+_LATEST = pl.max_horizontal("time", "end").max()
 
 
 def bucket_of(subjects: pl.Expr) -> pl.Expr:
@@ -24,10 +25,12 @@ class Partitions:
         self._files: list[Path] = []
         self._sizes = np.zeros(BUCKETS, np.int64)
         self.codes: set[str] = set()
+        self.latest = ALWAYS  # The time of the last event.
         waiting: list[pl.DataFrame] = []
         for part in parts:
             waiting.append(_complete(part))
             self.codes.update(waiting[-1]["code"].unique())
+            self.latest = max(self.latest, waiting[-1].select(_LATEST).item() or ALWAYS)
             self._sizes += np.bincount(waiting[-1]["bucket"], minlength=BUCKETS)
             progress.tick(f"{len(self):,} events read")
             if sum(map(len, waiting)) >= EVENTS_AT_ONCE:

@@ -1,6 +1,7 @@
 """Reads a history into a record for each of a study's predictions."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,16 +11,19 @@ import numpy as np
 import polars as pl
 
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, History, Vocabulary
+from service.inference.history.events import DAY
 from service.inference.history.interpreter import key_of
-from service.inference.history.study import Study
 from service.inference.history.summariser import Summariser
 from service.parsing.errors import TableError
-from training.data.history import predictions, work
+from training.data.history import work
 from training.data.history.concepts import chosen, learn_concepts, merged
 from training.data.history.files import find_forms
 from training.data.history.form import Form, Problems
 from training.data.history.listed import AT_COLUMNS, read_listed
 from training.data.history.partitions import Partitions
+from training.data.history.study import frames, outcomes
+from training.data.history.study.applied import AppliedStudy
+from training.data.history.study.billing import billing_warnings
 from training.data.io.cells import TIME
 from training.data.io.files import Source
 from training.data.io.reader import TableReader
@@ -32,12 +36,9 @@ NEEDS_STUDY = (
     "a history needs its predictions. List them with --at FILE, or give [index] in the --config."
 )
 # What the labels that a study finds are called, also in an export of the log beside them.
-FOUND_LABELS = {
-    "label": "the outcome",
-    "follow_up": "the time to it",
-    "positive": [predictions.OUTCOME],
-    "competing": [predictions.DIED],
-}
+FOUND_LABELS = {"label": "the outcome", "positive": [outcomes.OUTCOME]}
+FOUND_FOLLOW_UP = {"follow_up": "the time to it", "competing": [outcomes.DIED]}
+OFTEN_CUT_SHORT = 0.1  # Of the predictions.
 
 
 class HistoryReader(Reader):
@@ -56,20 +57,24 @@ class HistoryReader(Reader):
         earlier = model.history if model else None
         if model and not earlier and not learns:
             raise TableError("This model was trained on a table, so it cannot read a history.")
-        if earlier and not learns and options.look_back_days not in (None, earlier.look_back_days):
+        if earlier and not learns and options.look_back not in (None, earlier.look_back_days):
             raise TableError("--look-back-days is the model's own, and cannot be changed.")
-        # What --at lists needs no finding: its predictions, and perhaps their labels.
-        self._study = Study.among(
-            dict(options)
-            | {"index": None if options.at else options.index}
-            | {"outcome": options.outcome if labelled and not options.label else None}
+        self._finds_labels = labelled and bool(options.outcome) and not options.label
+        self._in_stay = bool(options.outcome and options.outcome.during_stay)
+        self._study = options.model_copy(
+            update={
+                "index": None if options.at else options.index,
+                # Without labels to find, it may still say who is predicted for.
+                "outcome": options.outcome if self._finds_labels or not options.at else None,
+            }
         )
-        if self._study.outcome and not options.horizon_days:
+        if self._finds_labels and not (options.horizon or self._in_stay):
             raise TableError("[outcome] needs horizon_days: the time within which it counts.")
         self._given, self._inherited, self._progress = options, optional, progress
         self._labelled, self._learns, self._has_events = labelled, learns, False
         named: dict[str, Any] = {"label": options.label or AT_COLUMNS["label"]}
-        named = FOUND_LABELS if self._study.outcome else named
+        if self._finds_labels:
+            named = FOUND_LABELS | ({} if self._in_stay else FOUND_FOLLOW_UP)
         optional = {*optional, "drop", "keep", "numeric", *named.keys() - {"label"}}
         optional |= set() if labelled else {"label"}
         super().__init__(options.model_copy(update=named), optional, Provenance(history=earlier))
@@ -104,7 +109,7 @@ class HistoryReader(Reader):
                 "MEDS's subject_id, time and code. Name its own columns in the config: "
                 f'[events."{path.name}"].'
             )
-        if options.look_back_days not in (None, history.look_back_days):
+        if options.look_back not in (None, history.look_back_days):
             raise TableError(f"{path} was summarised with another --look-back-days.")
 
     def _knows(self) -> Callable[[str], bool]:
@@ -126,7 +131,14 @@ class HistoryReader(Reader):
         if not len(partitions):
             raise TableError(f"{where}: no event. {' '.join(problems.notes())}")
         workload = work.Workload(partitions, at, options.scheduler, self._progress)
-        study = predictions.AppliedStudy.of(self._study, forms, partitions.codes, met.notes)
+        study = AppliedStudy.of(
+            self._study,
+            forms,
+            partitions,
+            met.notes,
+            needs_labels=self._finds_labels,
+            learns=self._learns,
+        )
         history = met.history or History(look_back_days=None, concepts=[])
         plan = work.Plan(study, history, options.aliases, states_unknown=not self._learns)
         if self._learns:
@@ -135,7 +147,9 @@ class HistoryReader(Reader):
         for table, found in workload.map(work.summarise, plan):
             tables.append(table)
             problems.update(found)
-        table = self._records(Table.concat(tables), at, problems)
+        table = Table.concat(tables)
+        self._check_record_ends(table.records, study)
+        table = self._records(table, at, problems)
         if self._learns:
             is_empty = np.bincount(table.rows, minlength=len(table)) == 0
             empty = set(table.patients[is_empty & table.records["excluded"].is_null().to_numpy()])
@@ -150,9 +164,10 @@ class HistoryReader(Reader):
     ) -> work.Plan:
         """With the concepts that these events call for, beside any that the plan has."""
         options, met = self._given, self.met
-        history = plan.history.model_copy(update={"look_back_days": options.look_back_days})
+        history = plan.history.model_copy(update={"look_back_days": options.look_back})
         surveys = workload.map(work.survey, replace(plan, history=history))
-        usages, patients = zip(*surveys, strict=True)
+        usages, patients, stays = zip(*surveys, strict=True)
+        met.notes += billing_warnings(sum(stays, Counter()))
         concepts, met.rare = learn_concepts(
             merged(usages),
             sum(patients),
@@ -164,8 +179,23 @@ class HistoryReader(Reader):
         concepts = [c for c in concepts if not met.left_out.keys() >= set(c.findings)]
         return replace(plan, history=history.model_copy(update={"concepts": concepts}))
 
+    def _check_record_ends(self, found: pl.DataFrame, study: AppliedStudy) -> None:
+        """Follow-up that ends at a patient's last event is censored by their being well."""
+        if not self._finds_labels or self._in_stay or study.has_periods or study.until:
+            return
+        found = found.filter(pl.col("excluded").is_null())
+        due = pl.col("as_of") + round((self._study.horizon or 0) * DAY)
+        short = len(found.filter(pl.col("truth").is_null(), due <= study.records_end))
+        if short > OFTEN_CUT_SHORT * len(found):
+            self.met.notes.append(
+                f"For {short:,} of {len(found):,} predictions the patient's record ends before the "
+                "horizon, though the files go on. They count as censored. If patients who stay "
+                "well leave no records, the risk is then too high: say up to which day the records "
+                "are complete, with `until` under [outcome]."
+            )
+
     def _listed(self, path: Path) -> Table:
-        labelled = self._labelled and not self._study.outcome
+        labelled = self._labelled and not self._finds_labels
         table, met = read_listed(path, self._given, self._inherited, labelled=labelled)
         self.met.role_columns = met.role_columns
         self.met.notes += met.notes
@@ -182,9 +212,9 @@ class HistoryReader(Reader):
         found, options = table.records.with_row_index("place"), self._given
         if at:
             found = found.sort("row")
-            own = ["excluded", *["label", "days"] * bool(self._study.outcome)]
+            own = ["excluded", *["label", "days"] * self._finds_labels]
             records = at.records.with_columns(found[own])
-            for reason in (predictions.UNKNOWN, predictions.NOTHING_YET):
+            for reason in (frames.UNKNOWN, frames.NOTHING_YET, frames.TWO_BIRTHS, frames.DEAD):
                 if len(rows := records.filter(excluded=reason)):
                     place = f"{rows['source'][0]}, line {rows['line'][0]}"
                     problems.add(
@@ -195,23 +225,25 @@ class HistoryReader(Reader):
         else:
             day = pl.col("as_of").cast(TIME).dt.date()
             outside = ~day.is_between(options.since or day, options.until or day)
-            steps = {reason: step for step, reason in enumerate(predictions.STEPS, start=1)}
+            steps = {reason: step for step, reason in enumerate(frames.STEPS, start=1)}
             found = found.with_columns(
                 excluded=pl.coalesce(
                     "excluded", pl.when(outside).then(pl.lit("outside the period"))
                 )
             ).sort(pl.col("excluded").replace_strict(steps, default=None), "subject", "as_of")
             if not self._labelled:
-                found = found.filter(pl.col("excluded").ne_missing(predictions.NO_INDEX))
+                for reason, count in Counter(found["excluded"].drop_nulls()).items():
+                    self.met.counts.append(f"Left out, {reason}: {count:,}")
+                found = found.filter(pl.col("excluded").is_null())
             none = pl.lit(None, pl.String)
-            if not self._study.outcome:
+            if not self._finds_labels:
                 found = found.with_columns(label=none, days=pl.lit(None, pl.Float64))
             records = found.select(
                 "source", "line", id="subject", encounter=none, label="label", follow_up=none,
                 version=none, days="days",
                 date=pl.col("as_of").cast(TIME), day=day, excluded="excluded",
             )  # fmt: skip
-            if self._labelled and not self._study.outcome:
+            if self._labelled and not self._finds_labels:
                 raise TableError(
                     "[index] needs [outcome] to find the labels. Or list them in --at."
                 )

@@ -1,6 +1,7 @@
 """What is done to each partition of a history, here or on a Dask worker."""
 
 import io
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,15 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import History
-from service.inference.history.events import ALWAYS, BIRTH
+from service.inference.history.events import ALWAYS, BIRTH, DAY, look_back_start
 from service.inference.history.interpreter import UNUSABLE, Events
 from service.inference.history.summariser import Summariser
 from service.inference.history.windows import in_any_window
 from training.data.history.concepts import Usage, count_usage
 from training.data.history.form import Problems, whole
 from training.data.history.partitions import Partitions, bucket_of
-from training.data.history.predictions import AppliedStudy
+from training.data.history.study.applied import AppliedStudy
+from training.data.history.study.billing import count_stays
 from training.data.table import Table
 from training.runtime.progress import Progress
 
@@ -30,6 +33,12 @@ _LABEL = ("code", "text", "unit")
 class Partition(NamedTuple):
     events: pl.DataFrame | bytes  # Parquet, to cross a network.
     listed: pl.DataFrame | None
+
+
+class Survey(NamedTuple):
+    usages: dict[str, Usage]  # How each code is used inside the windows.
+    patients: int
+    stays: Counter[bool]  # By whether its diagnoses look like billing codes.
 
 
 @dataclass(frozen=True)
@@ -84,23 +93,24 @@ class Workload:
             yield from on_cluster(address, task, plan, some, self.progress)
 
 
-def survey(plan: Plan, _: int, partition: Partition) -> tuple[dict[str, Usage], int]:
-    """How each code is used inside the windows, and how many patients there are."""
-    events, found = _opened(plan, partition)
-    owners, as_of = (found.filter(_IS_KEPT)[name].to_numpy() for name in ("patient", "as_of"))
+def survey(plan: Plan, _: int, partition: Partition) -> Survey:
+    events, found = _opened(plan, partition, Problems())
+    found = found.filter(_IS_KEPT)
+    owners, as_of = found["patient"].to_numpy(), _as_of(found)
     counts = partial(in_any_window, events["patient"].to_numpy(), events["time"].to_numpy())
-    is_inside = counts(owners, as_of, Summariser(plan.history, {}).earliest(as_of))
+    is_inside = counts(owners, as_of, look_back_start(as_of, plan.history.look_back_days))
     is_born = (
         counts(owners, as_of, np.full(len(as_of), ALWAYS)) & (events["code"] == BIRTH).to_numpy()
     )
     usages = count_usage(events.filter(is_inside | is_born), plan.aliases, plan.history)
-    return usages, len(np.unique(owners))
+    stays = count_stays(events, plan.study.stays(events, Problems()), found)
+    return Survey(usages, len(np.unique(owners)), stays)
 
 
 def summarise(plan: Plan, _: int, partition: Partition) -> tuple[Table, Problems]:
     """Its records are the study's predictions."""
-    events, found = _opened(plan, partition)
     summariser, problems = Summariser(plan.history, plan.aliases), Problems()
+    events, found = _opened(plan, partition, problems)
     wanted = [
         code for code in events["code"].unique()
         if summariser.concept(code) or (plan.states_unknown and not code.startswith("aminet|"))
@@ -113,7 +123,7 @@ def summarise(plan: Plan, _: int, partition: Partition) -> tuple[Table, Problems
     )
     columns = Events(patients, times, numbers, ids, labels.rows())
     kept = found.with_row_index("place").filter(_IS_KEPT)
-    summary = summariser.summarise(columns, kept["as_of"].to_numpy(), kept["patient"].to_numpy())
+    summary = summariser.summarise(columns, _as_of(kept), kept["patient"].to_numpy())
     for outcome, why in UNUSABLE.items():
         unused = events.filter(summary.outcomes == outcome).sort("code", "source", "line")
         for (code,), each in unused.group_by("code", maintain_order=True):
@@ -126,11 +136,22 @@ def summarise(plan: Plan, _: int, partition: Partition) -> tuple[Table, Problems
     return Table(found, summary.statements, rows, summary.statement_ids.astype(np.int32)), problems
 
 
-def _opened(plan: Plan, partition: Partition) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _as_of(found: pl.DataFrame) -> Array:
+    """As the summariser takes them, with the moment of midnight told from its date."""
+    return (
+        found.select(pl.col("as_of") + ((pl.col("as_of") % DAY == 0) & ~pl.col("is_date")))
+        .to_series()
+        .to_numpy()
+    )
+
+
+def _opened(
+    plan: Plan, partition: Partition, problems: Problems
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The events and the predictions, each with a number for its `patient`."""
     events, listed = partition
     events = pl.read_parquet(io.BytesIO(events)) if isinstance(events, bytes) else events
-    found = plan.study.predictions(events, listed).sort("subject", "as_of")
+    found = plan.study.predictions(events, listed, problems)
     patients = found.select("subject").unique(maintain_order=True).with_row_index("patient")
     patients = patients.cast({"patient": pl.Int64})
     return events.join(patients, on="subject"), found.join(

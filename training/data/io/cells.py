@@ -1,13 +1,12 @@
 """The service's rules for text, applied to whole columns."""
 
 from collections.abc import Callable
-from datetime import UTC
 from functools import cache, partial
 from typing import Any
 
 import polars as pl
 
-from service.parsing.dates import shown_order, typed_time, unsure_date
+from service.parsing.dates import in_utc, shown_order, typed_time, unsure_date
 from service.parsing.text import MISSING, MISSING_NUMBER, fold
 from training.data.io.chunk import LINE
 
@@ -30,7 +29,7 @@ def dates(source: str, frame: pl.DataFrame, name: str, date_format: str | None) 
     date_format = date_format or shown_order(frame[name].unique())
     parse = cache(partial(typed_time, date_format=date_format))
     cells = frame[name].str.strip_chars()
-    instants = each(cells, lambda c: (t := parse(c)) and t.astimezone(UTC), TIME)
+    instants = each(cells, lambda c: (t := parse(c)) and in_utc(t), TIME)
     is_given = each(cells, lambda cell: fold(cell) not in MISSING | MISSING_NUMBER, pl.Boolean)
     if len(unread := frame.filter(instants.is_null() & is_given)):
         raise unsure_date(f"{source}, line {unread[LINE][0]}", unread[name][0], name)

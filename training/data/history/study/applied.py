@@ -1,0 +1,135 @@
+"""A study on one set of files."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import polars as pl
+
+from service.inference.history.events import DAY, end_of
+from service.inference.history.study import IndexRule, Study, matcher
+from service.parsing.errors import TableError, listed
+from service.parsing.text import similar
+from training.data.history.form import PERIOD_END, Form, Problems
+from training.data.history.partitions import Partitions
+from training.data.history.study import eligibility, frames, outcomes
+from training.data.history.study.anchors import as_of_times
+from training.data.history.study.frames import AS_OF, NEVER, leave_out, nearest
+from training.data.history.study.stays import find_stays
+
+MOST_PREDICTIONS = 30_000_000
+_PLACE = ("subject", "source", "line")
+
+
+@dataclass(frozen=True)
+class AppliedStudy:
+    rules: Study
+    codes: Mapping[str, Collection[str]]  # As `Study.code_lists`, as the events spell them.
+    until: int | None
+    records_end: int
+    has_periods: bool
+    most_predictions: int  # In one partition.
+    needs_labels: bool  # Otherwise a prediction is made even if its outcome cannot be known.
+
+    @classmethod
+    def of(
+        cls,
+        study: Study,
+        forms: Sequence[Form],
+        partitions: Partitions,
+        notes: list[str],
+        *,
+        needs_labels: bool,
+        learns: bool,
+    ) -> Self:
+        """A code that no event has gets a note. A whole list of them stops the run, but for one
+        that later files may well lack, such as the outcome's."""
+        present, codes = sorted(partitions.codes), {}
+        needed = {"[index]", "[stay] start", *["[outcome]"] * needs_labels}
+        for key, wanted in study.code_lists.items():
+            matches = {w: matcher(c for form in forms for c in form.covered([w])) for w in wanted}
+            found = {w: list(filter(match, present)) for w, match in matches.items()}
+            unmatched = [code for code, own in found.items() if not own]
+            if len(unmatched) == len(wanted) and (learns or key in needed):
+                like = "".join(f" Did you mean {c!r}?" for c in similar(wanted[0], present)[:1])
+                raise TableError(
+                    f"{key}: no event has the code {listed(wanted)}.{like} Write each as "
+                    "system|code, or as the event table has it."
+                )
+            if unmatched and (needs_labels or key != "[outcome]"):
+                notes.append(f"No event has the {key} code {listed(unmatched)}.")
+            codes[key] = {code for own in found.values() for code in own}
+        until = end_of(study.outcome.until) if study.outcome and study.outcome.until else None
+        return cls(
+            study,
+            codes,
+            until,
+            partitions.latest if until is None else until,
+            PERIOD_END in present,
+            MOST_PREDICTIONS // len(partitions.ranges),
+            needs_labels,
+        )
+
+    def predictions(
+        self, events: pl.DataFrame, given: pl.DataFrame | None, problems: Problems
+    ) -> pl.DataFrame:
+        """Those `given`, or else the index's, with why each is `excluded`.
+
+        Where the study has an outcome, each has its `label`, its `days` of follow-up, and its
+        `truth` within the horizon, which is null where that is not known.
+        """
+        rules, stays = self.rules, self.stays(events, problems)
+        found = self._at_index(events, stays) if given is None else given
+        if "is_date" not in found:
+            found = found.with_columns(is_date=AS_OF % DAY == 0)
+        found = eligibility.with_a_record(found.sort("subject", "as_of"), events)
+        if "stay_end" not in found:
+            found = self._in_stays(found, stays)
+        lists = (self.codes.get(f"[index] {key}") for key in ("with", "without"))
+        found = eligibility.eligible(found, events, rules.index or IndexRule(), *lists)
+        found = outcomes.with_deaths(found, events)
+        if rules.outcome:
+            found = outcomes.with_outcomes(found, events, rules.outcome, self.codes["[outcome]"])
+            found = outcomes.with_record_ends(
+                found, events, self.until, has_periods=self.has_periods
+            )
+            if rules.outcome.during_stay:
+                found = leave_out(found, pl.col("stay_end").is_null(), frames.NO_STAY)
+                found = outcomes.followed_in_stay(found, rules.horizon, self.records_end)
+            else:
+                found = outcomes.followed(found, rules.horizon or 0)
+            is_open = pl.col("unobserved") | pl.col("unsure").fill_null(False)
+            found = found.with_columns(truth=pl.when(~is_open).then("truth"))
+        if self.needs_labels:
+            found = leave_out(found, pl.col("unobserved"), frames.UNOBSERVED)
+        found = leave_out(found, pl.col("died") <= AS_OF, frames.DEAD)
+        if self.needs_labels:
+            found = leave_out(found, pl.col("unsure"), frames.SAME_DAY)
+            found = leave_out(found, pl.col("pending"), frames.NOT_OVER)
+        return found
+
+    def stays(self, events: pl.DataFrame, problems: Problems) -> pl.DataFrame:
+        starts, ends = self.codes.get("[stay] start", ()), self.codes.get("[stay] end")
+        return find_stays(events, starts, ends, problems)
+
+    def _at_index(self, events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+        rule = self.rules.index
+        assert rule is not None
+        anchors = stays.with_columns(stay_start="start", stay_end="end")
+        if rule.codes:
+            anchors = frames.dated(events, self.codes["[index]"])
+            anchors = anchors.sort("subject", "start", "source", "line")
+            anchors = anchors.unique(["subject", *["start"] * rule.every], keep="first")
+            anchors = self._in_stays(anchors.select(*_PLACE, "time", as_of="start"), stays)
+            anchors = anchors.with_columns(end=pl.col("stay_end").fill_null(NEVER))
+        found = as_of_times(anchors, rule, self.records_end, self.most_predictions)
+        found = found.select(*_PLACE, "as_of", "is_date", "excluded", "stay_start", "stay_end")
+        others = events.select(_PLACE).unique("subject").join(found, on="subject", how="anti")
+        others = others.with_columns(excluded=pl.lit(frames.NO_INDEX))
+        return pl.concat([found, others], how="diagonal")
+
+    def _in_stays(self, found: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+        """With the start and the end of the stay that each falls in, or nulls."""
+        start, end = (nearest(found, stays, "start", pl.col(n), "<=") for n in ("start", "end"))
+        inside = pl.when(pl.lit(end) > AS_OF)
+        return found.with_columns(stay_start=inside.then(start), stay_end=inside.then(end))
