@@ -2,6 +2,8 @@
 
 import re
 
+from pydantic import ValidationError
+
 from service.ehr.reading.resources import CodeableConcept, Coding
 from service.ehr.reading.statuses import LeftOutError
 from service.inference.history.events import SYSTEMS
@@ -10,12 +12,14 @@ from service.parsing.fields import MAX_NAME
 from service.parsing.text import fold, tidy
 
 SNOMED, LOINC, RXNORM = SYSTEMS["SNOMED"], SYSTEMS["LOINC"], SYSTEMS["RxNorm"]
+ACT_CODE = HL7 + "v3-ActCode"
 _SAME_SYSTEM = {
     "urn:oid:2.16.840.1.113883.6.96": SNOMED,
     "urn:oid:2.16.840.1.113883.6.1": LOINC,
     "urn:oid:2.16.840.1.113883.6.88": RXNORM,
-    "urn:oid:2.16.840.1.113883.5.4": HL7 + "v3-ActCode",
-    "http://hl7.org/fhir/v3/ActCode": HL7 + "v3-ActCode",
+    "urn:oid:2.16.840.1.113883.12.292": SYSTEMS["CVX"],
+    "urn:oid:2.16.840.1.113883.5.4": ACT_CODE,
+    "http://hl7.org/fhir/v3/ActCode": ACT_CODE,
     "http://hl7.org/fhir/v2/0136": HL7 + "v2-0136",
     "http://hl7.org/fhir/v2/0078": INTERPRETATION,
     HL7 + "v2-0078": INTERPRETATION,
@@ -26,10 +30,18 @@ _RANKS = {system: rank for rank, system in enumerate(SYSTEMS.values())}
 ASSERTIONS = {
     *((LOINC, code) for code in ("75325-1", "75322-8", "75321-0", "75323-6", "75326-9", "29308-4")),
     *((SNOMED, code) for code in ("418799008", "409586006", "404684003", "55607006", "282291009")),
-    (HL7 + "v3-ActCode", "ASSERTION"),
+    (ACT_CODE, "ASSERTION"),
     ("", "ASSERTION"),
 }
 _PRESENCE = {(SNOMED, code) for code in ("408729009", "260411009", "705057003")}
+_CLASSES = {
+    "IMP": "Inpatient encounter",
+    "AMB": "Ambulatory encounter",
+    "EMER": "Emergency encounter",
+    "HH": "Home health encounter",
+    "VR": "Virtual encounter",
+}
+_KINDS_OF_INPATIENT = ("ACUTE", "NONAC")
 
 
 def names_of(concept: CodeableConcept) -> list[list[str]]:
@@ -63,6 +75,18 @@ def displays_by_code(concept: CodeableConcept) -> dict[str, str | None]:
     pairs = {_pair(each): each.display for each in concept.coding if each.system and each.code}
     ranked = sorted(pairs, key=lambda pair: (_RANKS.get(pair[0], len(_RANKS)), pair))
     return {code: pairs[pair] for pair in ranked if len(code := "|".join(pair)) <= MAX_NAME}
+
+
+def encounter_class(written: object) -> CodeableConcept | None:
+    """From the JSON of `Encounter.class`. None if that has no code."""
+    try:
+        system, code = _pair(coding := Coding.model_validate(written))
+    except ValidationError:
+        return None
+    if system in ("", ACT_CODE):
+        code = "IMP" if code in _KINDS_OF_INPATIENT else code
+        coding = Coding(system=ACT_CODE, code=code, display=_CLASSES.get(code, coding.display))
+    return CodeableConcept(coding=[coding]) if code else None
 
 
 def is_assertion(concept: CodeableConcept) -> bool:

@@ -105,8 +105,18 @@ def _said(it: resources.Clinical, item: Item, record: Surroundings) -> Iterator[
         case resources.Immunization():
             yield Fact(item, it.vaccine_code, (it.occurrence_date_time, it.recorded))
         case resources.Encounter():
-            for kind in it.type or [CodeableConcept()]:
-                yield Fact(item, kind, [it.start], end=it.end, is_heading=not it.type)
+            kinds = _kinds_of_visit(it)
+            for kind in kinds or [CodeableConcept()]:
+                yield Fact(item, kind, [it.start], end=it.end, is_heading=not kinds)
+
+
+def _kinds_of_visit(visit: resources.Encounter) -> list[CodeableConcept]:
+    """Its types, and its class unless a type has that code too."""
+    setting = codes.encounter_class(visit.setting)
+    typed = {code for each in visit.type for code in codes.displays_by_code(each)}
+    if setting and typed.isdisjoint(codes.displays_by_code(setting)):
+        return [*visit.type, setting]
+    return visit.type
 
 
 def _drug(use: resources.MedicationUse, item: Item, record: Surroundings) -> CodeableConcept:

@@ -245,6 +245,7 @@ class Immunization(Clinical):
 
 
 class Encounter(Clinical):
+    setting: Any = Field(None, validation_alias="class")  # Its shape differs between releases.
     type: Many[CodeableConcept] = Field(default_factory=list)
     start: PerhapsWhen = Field(None, validation_alias=AliasPath("period", "start"))
     end: PerhapsWhen = Field(None, validation_alias=AliasPath("period", "end"))

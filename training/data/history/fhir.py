@@ -186,13 +186,14 @@ class Fhir(Form):
                 what = f"entries in {item.kind} resources do not count ({reason})"
                 self._problems.add(what, f"{source}, line {text.line}")
                 continue
-            for each in self._with_marks(event, fact):
-                yield _row(patient, each, name, answer, item.kind, source, text.line)
+            end = fact.end.time if fact.end and item.kind == "Encounter" else None
+            for each in self._with_marks(event, fact, end):
+                yield _row(patient, each, name, answer, item.kind, source, text.line, end=end)
 
-    def _with_marks(self, event: Event, fact: Fact) -> Iterator[Event]:
+    def _with_marks(self, event: Event, fact: Fact, end: int | None) -> Iterator[Event]:
         yield event if event.code else Event(event.time, CONTACT)
-        if fact.source.kind == "Encounter" and fact.end and fact.end.time is not None:
-            yield Event(fact.end.time, CONTACT)
+        if end is not None:
+            yield Event(end, CONTACT)
         if self._studied and event.code and len(fact.code.coding) > 1:
             for key in self._studied.intersection(map(key_of, displays_by_code(fact.code))):
                 yield event._replace(code=_ALSO + key)
@@ -214,11 +215,11 @@ def _personal(patient: str, person: Person, text: _Text) -> Iterator[Row]:
         yield _row(patient, event, None, None, "Patient", text.file.name, text.line)
 
 
-def _row(patient: str, event: Event, *rest: str | int | None) -> Row:
+def _row(patient: str, event: Event, *rest: str | int | None, end: int | None = None) -> Row:
     time, code, value, unit = event
     word = ("yes" if value else "no") if isinstance(value, bool) else value
     number, words = (None, word) if isinstance(word, str) else (word, None)
-    return patient, time, code, number, words, unit, *rest, None
+    return patient, time, code, number, words, unit, *rest, end
 
 
 def _key(address: str) -> str:
