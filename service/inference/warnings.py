@@ -41,6 +41,7 @@ class Warner:
         }
         history, names = manifest.vocabulary.history, {f.name for f in findings}
         concepts = history.concepts if history else []
+        self._tests = {name: each.name for each in concepts for name in each.findings}
         self._siblings = {
             name: names.intersection(each.findings)
             for each in concepts
@@ -54,6 +55,14 @@ class Warner:
             for _, _, name, _, value in instances
             if (ends := self._ranges.get(name)) and not ends[0] <= float(value or 0) <= ends[1]
         ]
+
+    def _missing(self, given: list[str]) -> dict[str, str]:
+        """By what to call it, an expected finding. One stands for a test with no result at all."""
+        missing: dict[str, str] = {}
+        for name in sorted(self.expected.difference(given)):
+            is_untested = name in self._siblings and self._siblings[name].isdisjoint(given)
+            missing.setdefault(self._tests[name] if is_untested else name, name)
+        return missing
 
     def _unseen_pairs(self, instances: list[Instance]) -> list[str]:
         by_token = {each.token: each for each in instances}
@@ -78,8 +87,8 @@ class Warner:
             message = f"Only {MAX_BAG} findings are scored. Of any more, the rarest were left out."
             found.append(Caution(code="full_bag", message=message))
         given = [instance.name for instance in bag.instances]
-        for name in sorted(self.expected.difference(given)):
-            message = f"Nearly every training patient had a value for {name!r}; this one has none."
+        for what, name in self._missing(given).items():
+            message = f"Nearly every training patient had a value for {what!r}; this one has none."
             found.append(Caution(code="missing_value", message=message, finding=name))
         if self._siblings:
             together = {other for name in given for other in self._siblings.get(name, ())}

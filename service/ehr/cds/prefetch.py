@@ -6,9 +6,16 @@ from typing import Any, get_args
 
 from service.ehr.cds.hooks import Call
 from service.ehr.cds.queries import KINDS, MEDICATIONS, NARROWED_KEY, Query, queries_of
-from service.ehr.reading.bundles import BUNDLE_TYPES, Item, contents, item_of, matches_in
+from service.ehr.reading.bundles import (
+    BUNDLE_TYPES,
+    Item,
+    contents,
+    deletions_in,
+    item_of,
+    matches_in,
+)
 from service.ehr.reading.identity import Record
-from service.ehr.reading.resources import Bundle, OperationOutcome, read
+from service.ehr.reading.resources import ORDERED_DRUGS, Bundle, OperationOutcome, read
 from service.errors import RefusalError
 from service.inference.findings.aliases import ClinicalType
 from service.inference.network.manifest import Manifest
@@ -63,7 +70,7 @@ class SearchResult:
             self.searched = address.partition("?")[0].removesuffix("/_search").rpartition("/")[2]
         # If pages shift while they are read, one resource comes twice and another never.
         matches = [m.get("id") and f"{m['resourceType']}/{m['id']}" for m in matches_in(bundle)]
-        self._matches += sum(each not in self._seen for each in matches)
+        self._matches += sum(each not in self._seen for each in matches) + deletions_in(bundle)
         self._seen.update(filter(None, matches))
         self.items += items
 
@@ -167,7 +174,7 @@ class Prefetch:
 
     def _has_other_drugs(self, query: Query) -> bool:
         """Oracle Health keeps them all as MedicationRequests."""
-        orders, statements = MEDICATIONS
+        orders, statements = ORDERED_DRUGS
         return query.kind == statements and orders in self.kinds
 
     def _may_be_replaced(self, query: Query) -> bool:
@@ -231,4 +238,4 @@ def _asked(query: Query, content: Any) -> SearchResult:
 
 
 def _family(kind: str) -> str:
-    return MEDICATIONS[0] if kind in MEDICATIONS else kind
+    return ORDERED_DRUGS[0] if kind in ORDERED_DRUGS else kind

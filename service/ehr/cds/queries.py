@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from service.ehr.reading.codes import ASSERTIONS
 from service.ehr.reading.facts import kinds_read
-from service.ehr.reading.resources import CLINICAL
+from service.ehr.reading.resources import CLINICAL, GIVEN_DRUGS, ORDERED_DRUGS
 from service.inference.findings.aliases import ClinicalType
 from service.inference.findings.vocabulary import Concept, History
 from service.inference.history.events import BIRTH, DEATH, GENDER, SYSTEMS, canonical
@@ -19,7 +19,7 @@ from service.inference.history.interpreter import key_of
 from service.inference.network.manifest import Manifest
 
 PATIENT_TOKEN = "{{context.patientId}}"
-MEDICATIONS = ("MedicationRequest", "MedicationStatement")
+MEDICATIONS = (*ORDERED_DRUGS, *GIVEN_DRUGS)
 KINDS = tuple(CLINICAL)
 NARROWED_KEY = re.compile(r"[A-Z][A-Za-z]+_[0-9a-f]{8}")
 LONGEST_CODES, MOST_PARTS = 1500, 10  # Characters in a query, and queries for a list of codes.
@@ -33,7 +33,7 @@ _KINDS_BY_SYSTEM = {
     SYSTEMS[name]: kinds
     for names, kinds in (
         (["LOINC"], ("Observation",)),
-        (["RxNorm", "NDC", "ATC"], MEDICATIONS),
+        (["RxNorm", "NDC", "ATC"], ORDERED_DRUGS),
         (["SNOMED", "ICD10CM", "ICD10", "ICD9CM"], ("Condition",)),
         (["CPT4"], ("Procedure", "Encounter")),
         (["CVX"], ("Immunization",)),
@@ -187,4 +187,5 @@ def _kinds(concept: Concept, systems: set[str]) -> tuple[set[str], set[str]]:
     }
     # SNOMED CT has codes for everything, as a hospital's own system may.
     is_narrow = systems and systems <= _KINDS_BY_SYSTEM.keys() - {SYSTEMS["SNOMED"]}
-    return likely, set() if is_narrow else set(KINDS)
+    # A stay has thousands of doses, so they are asked for only where training saw them.
+    return likely, set() if is_narrow else set(KINDS).difference(GIVEN_DRUGS)

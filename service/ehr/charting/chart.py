@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from service.ehr.reading import codes
-from service.ehr.reading.facts import GENDERS, Fact, facts_in, kinds_read, personal_events
+from service.ehr.reading.facts import (
+    GENDERS,
+    SUPERSEDED,
+    SUPPORTING,
+    Fact,
+    facts_in,
+    kinds_read,
+    personal_events,
+)
 from service.ehr.reading.identity import Record
 from service.ehr.reading.resources import Person
 from service.ehr.reading.statuses import LeftOutError
@@ -25,6 +33,7 @@ NOT_A_FINDING = "not a finding of the model"
 NOT_TAKEN = "a value that the model does not take"
 UNDATED_COUNT = "Entries with no date were taken to be from before the as-of time."
 OLDEST = 130  # Years.
+MOST_KINDS = 20  # That a note names.
 MOST_LOGGED = 100  # Of the codes that a model lacks.
 FindingValue = bool | str | float
 Grouped = dict[str, list[Fact]]
@@ -40,7 +49,7 @@ class Chart(ABC):
         self.sources: dict[str, list[str]] = {}  # The resources behind each finding.
         self.converted: list[str] = []  # Findings that came in another unit.
         self.left_out: defaultdict[str, dict[str, None]] = defaultdict(dict)  # Names, by reason.
-        self.passed_over: Counter[str] = Counter()  # Entries outside the window, by reason.
+        self.passed_over: Counter[str] = Counter()  # Entries that were not matched, by reason.
         self.remarks = list(record.gaps)
         self._now, self._instant = as_of or now, events.instant(in_utc(as_of or now))
         self._encoder, self._history = model.encoder, model.manifest.vocabulary.history
@@ -84,11 +93,28 @@ class Chart(ABC):
         policy, is_history = self.model.manifest.reading.fhir, self._history is not None
         kinds = kinds_read(policy, is_history=is_history)
         readable = kinds_read(FhirPolicy(), is_history=is_history)
+        unread: Counter[str] = Counter()
         for item in self.record.items:
             if item.kind in kinds:
                 yield from facts_in(item, self.record, policy, None if is_history else self._now)
             elif item.kind in readable:
                 self.left_out["a kind of resource that the model does not read"][item.kind] = None
+            elif item.kind not in SUPPORTING:
+                unread[item.kind] += 1
+        if unread:
+            named = ", ".join(kind for kind, _ in unread.most_common(MOST_KINDS))
+            self.passed_over[f"of a kind that is not read ({named})"] = unread.total()
+        if self.record.superseded:
+            self.passed_over[SUPERSEDED] = self.record.superseded
+
+    def _by_now(self, fact: Fact) -> Fact:
+        """What today's record dates only to this year or month has happened already."""
+        start = fact.dates[0]
+        if not start or start.known_to == "day" or start.time is None:
+            return fact
+        if start.start <= self._now and self._instant < start.time:
+            return fact._replace(dates=(start._replace(time=self._instant), *fact.dates[1:]))
+        return fact
 
     def _in_window(self, facts: Sequence[Fact]) -> Iterator[Fact]:
         if not (self._history or self.as_of):
@@ -97,6 +123,7 @@ class Chart(ABC):
             is_past = [all(d.start <= tomorrow for d in fact.dates if d) for fact in facts]
             is_inside = may_be_past = is_past
         else:
+            facts = facts if self.as_of else list(map(self._by_now, facts))
             times = np.array([fact.time for fact in facts], np.int64)
             days = self._history.look_back_days if self._history else None
             is_past = events.has_happened(times, self._instant).tolist()
@@ -111,8 +138,16 @@ class Chart(ABC):
                 self.passed_over["older than the model's look-back"] += not fact.is_heading
             else:
                 self.passed_over["later than the as-of time"] += not fact.is_heading
-                for name in self._names(fact)[0] if may_be_past[index] else ():
-                    self.left_out["dated that day, with no time"][name] = None
+                if reason := self._vagueness(fact, is_that_day=may_be_past[index]):
+                    for name in self._names(fact)[0]:
+                        self.left_out[reason][name] = None
+
+    def _vagueness(self, fact: Fact, *, is_that_day: bool) -> str | None:
+        """Why a fact that does not count might have come by the as-of time after all."""
+        dates = list(filter(None, fact.dates))
+        if all(d.start <= self._now for d in dates) and any(d.known_to != "day" for d in dates):
+            return "dated only by a year or month that was not over"
+        return "dated that day, with no time" if is_that_day else None
 
     def _matched(self, facts: Iterator[Fact]) -> tuple[Grouped, Grouped]:
         known: Grouped = defaultdict(list)

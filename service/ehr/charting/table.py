@@ -105,9 +105,11 @@ class TableChart(Chart):
 def _latest(facts: Sequence[Fact]) -> list[Fact]:
     """An Observation replaces earlier ones. Any other fact holds until its status says not."""
     observed = [fact for fact in facts if fact.source.kind == "Observation"]
-    latest = max((fact.time for fact in observed), default=None)
+    # By when each held, so that an old result which is issued again stays old.
+    held = [fact._replace(dates=fact.dates[:1]).time for fact in observed]
+    latest = max(held, default=None)
     stated = [fact for fact in facts if fact.source.kind != "Observation"]
-    return stated + [fact for fact in observed if fact.time == latest]
+    return stated + [fact for fact, time in zip(observed, held, strict=True) if time == latest]
 
 
 def _loggable(fact: Fact) -> FindingValue | None:

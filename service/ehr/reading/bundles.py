@@ -2,11 +2,21 @@
 
 from typing import Any, NamedTuple
 
-from service.ehr.reading.resources import Bundle, OperationOutcome, Parameters, Resource, read
+from service.ehr.reading.resources import (
+    CLINICAL,
+    Bundle,
+    BundleEntry,
+    Moment,
+    OperationOutcome,
+    Parameters,
+    Resource,
+    read,
+)
 from service.errors import RefusalError
 
-BUNDLE_TYPES = ("collection", "searchset", "transaction", "document")
+BUNDLE_TYPES = ("collection", "searchset", "transaction", "document", "history")
 OPTIONS = ("model", "version", "as_of")
+_READ = ("Patient", "Medication", *CLINICAL)  # The deletion of any other kind changes nothing.
 _CUT_SHORT = ("incomplete", "too-costly", "timeout")
 
 
@@ -16,6 +26,9 @@ class Item(NamedTuple):
     kind: str
     id: str | None
     content: dict[str, Any]
+    position: int | None = None  # In a history Bundle, which lists the newest version first.
+    is_deleted: bool = False  # It stands for an entry that deletes the resource.
+    corrected: Moment | None = None  # When it came to say what an earlier version did not.
 
     @property
     def address(self) -> str | None:
@@ -82,19 +95,44 @@ def matches_in(bundle: Bundle) -> list[dict[str, Any]]:
 
 def is_one_page(bundle: Bundle) -> bool:
     is_linked = any(link.relation in ("next", "previous", "prev") for link in bundle.link)
-    return is_linked or (bundle.total or 0) > len(matches_in(bundle))
+    return is_linked or (bundle.total or 0) > len(matches_in(bundle)) + deletions_in(bundle)
+
+
+def deletions_in(bundle: Bundle) -> int:
+    return sum(each.method == "DELETE" and not each.resource for each in bundle.entry)
+
+
+def deleted_by(target: object) -> tuple[str, str] | None:
+    """The kind and id in a DELETE's `request.url`. None if it deletes by a search."""
+    *_, kind, id = f"/{target}".partition("/_history")[0].split("/")
+    return (kind, id) if kind and id and "?" not in str(target) else None
+
+
+def _deletion(entry: BundleEntry, place: str) -> Item:
+    if not (deleted := deleted_by(entry.target)):
+        raise RefusalError("invalid_request", f"{place}.request.url: a DELETE needs Type/id.")
+    content = {"meta": {"lastUpdated": entry.modified}}
+    return Item(place, entry.full_url, *deleted, content, is_deleted=True)
 
 
 def contents(bundle: Bundle, place: str) -> tuple[list[Item], str | None]:
-    """Its resources and, if it says that a search failed, a sentence that names `place`.
+    """Its resources and deletions and, if it says that a search failed, a sentence on `place`.
 
     An OperationOutcome is kept only if it says that data is withheld, which is routine for Epic.
     """
     items, gap = [], None
     for index, entry in enumerate(bundle.entry):
-        if entry.resource is None:
+        if entry.method == "DELETE" and any(kind in str(entry.target) for kind in _READ):
+            found = _deletion(entry, f"{place}.entry[{index}]")
+        elif entry.resource is None:
             continue
-        found = item_of(entry.resource, f"{place}.entry[{index}].resource", entry.full_url)
+        else:
+            found = item_of(entry.resource, f"{place}.entry[{index}].resource", entry.full_url)
+        if bundle.type == "history":
+            found = found._replace(position=index)
+        if found.is_deleted:
+            items.append(found)
+            continue
         if found.kind == "Bundle":
             raise RefusalError("invalid_request", f"{found.place} is a Bundle within a Bundle.")
         if found.kind != "OperationOutcome":

@@ -4,6 +4,7 @@ A fact's time is when it became known, so that nothing later leaks into an earli
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple, Protocol, cast, get_args
@@ -13,6 +14,8 @@ from service.ehr.reading.bundles import Item, item_of
 from service.ehr.reading.identity import Whose
 from service.ehr.reading.resources import CLINICAL, CodeableConcept, Marks, Moment, Reference, read
 from service.ehr.reading.statuses import LeftOutError
+from service.ehr.reading.versions import last_updated
+from service.errors import RefusalError
 from service.inference.findings.aliases import ClinicalType, FhirPolicy
 from service.inference.history.events import (
     ALWAYS,
@@ -30,6 +33,9 @@ UCUM = "http://unitsofmeasure.org"
 GENDERS = ("male", "female", "other")
 # A resource that has only such words for a code is not the patient's birth or death.
 _RESERVED = {"age", fold(BIRTH), fold(DEATH)}
+# These hold no event, but are read for what refers to them or for what they say of the record.
+SUPPORTING = ("Patient", "Medication", "OperationOutcome")
+SUPERSEDED = "deleted, or replaced by a later version"
 
 
 class Surroundings(Protocol):
@@ -45,7 +51,7 @@ class Fact(NamedTuple):
 
     source: Item
     code: CodeableConcept
-    dates: Sequence[Moment | None]  # When it began, then when it was recorded.
+    dates: Sequence[Moment | None]  # When it began, then when it was recorded or corrected.
     value: bool | float | CodeableConcept | None = True  # None for a value[x] that is not read.
     unit: str | None = None
     end: Moment | None = None
@@ -64,8 +70,10 @@ class Fact(NamedTuple):
 
 def kinds_read(policy: FhirPolicy, *, is_history: bool) -> list[str]:
     """A table's model reads the kinds that `policy` lists. A history's also reads those that no
-    policy can list, such as Procedure."""
+    policy can list, such as Procedure, but no drugs if `policy` lists none."""
     others = [kind for kind in CLINICAL if kind not in get_args(ClinicalType)]
+    if set(policy.resources).isdisjoint(resources.ORDERED_DRUGS):
+        others = [kind for kind in others if kind not in resources.GIVEN_DRUGS]
     return [*policy.resources, *(others if is_history else ())]
 
 
@@ -78,7 +86,7 @@ def facts_in(
     With no such time, as in a history, what has ended still counts.
     """
     resource = read(CLINICAL[item.kind], item.content, item.place)
-    for fact in _said(resource, item, record):
+    for fact in map(_as_known, _said(resource, item, record)):
         ended_counts = ongoing_at is None or bool(fact.end and fact.end.start > ongoing_at)
         try:
             if resource.subject and record.whose(resource.subject) != "theirs":
@@ -89,14 +97,28 @@ def facts_in(
             yield fact._replace(void=str(reason))
 
 
+def _as_known(fact: Fact) -> Fact:
+    """A start that is only a year or a month is no later than when it was written down."""
+    start, *later = fact.dates
+    if start and start.known_to != "day" and start.time is not None:
+        written = filter(None, (*later, fact.end, last_updated(fact.source)))
+        bounds = (each for each in written if each.start >= start.start and each.time is not None)
+        start = min((start, *bounds), key=lambda each: each.time or 0)
+        fact = fact._replace(dates=(start, *later))
+    if fact.source.corrected and any(fact.dates):
+        fact = fact._replace(dates=(*fact.dates, fact.source.corrected))
+    return fact
+
+
 def _said(it: resources.Clinical, item: Item, record: Surroundings) -> Iterator[Fact]:
     """Which elements give the code and the dates, for each kind of resource."""
     match it:
         case resources.Condition():
             is_present = not statuses.is_refuted(it)
-            yield Fact(item, it.code, (it.onset, it.recorded_date), is_present, end=it.end)
+            recorded = it.recorded_date or _at_visit(it, record)
+            yield Fact(item, it.code, (it.onset, recorded), is_present, end=it.end)
         case resources.Observation():
-            yield from _observed(it, Fact(item, it.code, [it.moment]))
+            yield from _observed(it, Fact(item, it.code, (it.moment, _issued(it))))
         case resources.MedicationUse():
             drug = it.medication_codeable_concept or _drug(it, item, record)
             yield Fact(item, drug, (it.start, it.authored_on, it.date_asserted), end=it.end)
@@ -108,6 +130,28 @@ def _said(it: resources.Clinical, item: Item, record: Surroundings) -> Iterator[
             kinds = _kinds_of_visit(it)
             for kind in kinds or [CodeableConcept()]:
                 yield Fact(item, kind, [it.start], end=it.end, is_heading=not kinds)
+
+
+def _at_visit(condition: resources.Condition, record: Surroundings) -> Moment | None:
+    """For a Condition with no day of its own. A stay's diagnoses are often coded as it ends."""
+    onset, address = condition.onset, condition.encounter
+    if (onset and onset.known_to == "day") or not isinstance(address, str):
+        return None
+    if (found := record.find(address)) and found.kind == "Encounter":
+        with suppress(RefusalError):  # The Condition is then reported as undated.
+            visit = read(resources.Encounter, found.content, found.place)
+            when = visit.start if visit.status in statuses.UNDER_WAY else visit.end or visit.start
+            # A visit after the onset's year would only hide what that year already dates.
+            return None if onset and when and (when.time or 0) > (onset.time or 0) else when
+    return None
+
+
+def _issued(observation: resources.Observation) -> Moment | None:
+    """To the second, as `issued` often has a fraction that `effective[x]` leaves off."""
+    issued = observation.issued
+    if not issued or issued.time is None or issued == observation.moment:
+        return None
+    return issued._replace(time=issued.time - issued.start.microsecond)
 
 
 def _kinds_of_visit(visit: resources.Encounter) -> list[CodeableConcept]:

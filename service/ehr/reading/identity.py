@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from service.ehr.reading.bundles import Item
 from service.ehr.reading.resources import BusinessId, Person, Reference, read
+from service.ehr.reading.versions import UNORDERED, latest
 from service.errors import RefusalError
 from service.parsing.fields import MAX_NAME
 
@@ -20,7 +21,9 @@ Whose = Literal["theirs", "another's", "unclear"]
 class Record:
     def __init__(self, items: Sequence[Item], gaps: Sequence[str] = ()) -> None:
         """`gaps` are sentences on what may be missing from it."""
-        self.items, self.gaps = items, gaps
+        items, versions = latest(items)
+        self.items, self.superseded = items, len(versions.superseded)
+        self.gaps = [*gaps, *[UNORDERED] * versions.has_unordered]
         self.by_address = {key: item for item in items for key in item.addresses}
         subjects = [subject for item in items if (subject := _subject(item))]
         every = [item for item in items if item.kind == "Patient"]
@@ -50,7 +53,7 @@ class Record:
             raise _mixed()
 
     def find(self, address: str) -> Item | None:
-        return self.by_address.get(address)
+        return self.by_address.get(address.partition("/_history/")[0])
 
     def whose(self, subject: Reference) -> Whose:
         address = _literal(subject)

@@ -48,7 +48,7 @@ def _moment(value: Any) -> Moment:
         raise PydanticCustomError("date", "Input should be a FHIR date or dateTime") from None
 
 
-def _moment_if_any(value: Any) -> Moment | None:
+def moment_if_any(value: Any) -> Moment | None:
     try:
         return None if value is None else _moment(value)
     except PydanticCustomError:
@@ -66,7 +66,7 @@ Many = Annotated[list[T], Field(fail_fast=True, max_length=MAX_PARTS)]
 Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
 When = Annotated[Moment, PlainValidator(_moment)]
 # For a date that is no reason to refuse a record.
-PerhapsWhen = Annotated[Moment | None, PlainValidator(_moment_if_any)]
+PerhapsWhen = Annotated[Moment | None, PlainValidator(moment_if_any)]
 
 
 class Element(BaseModel):
@@ -164,6 +164,7 @@ class Condition(Clinical):
     onset: PerhapsWhen = _start_of("onset")
     end: PerhapsWhen = _start_of("abatement")
     recorded_date: PerhapsWhen = None
+    encounter: Any = Field(None, validation_alias=AliasPath("encounter", "reference"))
     abatement: Any = Field(
         None,
         validation_alias=AliasChoices(
@@ -220,7 +221,7 @@ class Medication(Resource):
 
 
 class MedicationUse(Clinical):
-    """A MedicationRequest or a MedicationStatement."""
+    """A MedicationRequest or a MedicationStatement, and what the other two kinds share."""
 
     intent: Text | None = None
     do_not_perform: bool = False
@@ -231,6 +232,16 @@ class MedicationUse(Clinical):
     medication_codeable_concept: CodeableConcept | None = None
     medication_reference: Reference = Field(default_factory=Reference)
     contained: Many[dict[str, Any]] = Field(default_factory=list)
+
+
+class MedicationAdministration(MedicationUse):
+    pass
+
+
+class MedicationDispense(MedicationUse):
+    start: PerhapsWhen = Field(
+        None, validation_alias=AliasChoices("whenHandedOver", "whenPrepared")
+    )
 
 
 class Procedure(Clinical):
@@ -259,7 +270,11 @@ CLINICAL: dict[str, type[Clinical]] = {
     "Procedure": Procedure,
     "Immunization": Immunization,
     "Encounter": Encounter,
+    "MedicationAdministration": MedicationAdministration,
+    "MedicationDispense": MedicationDispense,
 }
+ORDERED_DRUGS = ("MedicationRequest", "MedicationStatement")
+GIVEN_DRUGS = ("MedicationAdministration", "MedicationDispense")
 
 
 class Issue(Element):
@@ -284,6 +299,9 @@ class BundleEntry(Element):
     full_url: Text | None = None
     resource: dict[str, Any] | None = None
     search: Search = Field(default_factory=Search)
+    method: Any = Field(None, validation_alias=AliasPath("request", "method"))
+    target: Any = Field(None, validation_alias=AliasPath("request", "url"))
+    modified: Any = Field(None, validation_alias=AliasPath("response", "lastModified"))
 
 
 class Bundle(Resource):

@@ -6,6 +6,8 @@ from service.ehr.reading.resources import (
     Clinical,
     CodeableConcept,
     Condition,
+    MedicationAdministration,
+    MedicationDispense,
     MedicationUse,
     Observation,
 )
@@ -17,11 +19,12 @@ _FINAL = ("final", "amended", "corrected")
 _ENDED = ("resolved", "remission", "inactive")
 _ONGOING = ("active", "recurrence", "relapse")
 _DISCONTINUED = ("completed", "stopped", "on-hold")
-_BEGUN = ("arrived", "triaged", "in-progress", "onleave", "finished", "unknown", *_DISCONTINUED)
+UNDER_WAY = ("arrived", "triaged", "in-progress", "onleave")
+_BEGUN = (*UNDER_WAY, "finished", "unknown", *_DISCONTINUED)
 _NOT_BEGUN = ("registered", "intended", "draft", "planned", "preparation", "not-done", "not-taken")
 # Only these are named in a reason. Any other is the sender's text.
 _KNOWN = {*_UNPROVEN, *_ENDED, *_DISCONTINUED, *_NOT_BEGUN}
-_KNOWN |= {"entered-in-error", "cancelled", "preliminary", "unknown"}
+_KNOWN |= {"entered-in-error", "cancelled", "preliminary", "unknown", "declined", "in-progress"}
 
 
 class LeftOutError(Exception):
@@ -47,6 +50,10 @@ def check(resource: Clinical, policy: FhirPolicy, *, ended_counts: bool) -> None
             _require(resource.status, [*_FINAL, *policy.observations])
             if resource.focus:
                 raise LeftOutError("about someone or something other than the patient")
+        case MedicationAdministration():
+            _require(resource.status, ["in-progress", *_DISCONTINUED, *policy.medications])
+        case MedicationDispense():  # Only `completed` says that it was picked up.
+            _require(resource.status, {"completed", *policy.medications} - {"on-hold", "stopped"})
         case MedicationUse():
             _require(resource.status, ["active", *policy.medications, *discontinued])
             if resource.do_not_perform:

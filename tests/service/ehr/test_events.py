@@ -58,7 +58,7 @@ def act(kind, **fields):
         (condition(ASTHMA, onsetPeriod={"start": LATE}, recordedDate=EARLY), LATE),
         (condition(ASTHMA, onsetDateTime="2020-02"), "2020-02-29"),
         (condition(ASTHMA, None, "resolved", onsetDateTime=EARLY, abatementDateTime=LATE), EARLY),
-        (measured(ASTHMA, 1, None, EARLY, issued=LATE), EARLY),
+        (measured(ASTHMA, 1, None, EARLY, issued=LATE), LATE),
         (measured(ASTHMA, 1, None, effectivePeriod={"start": EARLY, "end": LATE}), LATE),
         (medication(DRUG, "MedicationRequest", status="stopped", authoredOn=EARLY), EARLY),
         (

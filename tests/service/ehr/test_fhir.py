@@ -76,7 +76,7 @@ def test_several_classes_each_get_a_prediction(server):
         (bundle(person(), person(id="p2")), "mixed_patients"),
         (RECORD | {"link": [{"relation": "next", "url": "x"}]}, "incomplete_record"),
         (RECORD | {"type": "searchset", "total": 99}, "incomplete_record"),
-        (RECORD | {"type": "history"}, "invalid_request"),
+        (RECORD | {"type": "message"}, "invalid_request"),
         (bundle(person(birthDate="last spring")), "invalid_request"),
         (person(), "invalid_request"),
         ([], "invalid_request"),

@@ -3,18 +3,22 @@
 import codecs
 import gzip
 import zlib
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import orjson
 import polars as pl
 
-from service.ehr.reading.bundles import Item, contents, is_one_page, item_of
+from service.ehr.reading.bundles import Item, contents, deleted_by, is_one_page, item_of
 from service.ehr.reading.codes import displays_by_code
 from service.ehr.reading.facts import (
+    SUPERSEDED,
+    SUPPORTING,
     Fact,
     Surroundings,
     as_event,
@@ -24,8 +28,9 @@ from service.ehr.reading.facts import (
     personal_events,
 )
 from service.ehr.reading.identity import Record, Whose
-from service.ehr.reading.resources import Bundle, Clinical, Person, Reference, read
+from service.ehr.reading.resources import CLINICAL, Bundle, Person, Reference, read
 from service.ehr.reading.statuses import LeftOutError
+from service.ehr.reading.versions import UNORDERED, Versions, identity
 from service.errors import RefusalError
 from service.inference.history.events import ALWAYS, Event
 from service.inference.history.interpreter import key_of
@@ -38,6 +43,7 @@ MAX_JSON = 2**28  # Bytes, of one resource or Bundle.
 # Marks a study's code among an event's other codings. It is never a finding.
 _ALSO = "aminet|also "
 _SHARED = (b'"Patient"', b'"Medication"')
+_DATES_A_VISIT = ("resourceType", "status", "period")
 
 Row = tuple[Any, ...]  # In the order of `SCHEMA`.
 
@@ -53,20 +59,27 @@ class _Text(NamedTuple):
     def place(self) -> str:
         return f"{self.file.name}, line {self.line}"
 
+    def place_of(self, item: Item) -> tuple[str, int, str]:
+        return self.file.name, self.line, item.place
+
 
 class _Export:
-    """The patients and drugs that resources in any file may refer to."""
+    """The patients, drugs and visits that resources in any file may refer to."""
 
     def __init__(self) -> None:
         self._patients: dict[str, str] = {}  # By reference, an id.
         self._successors: dict[str, str] = {}  # By a merged patient's id, a reference.
-        self._drugs: dict[str, Item] = {}
+        self._found: dict[str, Item] = {}
+        self.wanted_visits: set[str] = set()  # Only those that may date a Condition are kept.
 
     def add(self, item: Item) -> None:
         keys = [_key(each) for each in item.addresses]
         keys += [f"urn:uuid:{item.id}"] if item.id else []
         if item.kind == "Medication":
-            self._drugs |= dict.fromkeys(keys, item)
+            self._found |= dict.fromkeys(keys, item)
+        elif item.kind == "Encounter" and not self.wanted_visits.isdisjoint(keys):
+            dated = {key: item.content[key] for key in _DATES_A_VISIT if key in item.content}
+            self._found |= dict.fromkeys(keys, item._replace(content=dated))
         elif item.kind == "Patient" and item.id:
             self._patients |= dict.fromkeys(keys, item.id)
             for link in read(Person, item.content, item.place).link:
@@ -89,7 +102,7 @@ class _Export:
         return "theirs"  # A resource is read only once its patient is found.
 
     def find(self, address: str) -> Item | None:
-        return self._drugs.get(_key(address))
+        return self._found.get(_key(address))
 
 
 class Fhir(Form):
@@ -103,6 +116,7 @@ class Fhir(Form):
         self.files, self._problems = files, problems
         self._policy, self._knows, self._export = options.fhir, lru_cache(2**16)(knows), _Export()
         self._kinds = kinds_read(options.fhir, is_history=True)
+        self._versions = Versions(())
         studied = (each.codes for each in (options.index, options.outcome) if each)
         self._studied = set(map(key_of, chain(*studied)))
 
@@ -116,17 +130,19 @@ class Fhir(Form):
 
     def _rows(self) -> Iterator[Row]:
         """A patient's own Bundle is read at once. The rest waits until every patient is known."""
+        self._survey()
+        shared = (*_SHARED, b'"Encounter"') if self._export.wanted_visits else _SHARED
         done: set[tuple[str, int]] = set()
         unfinished: dict[File, None] = {}
         for text in chain.from_iterable(map(_texts, self.files)):
             record = None
-            if any(word in text.json for word in _SHARED):
+            if any(word in text.json for word in shared):
                 with suppress(RefusalError, orjson.JSONDecodeError):  # It is counted below.
                     record = self._record(text)
             if record and record.person and record.id:
                 done.add((text.file.name, text.line))
                 yield from _personal(record.id, record.person, text)
-                for item in record.items:
+                for item in (each for each in record.items if self._is_read(each, text)):
                     with self._counted(text):
                         yield from self._clinical(record.id, item, record, text)
             else:
@@ -134,12 +150,46 @@ class Fhir(Form):
         for text in chain.from_iterable(map(_texts, unfinished)):
             if (text.file.name, text.line) not in done:
                 with self._counted(text):
-                    for item in self._items(text):
+                    for item in self._current(text):
                         with self._counted(text):
                             yield from self._loose(item, text)
 
+    def _survey(self) -> None:
+        """Any file may hold a later version. A hash of each id finds the few that repeat."""
+        hashes = array("q")
+        for text in chain.from_iterable(map(_texts, self.files)):
+            for key, resource in _skimmed(text):
+                if key:
+                    hashes.append(hash(key))
+                if resource.get("resourceType") == "Condition" and "recordedDate" not in resource:
+                    with suppress(KeyError, TypeError, AttributeError):
+                        self._export.wanted_visits.add(_key(resource["encounter"]["reference"]))
+        ordered = np.sort(hashes)
+        if repeated := set(ordered[1:][ordered[1:] == ordered[:-1]].tolist()):
+            self._versions = Versions(self._copies(repeated))
+        if superseded := self._versions.superseded:
+            name, line, _ = min(cast(set[tuple[str, int, str]], superseded))
+            what = f"resources were {SUPERSEDED}"
+            self._problems.add(what, f"{name}, line {line}", len(superseded))
+        if self._versions.has_unordered:
+            self._problems.remarks.append(UNORDERED)
+
+    def _copies(self, repeated: set[int]) -> Iterator[tuple[tuple[str, int, str], Item]]:
+        for text in chain.from_iterable(map(_texts, self.files)):
+            if any(key and hash(key) in repeated for key, _ in _skimmed(text)):
+                with suppress(RefusalError):  # It is counted when its events are read.
+                    for item in self._items(text):
+                        if item.kind == "Medication" and item.place != item.kind:
+                            continue  # Each Bundle needs its own copy of a drug.
+                        if hash(identity(item.kind, item.id, item.url)) in repeated:
+                            yield text.place_of(item), item
+
+    def _current(self, text: _Text) -> list[Item]:
+        found = (self._versions.current(text.place_of(each), each) for each in self._items(text))
+        return list(filter(None, found))
+
     def _record(self, text: _Text) -> Record | None:
-        items = self._items(text)
+        items = self._current(text)
         for item in items:
             with suppress(RefusalError):
                 self._export.add(item)
@@ -164,18 +214,28 @@ class Fhir(Form):
                 self._problems.add("Patients have no id", text.place)
             elif self._export.patient(f"Patient/{person.id}") == person.id:
                 yield from _personal(person.id, person, text)
-        elif item.kind in self._kinds:
-            subject = read(Clinical, item.content, item.place).subject
-            if patient := self._export.patient((subject and subject.reference) or ""):
+        elif self._is_read(item, text):
+            written = item.content.get("subject") or item.content.get("patient") or {}
+            subject = read(Reference, written, f"{item.place}.subject")
+            if patient := self._export.patient(subject.reference or ""):
                 yield from self._clinical(patient, item, self._export, text)
             else:
                 self._problems.add("resources are about no Patient in the files", text.place)
 
+    def _is_read(self, item: Item, text: _Text) -> bool:
+        """Counts it if it is passed over."""
+        if item.kind in self._kinds:
+            return True
+        if item.kind not in SUPPORTING:
+            why = "are of a kind that is not read (give their codes in an event table)"
+            if item.kind in CLINICAL:
+                why = "are not among the `resources` of the config's [fhir]"
+            self._problems.add(f"{item.kind} resources {why}", text.place)
+        return False
+
     def _clinical(
         self, patient: str, item: Item, around: Surroundings, text: _Text
     ) -> Iterator[Row]:
-        if item.kind not in self._kinds:
-            return
         entry = item.place.removesuffix(".resource") if item.place != item.kind else None
         source = f"{text.file.name}, {entry}" if entry else text.file.name
         for fact in facts_in(item, around, self._policy):
@@ -208,6 +268,19 @@ class Fhir(Form):
         except RefusalError as refusal:
             place = f"{text.place} ({str(refusal).removesuffix('.')})"
             self._problems.add("resources are not valid FHIR", place)
+
+
+def _skimmed(text: _Text) -> Iterator[tuple[str | None, dict[str, Any]]]:
+    """Each resource's `identity` and JSON, unchecked. Faults are counted when events are read."""
+    with suppress(orjson.JSONDecodeError, AttributeError, TypeError):
+        whole = orjson.loads(text.json)
+        is_bundle = whole.get("resourceType") == "Bundle"
+        for entry in whole.get("entry", ()) if is_bundle else [{"resource": whole}]:
+            resource, request = entry.get("resource") or {}, entry.get("request")
+            named = resource.get("resourceType"), resource.get("id")
+            if isinstance(request, dict) and request.get("method") == "DELETE":
+                named = deleted_by(request.get("url")) or named
+            yield identity(*named, entry.get("fullUrl")), resource
 
 
 def _personal(patient: str, person: Person, text: _Text) -> Iterator[Row]:
