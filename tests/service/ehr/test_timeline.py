@@ -80,10 +80,12 @@ def with_a_future(dice, patient, resources):
     changes = {
         "Condition": {"clinicalStatus": coded("resolved"), "abatementDateTime": later},
         "MedicationRequest": {"status": dice.choice(["stopped", "completed", "on-hold"])},
-        "Observation": {"status": "amended", "issued": "2025-01-01T00:00:00Z"},
+        "Observation": {"meta": {"lastUpdated": "2025-01-01T00:00:00Z"}},
     }
     changed = [each | changes[each["resourceType"]] for each in resources]
     changed += [resource(*each) for each in some_events(dice, (0.01, 300), [AS_OF + SECOND])]
+    pending = resource((AS_OF - SECOND).isoformat(), CREATININE, 9, "mg/dL")
+    changed.append(pending | {"issued": later})
     changed.append(condition(concept(HEART_FAILURE), onsetDateTime="2024-01", recordedDate=later))
     return patient | {"deceasedDateTime": "2025-02-03"}, dice.sample(changed, len(changed))
 
