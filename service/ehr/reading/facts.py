@@ -118,7 +118,7 @@ def _said(it: resources.Clinical, item: Item, record: Surroundings) -> Iterator[
             recorded = it.recorded_date or _at_visit(it, record)
             yield Fact(item, it.code, (it.onset, recorded), is_present, end=it.end)
         case resources.Observation():
-            yield from _observed(it, Fact(item, it.code, (it.moment, _issued(it))))
+            yield from _observed(it, Fact(item, it.code, (it.moment, _to_the_second(it.issued))))
         case resources.MedicationUse():
             drug = it.medication_codeable_concept or _drug(it, item, record)
             yield Fact(item, drug, (it.start, it.authored_on, it.date_asserted), end=it.end)
@@ -146,11 +146,12 @@ def _at_visit(condition: resources.Condition, record: Surroundings) -> Moment | 
     return None
 
 
-def _issued(observation: resources.Observation) -> Moment | None:
-    """To the second, as `issued` often has a fraction that `effective[x]` leaves off."""
-    issued = observation.issued
-    if not issued or issued.time is None or issued == observation.moment:
+def _to_the_second(issued: Moment | None) -> Moment | None:
+    """`issued` often has a fraction of a second that `effective[x]` leaves off."""
+    if not issued or issued.time is None:
         return None
+    if not issued.start.microsecond:
+        return issued
     return issued._replace(time=issued.time - issued.start.microsecond)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import (
@@ -38,12 +39,17 @@ class Moment(NamedTuple):
 UNREADABLE = Moment(datetime.min.replace(tzinfo=UTC), "year", "")
 
 
+@lru_cache(256)  # The results of a panel share their times.
+def _parsed(text: str) -> Moment:
+    if part := _PART_OF_A_DATE.fullmatch(text):
+        start = datetime(int(part[1]), int(part[2] or 1), 1, tzinfo=UTC)
+        return Moment(start, "month" if part[2] else "year", text, event_time(text))
+    return Moment(iso_time(text), "day", text, event_time(text))
+
+
 def _moment(value: Any) -> Moment:
     try:
-        if part := _PART_OF_A_DATE.fullmatch(value):
-            start = datetime(int(part[1]), int(part[2] or 1), 1, tzinfo=UTC)
-            return Moment(start, "month" if part[2] else "year", value, event_time(value))
-        return Moment(iso_time(value), "day", value, event_time(value))
+        return _parsed(value)
     except (TypeError, ValueError):
         raise PydanticCustomError("date", "Input should be a FHIR date or dateTime") from None
 
