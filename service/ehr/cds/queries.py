@@ -1,6 +1,7 @@
 """The FHIR queries that find all that a model reads, for a CDS client or this service to run."""
 
 import hashlib
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -66,7 +67,8 @@ def queries_of(manifest: Manifest, today: date) -> list[Query]:
     for kind in (each for each in KINDS if each in read and each in wanted):
         codes = None if wanted[kind].is_named else wanted[kind].codes
         if kind == "Observation":
-            found = list(_observations(codes, history.look_back_days, today))
+            days = None if history.look_back_days is None else math.ceil(history.look_back_days)
+            found = list(_observations(codes, days, today))
         else:
             found = [_at_any_date(kind, codes)]
         if not wanted[kind].is_likely:
