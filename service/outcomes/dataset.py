@@ -89,7 +89,7 @@ def write_export(
     return Exported(written, left_out, notes)
 
 
-def _look_back(manifest: Manifest) -> int | None:
+def _look_back(manifest: Manifest) -> float | None:
     history = manifest.vocabulary.history
     return history.look_back_days if history else None
 

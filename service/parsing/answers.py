@@ -6,6 +6,7 @@ This one rule decides for a study's codes, for findings and for FHIR.
 import re
 from functools import lru_cache
 
+from service.parsing.denials import split_denial
 from service.parsing.text import NOT_KNOWN, fold, test_result
 
 SNOMED, LOINC = "http://snomed.info/sct", "http://loinc.org"
@@ -36,14 +37,17 @@ _CODED = {f"{s}|{code}": code == yes for s, yes, no in _YES_AND_NO for code in (
 _CODED |= {f"{SNOMED}|{code}": False for code in ("260413007", "264868006")}  # None, no growth.
 _CODED_RESULTS = {f"{s}|{code}" for s, *codes in _RESULT_CODES for code in codes}
 _RESULT = re.compile(r"(pos|neg|positive|negative|(not )?detected|(non[ -]?)?reactive)\b")
-_AFFIRMS = re.compile(r"(known |confirmed )?present|confirmed|reactive|(positive|detected)\b.*")
+_AFFIRMS = re.compile(
+    r"(known |confirmed )?present|confirmed|reactive|(positive|detected)( ?[,:;(-]| for | result).*"
+)
 _DENIES = re.compile(
     r"none( seen| detected)?|nil|never( had| used)?|denie[sd]|refuted|excluded|ruled[ -]out"
-    r"|undetected|non[ -]?reactive|known absent|-ve|(no|neg|negative|absent)[ ,:;(].*"
+    r"|undetected|non[ -]?reactive|known absent|-ve|(no|neg|negative|absent)( ?[,:;(-]| for | result).*"
     r"|(definitely )?not (present|detected|seen|found|isolated|given|taken|administered)\b.*"
 )
 _UNSURE = NOT_KNOWN | {"indeterminate", "equivocal", "inconclusive", "not done", "cancelled"}
 _UNSURE |= {"no result", "no data", "no information", "no answer", "no sample", "not performed"}
+_UNSURE |= {"no change", "no improvement", "no better", "no worse"}
 # SNOMED CT's full names end in their kind, as in "Polyuria (finding)".
 SEMANTIC_TAG = re.compile(
     r" \((?:disorder|finding|qualifier value|observable entity|product|substance)\)$"
@@ -56,7 +60,7 @@ def _answer(value: str) -> bool | None:
         return _CODED[value]
     if is_unsure(folded := SEMANTIC_TAG.sub("", fold(value))):
         return None
-    if _DENIES.fullmatch(folded):
+    if _DENIES.fullmatch(folded) or (folded.startswith("no ") and not split_denial(folded)[0]):
         return False
     return True if _AFFIRMS.fullmatch(folded) else test_result(folded)
 

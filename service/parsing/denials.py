@@ -1,4 +1,4 @@
-"""Which part of a typed phrase is denied. It only shapes suggestions, and is never scored."""
+"""Which part of a typed phrase is denied."""
 
 import re
 

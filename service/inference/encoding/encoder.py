@@ -86,7 +86,7 @@ class Encoder:
         with more findings than a bag holds, the commonest are kept."""
         findings = self.vocabulary.findings
         order = np.argsort([-sum(each.shares) for each in findings], kind="stable")
-        return np.r_[0, np.repeat(np.argsort(order), [each.size for each in findings])]
+        return np.repeat([0, *np.argsort(order)], [1, *(each.size for each in findings)])
 
     def encode(self, request: Mapping[str, Any]) -> Bag:
         """The bag of a request as `/predict` takes it, or as the log has it.

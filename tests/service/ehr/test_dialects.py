@@ -75,6 +75,7 @@ SAYINGS = {
         [IN_2016, timed(False, event=["2015-01-01"])],
     ],
     False: [
+        [asserted(valueCodeableConcept=POLYURIA | {"text": "No polyuria"})],
         *([answered(c)] for c in ("410516002", "2667000", "373067005", "260385009", "260415000")),
         [answered("LA32-8", LOINC)],
         [answered("1", "urn:local", display="No")],
@@ -98,7 +99,6 @@ SAYINGS = {
         [observation("Review", component=part(SYMPTOM, POLYURIA) * 2, **interpreted("NEG"))],
         [condition(coded("28442001", "urn:local"))],
         [asserted(modifierExtension=[{"url": "urn:negated", "valueBoolean": True}])],
-        [asserted(valueCodeableConcept=POLYURIA | {"text": "No polyuria"})],
         [asserted(component=part(coded("408729009"), coded("410590009")))],
         [asserted(component=part(coded("7", "urn:local"), coded("2667000")))],
         [asserted({"text": "Family history"})],

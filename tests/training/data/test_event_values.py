@@ -28,7 +28,20 @@ def encoded(cohort, events, as_of="2020-06-01T12:00:00Z"):
     return {each.name: each.value for each in bag.instances}, bag.cautions
 
 
-@pytest.mark.parametrize("value", ["normal", "nodular", "no result", "pending", "former", "3"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        "normal",
+        "nodular",
+        "no result",
+        "pending",
+        "former",
+        "3",
+        "no appetite",
+        "no change",
+        "absent bowel sounds",
+    ],
+)
 def test_other_words_are_no_answer(value):
     assert answer_in(value) is None
 
