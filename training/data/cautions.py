@@ -13,6 +13,7 @@ from training.data.cohort import Cohort
 from training.data.doubts import doubts
 from training.data.duplicates import repeats
 from training.data.folds import same_bags
+from training.data.history.reach import reach_cautions
 from training.data.io.gather import VARIES
 from training.data.sample_size import sample_size_cautions
 
@@ -23,6 +24,7 @@ def cautions(cohort: Cohort) -> list[str]:
     vocabulary, bags = cohort.vocabulary, cohort.bags
     found = [*_leaks(cohort, vocabulary, bags), *cohort.labels.cautions()]
     found += [*sample_size_cautions(cohort), *cohort.notes, *doubts(cohort)]
+    found += reach_cautions(vocabulary)
     events = Encoder(vocabulary).summariser
     names = {
         a: name for a, name in vocabulary.aliases.items() if not (events and events.concept(a))

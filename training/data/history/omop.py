@@ -1,23 +1,12 @@
 """The OMOP Common Data Model, 5.3 and 5.4."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from pathlib import PurePath
 
 import polars as pl
 
-from service.inference.history.events import (
-    ALWAYS,
-    BIRTH,
-    DAY,
-    DEATH,
-    GENDER,
-    SYSTEMS,
-    canonical,
-    mid_span,
-)
-from service.parsing.errors import TableError, no_such
-from service.parsing.text import fold
+from service.inference.history.events import ALWAYS, BIRTH, DAY, DEATH, GENDER, SYSTEMS, mid_span
 from training.data.history.form import (
     CONTACT,
     PERIOD_END,
@@ -26,37 +15,24 @@ from training.data.history.form import (
     Form,
     Problems,
     event_times,
-    header_of,
-    rows_of,
-    whole,
 )
+from training.data.history.omop_tables import CLINICAL, Tables
+from training.data.history.omop_values import answers_in, stated
+from training.data.history.omop_vocabulary import ENCOUNTER_CLASS, Concepts
 from training.data.io.cells import each
-from training.data.io.chunk import LINE
 from training.data.options import CohortOptions
 
-# By table: how its concept's column and its date's begin, and its kind of FHIR resource.
-CLINICAL = {
-    "condition_occurrence": ("condition", "condition_start", "Condition"),
-    "drug_exposure": ("drug", "drug_exposure_start", "MedicationRequest"),
-    "procedure_occurrence": ("procedure", "procedure", "Procedure"),
-    "measurement": ("measurement", "measurement", "Observation"),
-    "observation": ("observation", "observation", None),
-    "device_exposure": ("device", "device_exposure_start", None),
-    "visit_occurrence": ("visit", "visit_start", "Encounter"),
-}
-TABLES = (*CLINICAL, "person", "death", "observation_period", "concept", "concept_ancestor")
 GENDERS = {"8507": f"{GENDER}|male", "8532": f"{GENDER}|female"}
-_KEYS = ("person_id", "concept_id", "ancestor_concept_id")
-
-
-def table_of(file: File, options: CohortOptions) -> str | None:
-    """By the name of the file or, of a table in parts, of its folder."""
-    path = PurePath(file.name.lower())
-    for name in (*path.name.split("."), path.parent.name):
-        if name in TABLES:
-            header = header_of(file, options, _KEYS)
-            return name if not header or set(map(fold, _KEYS)).intersection(header) else None
-    return None
+# The other tables' rows come from several kinds of FHIR resource, which their codes tell apart.
+_RESOURCES = {
+    "condition_occurrence": "Condition",
+    "procedure_occurrence": "Procedure",
+    "device_exposure": "Device",
+    "visit_occurrence": "Encounter",
+}
+_DIAGNOSES = [f"{SYSTEMS[name]}|" for name in ("ICD10CM", "ICD10", "ICD9CM")]
+_VALUES = ("value_as_number", "value_as_string", "value_source_value", "unit_source_value")
+_INPATIENT, *_ALSO_INPATIENT = (f"{ENCOUNTER_CLASS}|{each}" for each in ("IMP", "ACUTE", "NONAC"))
 
 
 class Omop(Form):
@@ -68,14 +44,13 @@ class Omop(Form):
         knows: Callable[[str], bool],
     ) -> None:
         self.files, self._options, self._problems, self._knows = files, options, problems, knows
-        self._tables = {name: list[File]() for name in TABLES}
-        for file in files:
-            self._tables[table_of(file, options) or ""].append(file)
-        self._synonyms: dict[str, set[str]] = {}
-        self._where = str(PurePath(files[0].name).parent)
+        self._tables = Tables(files, options)
+        # By the code that events have: how else its concept is written, and its source codes.
+        self._spellings: defaultdict[str, set[str]] = defaultdict(set)
+        self._sources: defaultdict[str, set[str]] = defaultdict(set)
         self._need("person", "who the patients are")
         self._need("concept", "what the codes mean")
-        if not any(self._tables[name] for name in CLINICAL):
+        if not any(name in self._tables for name in CLINICAL):
             self._need(
                 "condition_occurrence", "what happened, and no other clinical table is there"
             )
@@ -83,28 +58,45 @@ class Omop(Form):
             self._need("concept_ancestor", "which codes descend from the study's")
             self._need("observation_period", "how long each patient was followed")
         if missing := [
-            name.upper() for name in (*list(CLINICAL)[:4], "death") if not self._tables[name]
+            name.upper() for name in (*list(CLINICAL)[:4], "death") if name not in self._tables
         ]:
             problems.remarks.append(
                 f"OMOP tables that are missing, and count as empty: {', '.join(missing)}."
             )
 
     def _need(self, table: str, says: str) -> None:
-        if not self._tables[table]:
-            raise TableError(f"{self._where}: OMOP's {table.upper()} is missing. It says {says}.")
+        if table not in self._tables:
+            raise self._tables.fault(table, "missing", says)
 
     def covered(self, codes: Sequence[str]) -> list[str]:
-        wanted = [canonical(code) for code in codes]
-        ids = self._concepts.filter(pl.col("code").is_in(wanted))["id"].to_list()
-        ids += [code.removeprefix("omop|") for code in wanted if code.startswith("omop|")]
-        found = set(ids)
-        for rows in self._rows("concept_ancestor", "ancestor_concept_id", "descendant_concept_id"):
-            found.update(rows.filter(pl.nth(0).is_in(ids))["descendant_concept_id"])
-        named = self._concepts.filter(pl.col("id").is_in(found))["code"]
-        return [*wanted, *named, *(f"omop|{each}" for each in found)]
+        """`codes` are among the study's. The events must have been read."""
+        ids = self._concepts.ids_of(codes)
+        ids = ids.union(*(self._descendants.get(each, ()) for each in ids))
+        # "History of event" stands for each history under it.
+        histories = [c for c in self._spellings if c.removeprefix("omop|").split("/")[0] in ids]
+        return [*codes, *self._concepts.codes_of(ids), *histories]
 
     def synonyms(self, code: str) -> list[str]:
-        return sorted(self._synonyms.get(code, ()))
+        # A source code that is also some events' own code stays theirs.
+        sources = (each for each in self._sources.get(code, ()) if each not in self._spellings)
+        return sorted({*self._spellings.get(code, ()), *sources} - {code})
+
+    @cached_property
+    def _concepts(self) -> Concepts:
+        return Concepts(self._tables)
+
+    @cached_property
+    def _descendants(self) -> dict[str, set[str]]:
+        """Of all the study's codes at once, as the table has tens of millions of rows."""
+        rules = filter(None, (self._options.index, self._options.outcome))
+        ids = self._concepts.ids_of([code for rule in rules for code in rule.codes])
+        if (found := self._concepts.descendants(ids)) is None:
+            self._problems.remarks.append(
+                "OMOP's CONCEPT_ANCESTOR is empty, so the study's codes do not include their "
+                "descendants, and events may be missed. Fill it from Athena, or list every code "
+                "under [index] and [outcome]."
+            )
+        return found or {}
 
     def events(self) -> Iterator[pl.DataFrame]:
         persons = list(self._persons())
@@ -127,31 +119,58 @@ class Omop(Form):
             ("observation_period", "observation_period_end", PERIOD_END),
         ]
         for table, date, code in marks:
-            for rows in self._rows(
+            for rows in self._tables.rows(
                 table, "person_id", f"{date}_date", optional=[f"{date}_datetime"]
             ):
                 yield self._events(rows, date).with_columns(code=pl.lit(code))
-        values = ["value_as_number", "value_as_concept_id", "value_as_string", "unit_concept_id"]
-        for table, (concept, date, resource) in CLINICAL.items():
-            needed = ("person_id", f"{concept}_concept_id", f"{date}_date")
-            optional = [*values, "unit_source_value", f"{date}_datetime"]
-            for rows in self._rows(table, *needed, optional=optional):
-                own, answer, unit = (
-                    self._looked_up(rows[name]) for name in (needed[1], values[1], values[3])
-                )
-                yield self._events(rows, date).with_columns(
-                    code=self._chosen(own).fill_null(CONTACT),  # Concept 0 says only that much.
-                    name=own["name"],
-                    number=rows["value_as_number"].cast(pl.Float64, strict=False),
-                    text=answer["code"].fill_null(rows["value_as_string"]),
-                    answer=answer["name"],
-                    unit=unit["plain"].fill_null(rows["unit_source_value"]),
-                    resource=pl.lit(resource, pl.String),
-                )
+        for table in CLINICAL:
+            yield from self._clinical(table)
+
+    def _clinical(self, table: str) -> Iterator[pl.DataFrame]:
+        prefix, date = CLINICAL[table]
+        is_visit = prefix == "visit"
+        concept, status = f"{prefix}_concept_id", "qualifier_concept_id"
+        status = "condition_status_concept_id" if prefix == "condition" else status
+        others = [f"{prefix}_source_concept_id", "value_as_concept_id", status, "unit_concept_id"]
+        optional = [*others, *_VALUES, f"{date}_datetime"]
+        optional += ["visit_end_date", "visit_end_datetime"] * is_visit
+        for rows in self._tables.rows(
+            table, "person_id", concept, f"{date}_date", optional=optional
+        ):
+            own, source, value, state, unit = self._concepts.looked_up(*rows[[concept, *others]])
+            said = stated(rows, own, value, state)
+            said = self._chosen(said, own, value)
+            is_diagnosis = source["code"].str.contains_any(_DIAGNOSES).fill_null(False)
+            self._keep_sources(said, source["code"], own["code"], is_diagnosis)
+            self._count_unmapped(rows.filter(own["id"].is_null()), table, concept)
+            events = self._events(rows, date).with_columns(
+                *said["name", "number", "text", "answer"],
+                code=said["code"].fill_null(CONTACT),  # Concept 0 says only that much.
+                unit=unit["unit"].fill_null(rows["unit_source_value"]),
+                resource=_resource(table, own["code"], is_diagnosis),
+            )
+            yield from self._with_ends(events, rows) if is_visit else [events]
+
+    def _with_ends(self, visits: pl.DataFrame, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """The visits, then their ends, which show that the record goes on."""
+        end = self._events(rows, "visit_end")["time"]
+        is_in_order = end // DAY >= pl.col("time") // DAY
+        visits = visits.with_columns(end=pl.when(is_in_order).then(pl.max_horizontal(end, "time")))
+        yield visits
+        later = visits.filter(pl.col("end") > pl.col("time"))
+        yield later.select("source", "line", "subject", time="end", code=pl.lit(CONTACT))
+
+    def _count_unmapped(self, rows: pl.DataFrame, table: str, column: str) -> None:
+        if len(rows):
+            self._problems.add(
+                f"rows of {table.upper()} have no concept (give them a {column} other than 0)",
+                f"{rows['source'][0]}, line {rows['line'][0]}",
+                len(rows),
+            )
 
     def _persons(self) -> Iterator[pl.DataFrame]:
         parts = ["year_of_birth", "month_of_birth", "day_of_birth"]
-        for rows in self._rows(
+        for rows in self._tables.rows(
             "person", "person_id", "gender_concept_id", parts[0], optional=parts[1:]
         ):
             who = rows.select("source", "line", subject="person_id")
@@ -173,58 +192,47 @@ class Omop(Form):
         time += (time % DAY == 0).cast(pl.Int64) * (DAY - 1)
         return rows.select("source", "line", subject="person_id", time=time)
 
-    def _looked_up(self, ids: pl.Series) -> pl.DataFrame:
-        found = ids.replace("0", None).to_frame("id")
-        found = found.join(self._concepts, on="id", how="left", maintain_order="left")
-        return found.with_columns(pl.col("code").fill_null("omop|" + pl.col("id")))
-
-    def _chosen(self, concepts: pl.DataFrame) -> pl.Series:
-        """The code as FHIR has it, unless only its OMOP id is known."""
+    def _chosen(self, said: pl.DataFrame, own: pl.DataFrame, value: pl.DataFrame) -> pl.DataFrame:
+        """With each code as FHIR has it, unless only its OMOP id is known."""
+        if (is_split := said["id"].ne_missing(own["id"])).any():
+            # A model may have "History of event" whole, with the history as its answer.
+            is_known = each(own["code"], self._knows, pl.Boolean)
+            is_whole = is_split & is_known & said["text"].is_null()
+            is_whole &= ~each(said["code"], self._knows, pl.Boolean)
+            whole = [*own["id", "code", "name"], value["code"].alias("text")]
+            said = said.with_columns(
+                pl.when(is_whole).then(cells).otherwise(cells.name).alias(cells.name)
+                for cells in whole
+            )
         others = {}
-        for number, code in concepts["id", "code"].drop_nulls().unique().iter_rows():
-            self._synonyms.setdefault(code, set()).add(f"omop|{number}")
+        for number, code in said["id", "code"].drop_nulls().unique().iter_rows():
             if not self._knows(code) and self._knows(f"omop|{number}"):
                 others[code] = f"omop|{number}"
-        return concepts["code"].replace(others)
-
-    @cached_property
-    def _concepts(self) -> pl.DataFrame:
-        system = pl.col("vocabulary_id").replace_strict(SYSTEMS, default=None)
-        columns = ("concept_id", "concept_name", "vocabulary_id", "concept_code")
-        parts = [
-            rows.select(
-                id="concept_id",
-                name="concept_name",
-                plain=pl.when(pl.col("vocabulary_id") == "UCUM").then("concept_code"),
-                code=pl.coalesce(
-                    system + "|" + pl.col("concept_code"), "omop|" + pl.col("concept_id")
-                ),
+            self._spellings[others.get(code, code)].update(
+                (code, f"omop|{number}"), _ALSO_INPATIENT if code == _INPATIENT else ()
             )
-            for rows in self._rows("concept", *columns)
-        ]
-        if not parts:
-            raise TableError(
-                f"{self._where}: OMOP's CONCEPT is empty. It says what the codes mean."
-            )
-        return pl.concat(parts).unique("id")
+        return said.with_columns(pl.col("code").replace(others))
 
-    def _rows(
-        self, table: str, *needed: str, optional: Sequence[str] = ()
-    ) -> Iterator[pl.DataFrame]:
-        for file in self._tables[table]:
-            for chunk in rows_of(file, self._options, needed) if file.path.stat().st_size else ():
-                frame = chunk.frame
-                for name in needed:
-                    if fold(name) not in frame:
-                        raise no_such("column", name, frame.drop(LINE).columns, where=file.name)
-                cells = {
-                    name: pl.col(fold(name)) if fold(name) in frame else pl.lit(None, pl.String)
-                    for name in (*needed, *optional)
-                }
-                tidied = {
-                    name: (each if name == "concept_code" else whole(each)).replace(
-                        ["NULL", "NA", "\\N"], None
-                    )
-                    for name, each in cells.items()
-                }
-                yield frame.select(**tidied, source=pl.lit(file.name), line=LINE)
+    def _keep_sources(
+        self, said: pl.DataFrame, sources: pl.Series, own: pl.Series, is_diagnosis: pl.Series
+    ) -> None:
+        """What the hospital sent is what its FHIR server will send."""
+        # A diagnosis comes with no value, so it can only stand for a row that says yes.
+        says_yes = said["text"].is_null() | answers_in(said["text"]).fill_null(False)
+        is_other = (sources != own) & ~sources.str.starts_with("omop|")
+        pairs = said.select("code", sent=sources).filter(is_other & (says_yes | ~is_diagnosis))
+        for code, sent in pairs.drop_nulls().unique().iter_rows():
+            self._sources[code].add(sent)
+
+
+def _resource(table: str, codes: pl.Series, is_diagnosis: pl.Series) -> pl.Expr:
+    """The kind of FHIR resource that holds each row, where only one can."""
+    return (
+        pl.when(is_diagnosis)
+        .then(pl.lit("Condition"))
+        .when(codes.str.starts_with(f"{SYSTEMS['CVX']}|"))
+        .then(pl.lit("Immunization"))
+        .when(codes.str.starts_with(f"{SYSTEMS['LOINC']}|"))
+        .then(pl.lit("Observation"))
+        .otherwise(pl.lit(_RESOURCES.get(table), pl.String))
+    )
