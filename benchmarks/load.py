@@ -92,10 +92,16 @@ def environment(settings: Mapping[str, str]) -> dict[str, str]:
 
 @contextmanager
 def service(
-    folder: Path, database_url: str, *, workers: int = 1, source: Path = ROOT
+    folder: Path,
+    database_url: str,
+    *,
+    workers: int = 1,
+    source: Path = ROOT,
+    models: Path | None = None,
 ) -> Iterator[Running]:
     """As a hospital runs it: with an API key, and a log line for each request."""
     port, settings = free_port(), {"AMINET_DATABASE_URL": database_url, "PYTHONPATH": str(source)}
+    settings |= {"AMINET_MODELS_DIR": str(models)} if models else {}
     aminet = [sys.executable, "-m", "service"]
     add_key = ["keys", "add", f"load-{time.time_ns()}", "--scope", "predict", "read"]
     key = subprocess.run(

@@ -60,6 +60,11 @@ class Interpreter:
         names = {text.fold(each.name): i for i, each in enumerate(self._concepts)} | codes
         others = {key_of(a): names[key_of(n)] for a, n in aliases.items() if key_of(n) in names}
         self._index = names | others | codes
+        self._sharers: dict[str, list[str]] = {}
+        for i, each in enumerate(self._concepts):
+            for key in set(map(key_of, each.codes[1:] if each.kind == "symptom" else ())):
+                if codes[key] != i:
+                    self._sharers.setdefault(key, []).append(each.codes[0])
         self.births = [i for i, each in enumerate(self._concepts) if BIRTH in each.codes]
         # These are by concept, with one more place for what has none.
         kinds = np.array([*(each.kind for each in self._concepts), ""])
@@ -70,6 +75,21 @@ class Interpreter:
     def concept(self, code: str) -> Concept | None:
         index = self._index.get(key_of(code))
         return None if index is None else self._concepts[index]
+
+    def with_shared(self, events: Events) -> Events:
+        """`events`, and after them a copy for each further concept that has an event's code. One
+        source code may map to several, as E11.22 does to diabetes and kidney disease."""
+        if not self._sharers:
+            return events
+        labels, rows, ids = list(events.labels), [np.arange(len(events.times))], [events.label_ids]
+        for label_id, (code, word, unit) in enumerate(events.labels):
+            for other in self._sharers.get(key_of(code), ()):
+                rows.append(np.flatnonzero(events.label_ids == label_id))
+                ids.append(np.full(len(rows[-1]), len(labels)))
+                labels.append((other, word, unit))
+        own = np.concatenate(rows)
+        columns = events.patients[own], events.times[own], events.numbers[own]
+        return Events(*columns, np.concatenate(ids), labels)
 
     def values(self, events: Events) -> tuple[Array, Array, list[str]]:
         """By event, its concept or why it has none, and its value. That is a number in the

@@ -49,6 +49,7 @@ class Summariser:
             owners: (prediction,) its patient, in rising order. Default: all are patient 0's.
         """
         owners = np.zeros(len(as_of), np.int64) if owners is None else owners
+        sent, events = len(events.times), self._interpreter.with_shared(events)
         outcomes, values, answers = self._interpreter.values(events)
         patients, times = events.patients, events.times
         is_birth = np.isin(outcomes, self._births)
@@ -63,7 +64,7 @@ class Summariser:
         strange, code_of = np.unique(codes[strange_labels], return_inverse=True)
         concepts[is_unknown] = len(self._concepts) + code_of[label_of]
         if not (used := concepts >= 0).any():
-            return Summarised([], concepts[used], concepts[used], outcomes)
+            return Summarised([], concepts[used], concepts[used], outcomes[:sent])
         columns = (each[used] for each in (patients, concepts, times, values))
         rows, findings, values = self._findings_of(*columns, as_of=as_of, owners=owners)
 
@@ -84,7 +85,7 @@ class Summariser:
         numbers: dict[Statement, int] = {}
         ids = np.array([numbers.setdefault(each, len(numbers)) for each in stated], np.int64)
         order = np.argsort(rows, kind="stable")
-        return Summarised(list(numbers), rows[order], ids[pair_ids[order]], outcomes)
+        return Summarised(list(numbers), rows[order], ids[pair_ids[order]], outcomes[:sent])
 
     def _findings_of(
         self,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from service.parsing.errors import TableError, listed
-from training.data.history import omop, tables
+from training.data.history import omop, omop_tables, tables
 from training.data.history.fhir import Fhir
 from training.data.history.form import File, Form, Problems
 from training.data.io.files import FORMATS, MAX_UNPACKED
@@ -43,17 +43,19 @@ def find_forms(
                 strangers.append(file)
             elif tables.is_configured(file, options):
                 own.append(file)
-            elif omop.table_of(file, options):
+            elif omop_tables.table_of(file, options):
                 cdm.append(file)
+            elif omop_tables.is_unused(file):
+                strangers.append(file)
             else:
                 (own if tables.is_meds(file, options) else strangers).append(file)
         if len(strangers) < len(files):
             others += [file.name for file in strangers if _is_table(file)]
         else:
             flat.append(path)
-    # OMOP has dozens of tables that hold no event, and MEDS has its metadata.
-    if not cdm and (unread := [name for name in others if "/metadata/" not in name]):
-        problems.add(f"files are no event tables: {listed(unread)}", unread[0], len(unread))
+    if unread := [name for name in others if "/metadata/" not in name]:  # MEDS's own.
+        how = ' (to use one, name its columns under [events."FILE"])'
+        problems.add(f"files are no event tables: {listed(unread)}{how}", unread[0], len(unread))
     forms: list[Form] = [tables.EventTables(own, options, problems)] if own else []
     forms += [omop.Omop(cdm, options, problems, knows)] if cdm else []
     forms += [Fhir(fhir, options, problems, knows)] if fhir else []

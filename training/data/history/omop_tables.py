@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -30,6 +31,8 @@ CLINICAL = {
 VOCABULARY = ("concept", "concept_ancestor")
 TABLES = (*CLINICAL, "person", "death", "observation_period", *VOCABULARY)
 _KEYS = ("person_id", "concept_id", "ancestor_concept_id")
+# Of the tables that may have no concept's id.
+_OTHER_KEYS = ("location_id", "cohort_definition_id", "cdm_source_name", "person_id")
 _DAMAGED = (OSError, EOFError, zlib.error)
 _QUOTED = r'^"((?:[^"]|"")*)"$'
 
@@ -43,9 +46,20 @@ def table_of(file: File, options: CohortOptions) -> str | None:
     return None
 
 
+def is_unused(file: File) -> bool:
+    """Whether it is one of OMOP's other tables. Those are not parsed, so may have faults."""
+    names = _header(file)
+    if names >= {"subject_id", "code"}:  # MEDS, whatever else it has kept.
+        return False
+    return any("concept_id" in name or name in _OTHER_KEYS for name in names)
+
+
+def _header(file: File) -> set[str]:
+    return {cell.strip('" ') for cell in re.split(r"[\t,;|]", _first_line(file))}
+
+
 def _may_be_omop(file: File, options: CohortOptions) -> bool:
-    cells = {cell.strip('" ') for cell in _first_line(file).replace("\t", ",").split(",")}
-    if cells.intersection(_KEYS):
+    if _header(file).intersection(_KEYS):
         return True
     try:
         header = header_of(file, options, _KEYS)

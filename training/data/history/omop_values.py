@@ -51,15 +51,19 @@ def stated(
         answer=pl.when(text == coded).then(value["name"]),
     )
 
-    is_unanswered = each(value["name"], lambda name: bool(name) and is_unsure(fold(name)), pl.Boolean)
+    is_unanswered = each(
+        value["name"], lambda name: bool(name) and is_unsure(fold(name)), pl.Boolean
+    )
     names_event = value["id"].is_not_null() & by_code.is_null() & by_name.is_null() & ~is_unanswered
     is_event = value["domain"].cast(pl.String).is_in(_EVENT_DOMAINS)
     is_kin = own["name"].str.contains(_THEIR_KIN) & is_event.fill_null(True)
     is_history = (names_event & (own["id"].is_in(_HISTORIES) | is_kin)).fill_null(False)
+    is_history |= (own["id"].is_in(_HISTORIES) & text.is_null()).fill_null(False)
     # As in FHIR, "Symptom: cough" is the cough itself.
     is_assertion = (names_event & own["code"].is_in(_ASSERTIONS)).fill_null(False)
-    both = own["id"] + "/" + value["id"]
-    words = own["name"].fill_null(own["code"]) + ": " + value["name"].fill_null(value["code"])
+    both = own["id"] + "/" + value["id"].fill_null("0")
+    which = value["name"].fill_null(value["code"]).fill_null("unspecified")
+    words = own["name"].fill_null(own["code"]) + ": " + which
     is_plain = pl.lit(~(is_history | is_assertion))
     of_history = {"id": both, "code": "omop|" + both, "name": words}
     return plain.with_columns(
