@@ -22,10 +22,12 @@ from benchmarks.measure import cost_of, print_table
 from benchmarks.parity import TOLERANCE, Json
 from service.inference.history.events import SYSTEMS
 
-MODEL, CELECOXIB = "bleed", "1118084"
-STUDY = f"""horizon_days = 365
-index.codes = ["omop|{CELECOXIB}"]
-outcome.codes = ["http://snomed.info/sct|74474003"]
+MODEL = "sinusitis"
+# Sinusitis after each bronchitis. That comes at any age, so stays, vaccines, drugs in NDC and
+# bleeds in ICD-10-CM are all findings, which they would not be in the data's own study of bleeds.
+STUDY = """horizon_days = 1825
+index = {codes = ["omop|260139"], every = true}
+outcome = {codes = ["omop|40481087"]}
 """
 SMALL = ("--folds", 0, "--steps", 200)
 INPATIENT = {"system": "http://terminology.hl7.org/CodeSystem/v3-ActCode", "code": "IMP"}
@@ -84,14 +86,12 @@ def _records(path: Path) -> dict[str, list[Json]]:
 
 
 def _predictions(path: Path, patients: int) -> list[tuple[str, str]]:
-    """A sample's first celecoxib, as in training, and the end of their records, by when they may
-    have had a stay and a bleed."""
-    drugs = (row for row in _rows(path, "DRUG_EXPOSURE") if row["DRUG_CONCEPT_ID"] == CELECOXIB)
-    starts = {row["PERSON_ID"]: row["DRUG_EXPOSURE_START_DATE"] for row in drugs}
+    """A sample of the patients, each at the end of their record."""
+    known = {row["PERSON_ID"] for row in _rows(path, "PERSON")}
     periods = _rows(path, "OBSERVATION_PERIOD")
     ends = {row["PERSON_ID"]: row["OBSERVATION_PERIOD_END_DATE"] for row in periods}
-    sample = random.Random(0).sample(sorted(starts), min(patients, len(starts)))
-    return [(patient, days[patient]) for patient in sample for days in (starts, ends)]
+    sample = random.Random(0).sample(sorted(known), min(patients, len(known)))
+    return [(patient, ends[patient]) for patient in sample]
 
 
 def _by_omop(path: Path, rows: list[tuple[str, str]], folder: Path) -> list[float]:
@@ -112,6 +112,12 @@ def _by_fhir(client: httpx.Client, resources: list[Json], as_of: str) -> float:
     return float(answer.raise_for_status().json()["prediction"][0]["probabilityDecimal"])
 
 
+def _standard(resources: list[Json]) -> list[Json]:
+    """The control: without what is coded in NDC or ICD-10-CM."""
+    sources = SYSTEMS["NDC"], SYSTEMS["ICD10CM"]
+    return [each for each in resources if not any(system in str(each) for system in sources)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -129,11 +135,13 @@ def main() -> None:
         ):
             client.headers["Authorization"] = running.authorization
             served = [_by_fhir(client, records[patient], as_of) for patient, as_of in rows]
+            partly = [_by_fhir(client, _standard(records[p]), as_of) for p, as_of in rows]
+    moved = sum(abs(one - other) > TOLERANCE for one, other in zip(risks, partly, strict=True))
     gaps = [abs(one - other) for one, other in zip(risks, served, strict=True)]
     same, span = sum(gap <= TOLERANCE for gap in gaps), f"{min(risks):.3f} to {max(risks):.3f}"
     print_table(
-        ("Predictions", "Risks", "The same from FHIR", "Largest gap"),
-        [(len(gaps), span, same, f"{max(gaps):.1g}")],
+        ("Patients", "Risks", "The same from FHIR", "Largest gap", "Differ without source codes"),
+        [(len(gaps), span, same, f"{max(gaps):.1g}", moved)],
     )
     sys.exit(same < len(gaps))
 

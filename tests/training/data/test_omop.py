@@ -34,6 +34,7 @@ CONCEPTS = [
     (11, "High", "Meas Value", "SNOMED", "75540009"),
     (12, "Ruled out", "Condition Status", "Local", "RO"),
     (13, "A local finding", "Condition", "Local", "X"),
+    (14, "Heparin", "Drug", "RxNorm", "5224"),
     (1340204, "History of event", "Observation", "OMOP Extension", "OMOP5165859"),
 ]
 PREFIXES = {
@@ -138,11 +139,13 @@ def test_a_source_code_gives_the_findings_that_it_was_mapped_to(cdm):
 
 def test_visits_and_vaccines_have_fhirs_codes_and_are_prefetched(cdm):
     rows = [row("visit_occurrence", n, 9201) for n in range(10)]
+    rows += [row("drug_exposure", n, 14, drug_type_concept_id=32818) for n in range(10)]
     cohort = read(cdm(*rows, *(row("drug_exposure", n, 8) for n in range(10))))
     found = served(cohort, f"{ACT}|IMP", "http://hl7.org/fhir/sid/cvx|08")
     assert found == {"Inpatient Visit", "Hepatitis B vaccine"}
     assert served(cohort, "omop|9201") == served(cohort, f"{ACT}|ACUTE") == {"Inpatient Visit"}
-    assert set(_wanted(cohort.vocabulary.history, {})) == {"Encounter", "Immunization"}
+    kinds = set(_wanted(cohort.vocabulary.history, {}))
+    assert kinds == {"Encounter", "Immunization", "MedicationAdministration"}
 
 
 def test_each_history_is_a_finding_of_its_own(cdm):

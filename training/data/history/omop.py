@@ -30,6 +30,12 @@ _RESOURCES = {
     "device_exposure": "Device",
     "visit_occurrence": "Encounter",
 }
+# By `drug_type_concept_id`, old and new. Any other type is taken as a prescription.
+_DRUG_RESOURCES = {
+    **dict.fromkeys(("32818", "38000179", "38000180"), "MedicationAdministration"),
+    **dict.fromkeys(("32825", "38000175", "38000176"), "MedicationDispense"),
+    **dict.fromkeys(("32830", "32865", "38000178", "44787730"), "MedicationStatement"),
+}
 _DIAGNOSES = [f"{SYSTEMS[name]}|" for name in ("ICD10CM", "ICD10", "ICD9CM")]
 _VALUES = ("value_as_number", "value_as_string", "value_source_value", "unit_source_value")
 _INPATIENT, *_ALSO_INPATIENT = (f"{ENCOUNTER_CLASS}|{each}" for each in ("IMP", "ACUTE", "NONAC"))
@@ -132,7 +138,7 @@ class Omop(Form):
         concept, status = f"{prefix}_concept_id", "qualifier_concept_id"
         status = "condition_status_concept_id" if prefix == "condition" else status
         others = [f"{prefix}_source_concept_id", "value_as_concept_id", status, "unit_concept_id"]
-        optional = [*others, *_VALUES, f"{date}_datetime"]
+        optional = [*others, *_VALUES, "drug_type_concept_id", f"{date}_datetime"]
         optional += ["visit_end_date", "visit_end_datetime"] * is_visit
         for rows in self._tables.rows(
             table, "person_id", concept, f"{date}_date", optional=optional
@@ -147,7 +153,7 @@ class Omop(Form):
                 *said["name", "number", "text", "answer"],
                 code=said["code"].fill_null(CONTACT),  # Concept 0 says only that much.
                 unit=unit["unit"].fill_null(rows["unit_source_value"]),
-                resource=_resource(table, own["code"], is_diagnosis),
+                resource=_resource(table, rows, own["code"], is_diagnosis),
             )
             yield from self._with_ends(events, rows) if is_visit else [events]
 
@@ -225,8 +231,9 @@ class Omop(Form):
             self._sources[code].add(sent)
 
 
-def _resource(table: str, codes: pl.Series, is_diagnosis: pl.Series) -> pl.Expr:
-    """The kind of FHIR resource that holds each row, where only one can."""
+def _resource(table: str, rows: pl.DataFrame, codes: pl.Series, is_diagnosis: pl.Series) -> pl.Expr:
+    """The kind of FHIR resource that holds each row, where that is known."""
+    drug_types = rows["drug_type_concept_id"].replace("0", None)
     return (
         pl.when(is_diagnosis)
         .then(pl.lit("Condition"))
@@ -234,5 +241,7 @@ def _resource(table: str, codes: pl.Series, is_diagnosis: pl.Series) -> pl.Expr:
         .then(pl.lit("Immunization"))
         .when(codes.str.starts_with(f"{SYSTEMS['LOINC']}|"))
         .then(pl.lit("Observation"))
+        .when(drug_types.is_not_null())
+        .then(drug_types.replace_strict(_DRUG_RESOURCES, default="MedicationRequest"))
         .otherwise(pl.lit(_RESOURCES.get(table), pl.String))
     )
