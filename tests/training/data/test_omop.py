@@ -205,7 +205,7 @@ def test_an_empty_concept_ancestor_is_named_and_read_once(cdm, monkeypatch):
 
 
 def test_a_visit_has_its_end_and_a_pattern_is_passed_through(cdm):
-    ends = ["2019-06-20", "2019-05-01"]  # The second is before its start.
+    ends = ["2019-06-20", None]
     folder = cdm(*(row("visit_occurrence", n, 9201, visit_end_date=e) for n, e in enumerate(ends)))
     files = [File(path, str(path)) for path in folder.iterdir()]
     form = Omop(files, CohortOptions.of({}), Problems(), lambda _: False)

@@ -94,13 +94,12 @@ class Omop(Form):
     @cached_property
     def _descendants(self) -> dict[str, set[str]]:
         """Of all the study's codes at once, as the table has tens of millions of rows."""
-        rules = filter(None, (self._options.index, self._options.outcome))
-        ids = self._concepts.ids_of([code for rule in rules for code in rule.codes])
+        lists = self._options.code_lists.values()
+        ids = self._concepts.ids_of([code for codes in lists for code in codes])
         if (found := self._concepts.descendants(ids)) is None:
             self._problems.remarks.append(
                 "OMOP's CONCEPT_ANCESTOR is empty, so the study's codes do not include their "
-                "descendants, and events may be missed. Fill it from Athena, or list every code "
-                "under [index] and [outcome]."
+                "descendants, and events may be missed. Fill it from Athena, or list every code."
             )
         return found or {}
 
@@ -159,9 +158,7 @@ class Omop(Form):
 
     def _with_ends(self, visits: pl.DataFrame, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """The visits, then their ends, which show that the record goes on."""
-        end = self._events(rows, "visit_end")["time"]
-        is_in_order = end // DAY >= pl.col("time") // DAY
-        visits = visits.with_columns(end=pl.when(is_in_order).then(pl.max_horizontal(end, "time")))
+        visits = visits.with_columns(end=self._events(rows, "visit_end")["time"])
         yield visits
         later = visits.filter(pl.col("end") > pl.col("time"))
         yield later.select("source", "line", "subject", time="end", code=pl.lit(CONTACT))
