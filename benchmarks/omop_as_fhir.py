@@ -22,12 +22,12 @@ from benchmarks.measure import cost_of, print_table
 from benchmarks.parity import TOLERANCE, Json
 from service.inference.history.events import SYSTEMS
 
-MODEL = "sinusitis"
-# Sinusitis after each bronchitis. That comes at any age, so stays, vaccines, drugs in NDC and
-# bleeds in ICD-10-CM are all findings, which they would not be in the data's own study of bleeds.
-STUDY = """horizon_days = 1825
-index = {codes = ["omop|260139"], every = true}
-outcome = {codes = ["omop|40481087"]}
+MODEL = "osteoporosis"
+# From a year after the first celecoxib or diclofenac. By then stays, drugs in NDC and bleeds in
+# ICD-10-CM are all findings, which they would not be in the data's own study of bleeds.
+STUDY = """horizon_days = 10950
+index = {codes = ["omop|1118084", "omop|1124300"], after_hours = 8760}
+outcome = {codes = ["omop|80502"]}
 """
 SMALL = ("--folds", 0, "--steps", 200)
 INPATIENT = {"system": "http://terminology.hl7.org/CodeSystem/v3-ActCode", "code": "IMP"}
