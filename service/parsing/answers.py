@@ -42,7 +42,8 @@ _AFFIRMS = re.compile(
 )
 _DENIES = re.compile(
     r"none( seen| detected)?|nil|never( had| used)?|denie[sd]|refuted|excluded|ruled[ -]out"
-    r"|undetected|non[ -]?reactive|known absent|-ve|(no|neg|negative|absent)( ?[,:;(-]| for | result).*"
+    r"|undetected|non[ -]?reactive|known absent|-ve"
+    r"|(no|neg|negative|absent)( ?[,:;(-]| for | result).*"
     r"|(definitely )?not (present|detected|seen|found|isolated|given|taken|administered)\b.*"
 )
 _UNSURE = NOT_KNOWN | {"indeterminate", "equivocal", "inconclusive", "not done", "cancelled"}

@@ -110,7 +110,8 @@ class Interpreter:
             values = np.where(is_number, values * scale + shift, np.where(values == 0, np.nan, 1))
         values = np.where(is_category, answer, values)
         outcomes = np.where((concepts >= 0) & np.isnan(values), IGNORED, concepts)
-        outcomes[(is_category & ~np.isnan(numbers)) | np.isinf(values)] = UNREADABLE
+        is_misfit = is_category & ~np.isnan(numbers) & np.isnan(answer)
+        outcomes[is_misfit | np.isinf(values)] = UNREADABLE
         return outcomes, np.where(concepts == UNKNOWN, 1, values), answers
 
     def _meaning(self, label: Label) -> _Meaning:
@@ -129,9 +130,8 @@ class Interpreter:
             return _Meaning(index, answer=concept.answers.get(word, word))
         number = np.nan
         if folded not in text.MISSING | text.MISSING_NUMBER:
-            if (found := text.quantity(folded)) is None:
-                return _Meaning(UNREADABLE)
-            number, written = found
+            # Words are unreadable, unless the event has its number too.
+            number, written = text.quantity(folded) or (np.inf, "")
             if written and not (unit or concept.unit):
                 return _Meaning(UNREADABLE)
             if written and text.fold(unit or "") != written:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
+from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from service.inference.history.events import ALWAYS, BIRTH, DAY, DEATH, GENDER, SYSTEMS, mid_span
 from training.data.history.form import (
     CONTACT,
@@ -53,7 +54,7 @@ class Omop(Form):
         self._tables = Tables(files, options)
         # By the code that events have: how else its concept is written, and its source codes.
         self._spellings: defaultdict[str, set[str]] = defaultdict(set)
-        self._sources: defaultdict[str, set[str]] = defaultdict(set)
+        self._sources: defaultdict[str, dict[str, set[str]]] = defaultdict(dict)  # Some who had it.
         self._need("person", "who the patients are")
         self._need("concept", "what the codes mean")
         if not any(name in self._tables for name in CLINICAL):
@@ -84,7 +85,8 @@ class Omop(Form):
 
     def synonyms(self, code: str) -> list[str]:
         # A source code that is also some events' own code stays theirs.
-        sources = (each for each in self._sources.get(code, ()) if each not in self._spellings)
+        sent = self._sources.get(code, {}).items()
+        sources = (c for c, who in sent if len(who) >= FEWEST_PATIENTS and c not in self._spellings)
         return sorted({*self._spellings.get(code, ()), *sources} - {code})
 
     @cached_property
@@ -146,7 +148,9 @@ class Omop(Form):
             said = stated(rows, own, value, state)
             said = self._chosen(said, own, value)
             is_diagnosis = source["code"].str.contains_any(_DIAGNOSES).fill_null(False)
-            self._keep_sources(said, source["code"], own["code"], is_diagnosis)
+            self._keep_sources(
+                said.with_columns(who=rows["person_id"]), source["code"], own["code"], is_diagnosis
+            )
             self._count_unmapped(rows.filter(own["id"].is_null()), table, concept)
             events = self._events(rows, date).with_columns(
                 *said["name", "number", "text", "answer"],
@@ -223,9 +227,13 @@ class Omop(Form):
         # A diagnosis comes with no value, so it can only stand for a row that says yes.
         says_yes = said["text"].is_null() | answers_in(said["text"]).fill_null(False)
         is_other = (sources != own) & ~sources.str.starts_with("omop|")
-        pairs = said.select("code", sent=sources).filter(is_other & (says_yes | ~is_diagnosis))
-        for code, sent in pairs.drop_nulls().unique().iter_rows():
-            self._sources[code].add(sent)
+        pairs = said.select("code", "who", sent=sources).filter(
+            is_other & (says_yes | ~is_diagnosis)
+        )
+        some = pl.col("who").unique().head(FEWEST_PATIENTS)
+        for code, sent, who in pairs.drop_nulls().group_by("code", "sent").agg(some).iter_rows():
+            if len(known := self._sources[code].setdefault(sent, set())) < FEWEST_PATIENTS:
+                known.update(who)
 
 
 def _resource(table: str, rows: pl.DataFrame, codes: pl.Series, is_diagnosis: pl.Series) -> pl.Expr:

@@ -53,7 +53,7 @@ def affirmed(events: pl.DataFrame, codes: Collection[str]) -> pl.DataFrame:
     def is_no(cell: str) -> bool:
         return answer_in(cell) is False or is_unsure(fold(cell))
 
-    return own.remove(each(own["text"], is_no, pl.Boolean))
+    return own.remove(each(own["text"], is_no, pl.Boolean) | each(own["answer"], is_no, pl.Boolean))
 
 
 def dated(events: pl.DataFrame, codes: Collection[str]) -> pl.DataFrame:
