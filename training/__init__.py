@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
-    from training.estimator import AmiNetClassifier
+    from training.estimator import AmiNetClassifier, AmiNetSurvival
 
-__all__ = ["AmiNetClassifier"]
+__all__ = ["AmiNetClassifier", "AmiNetSurvival"]
 
 
 def __getattr__(name: str) -> Any:

@@ -15,18 +15,22 @@ import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from service.errors import AminetError
 from service.inference.findings.bags import Array
 from service.inference.model import Model
 from service.inference.network.manifest import new_version
+from service.inference.network.targets import FollowUpTarget
 from service.measures import Ranking
 from service.parsing import text
 from service.parsing.errors import listed
 from training.data.cautions import cautions
+from training.data.censoring_flags import is_censoring_flag
 from training.data.cohort import read_cohort, read_labelled
 from training.data.coverage import Coverage
+from training.data.follow_up import FollowUpLabels, in_unit
 from training.data.io.frames import frame_of, is_pandas, split_outcome, text_of
 from training.data.io.reader import TableReader
 from training.data.labels import UNLABELLED, meanings, read_labels
@@ -37,6 +41,7 @@ from training.pipeline.options import FitOptions, ModelOptions, for_scoring
 from training.pipeline.train import train
 from training.report.wording import own_warnings
 from training.runtime.progress import Progress
+from training.survival_curve import SurvivalCurve
 
 FOLLOW_UP_OPTIONS = ("positive", "competing", "follow_up", "follow_up_unit", "horizon_days")
 Columns = str | Sequence[str] | None
@@ -124,6 +129,8 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Train, calibrate and choose the threshold.
 
+        Training cannot weigh rows, so there is no `sample_weight`.
+
         Args:
             X: (row, column) a pandas or Polars frame, wide, with lists or long; or an array.
             y: (row,) the labels. For a long frame, one for each record will do instead, in the
@@ -135,11 +142,9 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("fit requires y to be passed, but the target y is None.")
         y, label, times = split_outcome(y)
         frame = frame_of(X)
-        self.n_features_in_ = frame.width
-        if hasattr(X, "columns"):
-            self.feature_names_in_ = np.array(frame.columns, object)
-        self._by_record, cells = self._gathers and len(y) != len(frame), text_of(y)
-        rows = self._records_of(frame) if self._by_record else np.arange(len(frame))
+        names = frame.columns
+        by_record, cells = self._gathers and len(y) != len(frame), text_of(y)
+        rows = self._records_of(frame) if by_record else np.arange(len(frame))
         if len(frame) < 2 or len(y) != rows.max() + 1:
             raise InputError(f"X has {len(set(rows)):,} samples, and y has {len(y):,}.")
         # A label that was left in X is replaced, so it cannot become a finding.
@@ -155,6 +160,10 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         found = cautions(cohort)
         self._draft, _ = train(cohort, options, found, Progress())
         self._find_classes(y, cells, options)
+        self._by_record, self.n_features_in_ = by_record, len(names)
+        vars(self).pop("feature_names_in_", None)
+        if hasattr(X, "columns"):
+            self.feature_names_in_ = np.array(names, object)
         self._reading = options.model_dump(include={"decimal", "date_format"})
         self.threshold_ = self._draft.manifest.threshold
         self.summary_ = _reworded("\n".join(summary(cohort, found)))
@@ -176,8 +185,31 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         return np.asarray(by_index[chosen.astype(int)])
 
+    @property
+    def unique_times_(self) -> Array:
+        """(time,) the points of the survival curves, from 0 to the horizon, in the unit of `y`."""
+        target = self._follow_up_target
+        unit = self._draft.manifest.reading.follow_up_unit or "days"
+        return in_unit(np.array([0, *target.risk_days]), unit, target.horizon_days)
+
+    @available_if(lambda self: self.horizon_days is not None)
+    def predict_survival_function(self, X: Any, return_array: bool = False) -> Array:
+        """The chance of not having had the event, which is 1 less `risks`, as in scikit-survival.
+
+        Returns:
+            (row,) functions of time. With `return_array`, their values at `unique_times_`, as
+            (row, time).
+        """
+        risks = map(self._follow_up_target.risks, self._shares(X)[:, 0].tolist())
+        free = np.array([[1, *(1 - point["probability"] for point in row)] for row in risks])
+        times = self.unique_times_
+        return free if return_array else np.array([SurvivalCurve(times, row) for row in free])
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy or, with follow-up, the AUC at the horizon, weighted for censoring."""
+        """Accuracy or, with follow-up, the AUC at the horizon, weighted for censoring.
+
+        `sample_weight` is (row,). A weight of 2 counts as that row twice, in the censoring too.
+        """
         check_is_fitted(self)
         stored = self._draft.manifest.options
         if not stored.get("follow_up"):
@@ -194,8 +226,13 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         with _in_python_terms():
             options = CohortOptions.of(own | {"label": "y"})
             cohort, _ = read_labelled([outcomes], options, optional={"positive", "competing"})
-        risks = self.predict_proba(X)[cohort.table.records["line"].to_numpy(), 1]
-        return Ranking(risks, cohort.y).auc(cohort.labels.weights)
+        counts = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
+        if counts.shape != (len(y),) or not (counts >= 0).all() or not 0 < counts.sum() < np.inf:
+            raise InputError(f"`sample_weight` needs {len(y):,} weights of 0 or more, not all 0.")
+        rows, labels = cohort.table.records["line"].to_numpy(), cohort.labels
+        assert isinstance(labels, FollowUpLabels)
+        weights = labels.follow_up.weights(labels.horizon_days, counts[rows])
+        return Ranking(self.predict_proba(X)[rows, 1], cohort.y).auc(weights)
 
     def explain(self, X: Any) -> Any:
         """A frame of X's library, with a row for each record and finding.
@@ -256,6 +293,13 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Whether a record is made of several rows."""
         return bool(self.long or self.join)
 
+    @property
+    def _follow_up_target(self) -> FollowUpTarget:
+        check_is_fitted(self)
+        if not isinstance(target := self._draft.manifest.target, FollowUpTarget):
+            raise AttributeError("A curve needs a fit with `follow_up`, or with a structured y.")
+        return target
+
     def _options(self, label: str, cells: pl.Series, times: pl.Series | None) -> FitOptions:
         given = {key: value for key, value in self.get_params().items() if value is not None}
         seed = given.pop("random_state", None)
@@ -266,7 +310,11 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         values = cells.drop_nulls().unique().to_list()
         if times is not None:
             given["follow_up"] = times.name
-        if times is not None and "positive" not in given and all(map(str.isdecimal, values)):
+        # R's status of 1 and 2, and a censoring flag, both have 1 for censored.
+        is_numbered = all(map(str.isdecimal, values)) and not (
+            {*values} == {"1", "2"} or is_censoring_flag(label)
+        )
+        if times is not None and "positive" not in given and is_numbered:
             # As scikit-survival numbers them: 0 is censored, and each cause counts from 1.
             given = {"positive": ["1"], "competing": sorted({*values} - {"0", "1"})} | given
         is_yes_no = all(isinstance(each, bool) for each in map(meanings(values), values))
@@ -350,6 +398,19 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if self._gathers and not self._by_record
             else shares
         )
+
+
+class AmiNetSurvival(AmiNetClassifier):
+    """For scikit-survival, whose scorers rank patients by `predict`. It needs `horizon_days`."""
+
+    def predict(self, X: Any) -> Array:
+        """(row,): the risk of the event within the horizon."""
+        return self._shares(X)[:, 0]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = tags.classifier_tags = None  # So no split tries to stratify `y`.
+        return tags
 
 
 def _column(frame: pl.DataFrame, name: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Never, Self
 
 import numpy as np
 
@@ -23,6 +23,10 @@ from service.parsing.text import fold
 
 ONNX_FILE, MANIFEST_FILE, REPORT_FILE = "model.onnx", "manifest.json", "report.html"
 CHECK_TOLERANCE = 1e-4
+ONE_PATIENT = (
+    "A call scores one patient, not a DataFrame: pass a row as `values=frame.iloc[0]`, or a history "
+    "as `events=frame.to_dict('records')`. For a table, use `python -m training.score`."
+)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -72,7 +76,7 @@ class Model:
 
     def predict(
         self,
-        *,
+        *unnamed: Never,
         symptoms: Sequence[str] = (),
         absent: Sequence[str] = (),
         values: Mapping[str, Value] | None = None,
@@ -87,6 +91,12 @@ class Model:
         `values` may be a pandas Series, in which NaN and NA mean not recorded. They mean the
         same in `events`, which are summarised as of `as_of`, by default now.
         """
+        if unnamed:
+            raise TypeError(f"predict takes only keywords, such as `values`. {ONE_PATIENT}")
+        given = {"symptoms": symptoms, "absent": absent, "values": values, "events": events}
+        for name, argument in given.items():
+            if hasattr(type(argument), "columns"):
+                raise RefusalError("invalid_request", f"`{name}` is a data frame. {ONE_PATIENT}")
         if any(isinstance(names, str) for names in (symptoms, absent, skip)):
             raise TypeError("symptoms, absent and skip are lists of names.")
         if questions not in (None, *range(MOST_QUESTIONS + 1)):

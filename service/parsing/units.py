@@ -50,6 +50,8 @@ _SPELLINGS = {
 }
 _CODES = {prefix + atom: (prefix, atom) for atom in _METRIC for prefix in _PREFIXES}
 _CODES |= {code: ("", code) for code in _SPELLINGS if code not in _CODES and code != "%"}
+# But for their case these are listed codes: amperes, siemens, and a calorie of either size.
+_LOOKALIKES = ("A", "pA", "mS", "uS", "nS", "Cal", "CAL")
 _TEMPERATURES = ("Cel", "[degF]", "K")
 _COUNTED = r"beats?|breaths?|cells?|copies|score|points?|ratio|inr"
 _NOTES = {"hb": "beat", "point": "score", "count": "", "cre": "creat", "creatinine": "creat"}
@@ -66,8 +68,9 @@ _REWRITES = [
         (r"^10(3|6|9|12)(?=/)", r"10^\1"),  # A superscript that was flattened.
         (r"(?i)^(?:k|thou|thousand)(?=/(?:ul|mcl|mm3|cumm)$)", "10^3"),
         (r"(?i)^(?:m|mil|mill|million)(?=/(?:ul|mcl|mm3|cumm)$)", "10^6"),
-        (r"^G(?=/[lL]$)", "10^9"),  # Giga and tera, in blood counts.
-        (r"^T(?=/[lL]$)", "10^12"),
+        (r"^G/L$", "G/l"),  # Giga in a blood count, or grams in capitals: it matches only itself.
+        (r"^T(?=/[lL]$)", "10^12"),  # Tera, in blood counts.
+        (r"(?i)\[Cal\]", "kcal"),  # The Calorie of food labels.
         (r"^([munp])M$", r"\1mol/L"),
         (r"(?i)(g|gm) ?%$", r"\1/dL"),
         (r"(?i) ?\(?(FEU|DDU)\)?$", r"{\1}"),
@@ -171,6 +174,8 @@ def _parse(written: str) -> _Unit:
 
 def _code(word: str, unit: str) -> str:
     """Case is forgiven, except where a capital may be meant: giga in `G/dL`, mega in `MU`."""
+    if word in _LOOKALIKES:
+        return f"?{word}"
     code = _BY_SPELLING.get(_plain(word))
     if code is None:
         return f"?{_plain(word)}"

@@ -13,7 +13,9 @@ from service.parsing.units import convert, same_unit
 SPELLINGS = [
     ["mL/min/{1.73_m2}", "mL/min/1.73m2", "ml/min/1.73 m²", "mL/min per 1.73 m^2", "ML/MIN/1.73M2"],
     ["mL/min", "ml / minute"],
-    ["10*9/L", "10⁹/L", "10^9/l", "x10E9/L", "× 10^9/L", "109/l", "10*9{cells}/L", "G/L"],
+    ["10*9/L", "10⁹/L", "10^9/l", "x10E9/L", "× 10^9/L", "109/l", "10*9{cells}/L"],
+    ["G/L", "G/l"],
+    ["kcal/d", "[Cal]/d", "KCAL/D"],
     ["10*3/uL", "K/uL", "10³/µL", "x10^3/mcL"],
     ["ug/L", "mcg/L", "µg/l", "μg/L", "UG/L"],
     ["Cel", "degC", "°C", "℃", "deg C", "celsius"],
@@ -67,6 +69,7 @@ def test_spellings_match_within_a_unit_and_never_across_units():
         (30, "ug/mg", "mg/g{creat}", 30),
         (2, "g/(24.h)", "mg/d", 2000),
         (1.1, "{INR}", "INR", 1.1),
+        (2, "[Cal]", "cal", 2000),
         (18, "mo", "years", 1.5),
     ],
 )
@@ -80,6 +83,12 @@ def test_a_difference_of_scale_is_converted(value, unit, to, expected):
     [
         ("mg/dL", "mmol/L"),
         ("G/L", "g/L"),
+        ("G/L", "10*9/L"),
+        ("pA", "Pa"),
+        ("pA", "mm[Hg]"),
+        ("mS", "s"),
+        ("Cal", "kcal"),
+        ("Cal", "cal"),
         ("G/L", "mg/dL"),
         ("MU/L", "mU/L"),
         ("Mg/dL", "mg/dL"),

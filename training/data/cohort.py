@@ -311,9 +311,13 @@ def check_classes(cohort: Cohort, *, to_train: bool = True) -> None:
     where = f"{', '.join(cohort.sources)}, column {cohort.options.label!r}"
     classes = cohort.labels.classes
     if not classes and 0 in cohort.labels.counts:
+        other = "yes" if cohort.labels.counts[0] else "no"
+        hint = f" If an empty cell means {other}, add --codes '{cohort.options.label}:={other}'."
         raise TableError(
             f"{where}: only one class: {'no' if cohort.labels.counts[0] else 'every'} patient has "
             "the event. A model needs patients with it and without it."
+            + hint
+            * ("no label" in cohort.rows_left_out)
         )
     if not to_train:
         return

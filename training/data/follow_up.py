@@ -161,7 +161,10 @@ def _days(table: Table, needed: Array, options: CohortOptions, horizon: int) -> 
         cell, start, day = rows[row]
         try:
             if text.fold(cell or "") in text.MISSING | text.MISSING_NUMBER | text.NOT_KNOWN:
-                raise ValueError("is missing. Give the time to the event or the last contact")
+                raise ValueError(
+                    "is missing. Give the time to the event or the last contact, or leave such "
+                    f"rows out with --exclude '{column}={cell or ''}'"
+                )
             if (length := _length(cell, options, horizon)) is None:
                 if (end := typed_time(cell, date_format)) is None:
                     raise ValueError(
@@ -203,10 +206,21 @@ def _length(cell: str, options: CohortOptions, horizon: int) -> float | None:
         )
         if named := [each for each in map(_unit, words) if each not in (None, "days")]:
             raise ValueError(f"is named as {named[0]}. Say which with --follow-up-unit")
-    # Six months are a horizon of 180 days, or of 183.
+    count = _whole_units(horizon, unit)
+    return amount * horizon / count if count else amount * UNITS[unit]
+
+
+def in_unit(days: Array, unit: str, horizon: int) -> Array:
+    """Days as a follow-up column in that unit would give them."""
+    count = _whole_units(horizon, unit)
+    return days * count / horizon if count else days / UNITS[unit]
+
+
+def _whole_units(horizon: int, unit: str) -> int | None:
+    """Six months are a horizon of 180 days, or of 183."""
     count = round(horizon / UNITS[unit])
     is_whole = unit != "weeks" and abs(count * UNITS[unit] - horizon) <= 0.02 * horizon
-    return amount * horizon / count if is_whole else amount * UNITS[unit]
+    return count if is_whole else None
 
 
 def _unit(word: str) -> str | None:

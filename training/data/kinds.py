@@ -32,7 +32,8 @@ _CODE_NAME = re.compile(
     r"(.* )?(id|codes?|zip|postcode|icd ?\d*|cpt|drg|snomed|loinc)( .*)?|(diag|dx|diagnosis) ?\d*"
     rf"|\w*({_PLACE}(id|code|no|nr)|(zip|post|icd\d*|diagnosis|drug)code)"
 )
-_SERIAL = re.compile(r"(?=.*[a-z-])[a-z]*-?[\d-]*\d{4}[a-z\d-]*")  # Such as 007-41000 or MR00123.
+# Such as 007-41000 or MR00123, but not a negative amount.
+_SERIAL = re.compile(r"(?!-\d{1,7}$)(?=.*[a-z-])[a-z]*-?[\d-]*\d{4}[a-z\d-]*")
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|dob|日期)( .*)?")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(

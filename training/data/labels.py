@@ -200,9 +200,13 @@ def _spellings(cells: pl.Series, meaning: Meaning, keep: set[bool | str]) -> dic
 def _check_classes(spellings: dict[bool | str, str], where: str) -> None:
     names = listed(spellings.values())
     if len(spellings) == 1:
-        raise TableError(f"{where}: every label is {names}. A model needs two classes or more.")
+        raise TableError(
+            f"{where}: every label is {names}. A model needs two classes or more. If an empty "
+            "cell means no, name the event with --positive, and add --codes 'COLUMN:=no'."
+        )
     if len(spellings) == 2:
-        raise TableError(f"{where}: the labels are {names}. Name the event with --positive.")
+        hint = " In R's survival data, it is 2." * (spellings.keys() == {True, "2"})
+        raise TableError(f"{where}: the labels are {names}. Name the event with --positive.{hint}")
     if len(spellings) > MAX_CLASSES:
         raise TableError(
             f"{where}: {len(spellings):,} different labels ({names}). A model predicts an event, "

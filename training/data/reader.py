@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from service.inference.findings.vocabulary import Answer, History
 from service.parsing.errors import TableError
+from training.data.censoring_flags import check_censoring_flag
 from training.data.follow_up import with_follow_up
 from training.data.io.files import Source
 from training.data.labels import Labels, read_labels
@@ -55,6 +56,7 @@ class Reader(ABC):
     def labels(self, table: Table, classes: Sequence[str]) -> Labels:
         """Of records that this reader gave. `classes` are a trained model's, if it has any."""
         options, where = self.options, self.met.place_of(self.options.label)
+        self.met.notes += check_censoring_flag(options, where)
         labels = read_labels(
             table.records["label"],
             where=where,

@@ -52,7 +52,7 @@ class Scorecard(ABC):
         return {}
 
     def weighted(self, statistic: Statistic) -> Statistic:
-        """A statistic that rests on the labels, with IPCW weights where some are censored."""
+        """With IPCW weights where some are censored, so that all figures describe one cohort."""
         return statistic
 
     def brier(self, shares: Array) -> Statistic:
@@ -64,7 +64,7 @@ class Scorecard(ABC):
                 metrics.calibration_intercept(self.risks, self.hits)
             ),
             "calibration_slope": self.weighted(metrics.calibration_slope(self.risks, self.hits)),
-            "mean_probability": ratio(self.risks),
+            "mean_probability": self.weighted(ratio(self.risks)),
             "observed_rate": self.weighted(ratio(self.hits)),
         }
 
@@ -88,7 +88,7 @@ class EventScorecard(Scorecard):
             "average_precision": self.weighted(metrics.average_precision(self.risks, self.hits)),
             "brier": self.brier(self.shares),
             **{name: self.weighted(each) for name, each in decisions.items()},
-            "flagged": ratio(self.held.flagged),
+            "flagged": self.weighted(ratio(self.held.flagged)),
             **self.calibration(),
         }
 

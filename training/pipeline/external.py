@@ -16,7 +16,7 @@ from training.data.folds import stratified_folds
 from training.data.labels import EventLabels
 from training.data.table import Table
 from training.evaluation.held_out import NETWORK, HeldOut, predict_held_out, with_baselines
-from training.evaluation.overlap import Overlap, overlap, sketch
+from training.evaluation.overlap import Overlap, cohort_sketch, overlap, with_ids_and_dates
 from training.pipeline.differential import for_consultations, with_differential
 from training.pipeline.options import EvaluateOptions
 from training.pipeline.versions import Draft, new_manifest, profile_of
@@ -38,6 +38,8 @@ def validate(model: Model, cohort: Cohort, options: EvaluateOptions) -> Validati
     manifest, bags = model.manifest, cohort.table.encode(model.encoder).bags
     coverage = _coverage(model, cohort.table)
     shared = _overlap(model, cohort, bags, coverage.missing_columns(cohort.wide_columns))
+    if manifest.sketch:
+        shared = with_ids_and_dates(shared, manifest.sketch, cohort.table)
     cautions = [*cohort.labels.cautions(), *cohort.notes]
     warnings = _coverage(model, _without_rare_names(cohort.table)).warnings(cohort.wide_columns)
     # The caution about an event counts both outcomes, and either count gives the other.
@@ -56,7 +58,7 @@ def validate(model: Model, cohort: Cohort, options: EvaluateOptions) -> Validati
     scoring, crossed = _recalibrate(model.predictor, cohort, held, options)
     scoring = for_consultations(Predictor(scoring, onnx), bags, cohort.y, options.seed)
     kept = manifest.model_dump(include={"name", "demo", "source"})
-    kept["sketch"] = manifest.sketch and sketch(bags, cohort.table.patients, manifest.sketch)
+    kept["sketch"] = manifest.sketch and cohort_sketch(bags, cohort.table, manifest.sketch)
     kept["patterns"] = manifest.patterns
     kept |= typed_options(manifest.options | {"threshold": options.threshold})
     renewed = new_manifest(scoring, onnx, cohort, parent=manifest.version, **kept)

@@ -6,7 +6,7 @@ from service.inference.model import Model
 from training.data.cohort import Cohort
 from training.data.follow_up import FollowUpLabels
 from training.evaluation.held_out import NETWORK
-from training.evaluation.overlap import sketch
+from training.evaluation.overlap import cohort_sketch
 from training.pipeline.cross_validation import cross_validate, plan_folds
 from training.pipeline.learn import check_device
 from training.pipeline.options import FitOptions
@@ -30,7 +30,7 @@ def train(
     assert learned is not None
     progress.say("writing the report")
     fields = options.model_dump(include={"demo", "source"}) | {"name": options.name or "unsaved"}
-    fields["sketch"] = sketch(cohort.bags, cohort.table.patients)
+    fields["sketch"] = cohort_sketch(cohort.bags, cohort.table)
     manifest = new_manifest(learned.scoring, learned.onnx, cohort, **options.stored(), **fields)
     report = build_report(
         "cross-validation",

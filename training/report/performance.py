@@ -10,6 +10,7 @@ from training.evaluation import metrics
 from training.evaluation.held_out import NETWORK, REMOVED_SHARE, HeldOut
 from training.evaluation.scorecards import Scorecard, scorecard
 from training.report.small_cells import shown, withheld_classes
+from training.report.wording import RATE_TOLERANCE
 
 
 def performance(cohort: Cohort, held: HeldOut, *, seed: int) -> dict[str, Any]:
@@ -23,6 +24,7 @@ def performance(cohort: Cohort, held: HeldOut, *, seed: int) -> dict[str, Any]:
         "metrics": {name: estimates[name] for name in statistics},
         "net_benefit": [{"risk": float(cut), **estimates[cut]} for cut in benefits],
         "models": beside_baselines(card, cohort.groups, seed=seed),
+        "left_sooner": _left_sooner(card.risks, estimates["mean_probability"]["value"]),
         "removed_share": REMOVED_SHARE,
         "faithfulness": {
             "patients": len(held.rank_agreement),
@@ -36,6 +38,14 @@ def performance(cohort: Cohort, held: HeldOut, *, seed: int) -> dict[str, Any]:
         ],
         "curves": {"calibration": card.calibration_curve(), **card.curves()},
     }
+
+
+def _left_sooner(risks: Array, weighted_mean: float | None) -> str | None:
+    """Weights for censoring leave the mean risk as it was, unless censoring depends on risk."""
+    gap = risks.mean() - (risks.mean() if weighted_mean is None else weighted_mean)
+    if abs(gap) <= max(RATE_TOLERANCE * risks.mean(), 3 * risks.std() / len(risks) ** 0.5):
+        return None
+    return "higher" if gap > 0 else "lower"
 
 
 def beside_baselines(card: Scorecard, groups: Array, *, seed: int) -> dict[str, Any]:

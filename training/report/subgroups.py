@@ -44,6 +44,10 @@ def subgroups(cohort: Cohort, held: HeldOut, names: Sequence[str]) -> list[dict[
 def _levels(cohort: Cohort, name: str) -> Iterator[tuple[str, Array]]:
     """A column's commonest values or, if it holds many numbers, its thirds."""
     key, values = text.fold(name), cohort.table.cells_of(name, cohort.options.missing)
+    if set(values.tolist()) == {"present", ""}:  # A listed finding, which others simply lack.
+        yield "yes", values != ""
+        yield "no", values == ""
+        return
     values[values == ""] = NOT_RECORDED
     counts = Counter(values.tolist())
     numbers = {cell: parsed[0] for cell in counts if (parsed := text.quantity(cell))}

@@ -52,12 +52,20 @@ def own_warnings(report: dict[str, Any]) -> list[str]:
     """Those that the report adds to the cohort's."""
     found = []
     if (overlap := report["overlap"]) and overlap["status"] == "found":
+        effect = "The figures are too good, and say little of new patients."
+        if overlap.get("in_months") == 0:
+            effect = "These are their other visits, so the figures may not hold for new patients."
         found.append(
             f"About {overlap['patients']:,} of these patients are among those that the model was "
-            "fitted to. The figures are too good, and say little of new patients."
+            f"fitted to. {effect}"
         )
     if "metrics" not in report:
         return found
+    if leavers := report.get("left_sooner"):
+        found.append(
+            f"Patients at {leavers} risk left follow-up sooner. The figures count them for too "
+            f"little, so in use the mean risk and the share flagged will be {leavers}."
+        )
     aim = report["aim"]
     if aim and (high := aim["reached"]["high"]) is not None and high < aim["target"]:
         found.append(
@@ -76,6 +84,8 @@ def _headline(report: dict[str, Any]) -> str:
     if overlap := report["overlap"]:  # Nothing can show that every one of them is new.
         is_own = overlap["status"] == "found"
         whom = "on a cohort that overlaps its training data" if is_own else "on this cohort"
+        if is_own and overlap.get("in_months") == 0:
+            whom = "on a cohort with other visits of its training patients"
     return f"{name} {figure['value']:.3f}{_interval(figure, '.3f')}, {whom}."
 
 
@@ -98,7 +108,12 @@ def _threshold(report: dict[str, Any]) -> Iterator[str]:
 
 def _independence(report: dict[str, Any]) -> Iterator[str]:
     overlap = report["overlap"] or {"status": None}
-    if overlap["status"] == "unknown":
+    if ids := overlap.get("ids"):
+        yield (
+            f"Patients overlap by id: about {ids:,} of these ids were in training. Unless the two "
+            "cohorts only number their patients alike, this is no test on new patients."
+        )
+    elif overlap["status"] == "unknown":
         yield (
             "Whether the model was trained on any of these patients could not be checked. If it "
             "was, the figures are too good."
@@ -109,6 +124,12 @@ def _independence(report: dict[str, Any]) -> Iterator[str]:
             f"but the check could miss about {overlap['patients']:,} patients, and any whose "
             "findings have changed."
         )
+    if months := overlap.get("months"):
+        period = f"the months of training, {months[0]} to {months[1]}"
+        if share := overlap["in_months"]:
+            yield f"Dates overlap: up to {share:.0%} of the dated records are from {period}."
+        else:
+            yield f"Dates do not overlap: no record is from {period}."
 
 
 def against_baselines(models: dict[str, Any]) -> list[str]:

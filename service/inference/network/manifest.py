@@ -78,6 +78,8 @@ class Sketch(Stored):
 
     counters: str  # Signed bytes, in Base64.
     chance: float  # That a new patient has the findings of one who was counted.
+    ids: str | None = None  # Counters of the patients' ids, if they had any.
+    months: tuple[str, str] | None = None  # The first and the last of the records, as 2026-03.
 
 
 class Check(Stored):

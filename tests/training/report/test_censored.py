@@ -39,7 +39,11 @@ def test_each_measure_is_scikit_survivals():
 
     assert ours["auc"] == pytest.approx(cumulative_dynamic_auc(y, y, risks, [HORIZON])[0][0])
     assert ours["brier"] == pytest.approx(brier_score(y, y, 1 - risks, [HORIZON])[1][0])
-    assert ours["observed_over_expected"] == pytest.approx(observed(days > 0) / risks.mean())
+    expected_rate = np.average(risks, weights=labels.weights)
+    assert ours["observed_over_expected"] == pytest.approx(observed(days > 0) / expected_rate)
+    assert ours["flagged"] * ours["ppv"] == pytest.approx(
+        ours["observed_rate"] * ours["sensitivity"]
+    )
     curve, order = card.calibration_curve(), np.argsort(risks)
     assert curve["observed"] == pytest.approx([observed(rows) for rows in np.split(order, 10)])
     for cut in card.net_benefits():  # As Vickers defines it, by Kaplan-Meier among the flagged.

@@ -52,7 +52,7 @@ def test_one_patient_stays_under_the_noise_for_someone_who_knows_the_rest(seeded
     bags = made_up(60, 0, symptoms=16)
     groups = np.r_[np.arange(30), np.full(30, 30)]  # The last patient has thirty visits.
     rest, theirs = _counted(_marks(bags[:30])), _counted(_marks(bags[30:]))
-    draws = np.array([_counters(sketch(bags, groups)) - rest for _ in range(400)])
+    draws = np.array([_counters(sketch(bags, groups).counters) - rest for _ in range(400)])
     assert (draws @ theirs).mean() == pytest.approx(1, abs=1.5)
     assert draws.std() > 1.9
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 import polars as pl
 
 from service.parsing.errors import TableError, listed
-from service.parsing.text import fold
+from service.parsing.text import MISSING_NUMBER, fold
 from training.data.io.cells import each
 from training.data.labels import meanings
 from training.data.table import Table
 
 _STATES = {"present": "present", "absent": "absent", "denied": "absent"}
+_GAPS = MISSING_NUMBER - {"none"}  # What R and pandas write in an empty cell.
 VARIES = "varies within a patient's rows"
 
 
@@ -33,11 +34,15 @@ def gather(
             "cell means 'as above', name its column with --fill-down."
         )
     lines = _for_each_visit(lines)
+    first = pl.col("order").min().over("patient", pl.col("encounter").str.to_lowercase())
+    lines = lines.with_columns(first=first)
+    lines = lines.with_columns(record=(pl.col("first").rank("dense") - 1).cast(pl.UInt32))
+    for role in ("label", "follow_up"):
+        lines = _without_gaps(lines, role, ["record"])
     meaning = meanings(lines["label"].unique())
     lines = lines.with_columns(
-        first=pl.col("order").min().over("patient", pl.col("encounter").str.to_lowercase()),
-        meaning=each(lines["label"], lambda cell: str(meaning(cell)) if cell else None),
-    ).with_columns(record=(pl.col("first").rank("dense") - 1).cast(pl.UInt32))
+        meaning=each(lines["label"], lambda cell: str(meaning(cell)) if cell else None)
+    )
     versions = pl.col("meaning", "follow_up").drop_nulls().n_unique().over("record")
     disagree = lines.filter(pl.any_horizontal(versions > 1))
     if len(disagree):
@@ -84,6 +89,16 @@ def _for_each_visit(lines: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([lines.filter(~is_general), general]).sort("order", maintain_order=True)
 
 
+def _without_gaps(frame: pl.DataFrame, column: str, same: Sequence[str]) -> pl.DataFrame:
+    """With null for `NA`, where another of the rows that agree in `same` has a value."""
+    is_gap = each(frame[column], lambda cell: fold(cell) in _GAPS, pl.Boolean)
+    if not is_gap.any():
+        return frame
+    has_value = (pl.col(column).is_not_null() & ~pl.col("is_gap")).any().over(same)
+    kept = pl.when(~(pl.col("is_gap") & has_value)).then(column)
+    return frame.with_columns(is_gap=is_gap).with_columns(kept).drop("is_gap")
+
+
 def _place(lines: pl.DataFrame) -> str:
     return f"{lines['source'][0]}, line {lines['line'][0]}"
 
@@ -91,6 +106,7 @@ def _place(lines: pl.DataFrame) -> str:
 def _per_record(statements: pl.DataFrame, left_out: dict[str, str]) -> pl.DataFrame:
     """A column such as age, the same on each of a patient's rows that has it, is a finding too."""
     statements = statements.unique(["row", "name", "text"], maintain_order=True)
+    statements = _without_gaps(statements, "text", ["row", "name"]).drop_nulls("text")
     folded = statements.with_columns(each(statements["text"], fold))
     varying = folded.filter(pl.col("text").n_unique().over("row", "name") > 1)["name"].unique()
     left_out.update(dict.fromkeys(varying, VARIES))

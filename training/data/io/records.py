@@ -42,7 +42,8 @@ def records_of(
     reasons, by_key = [pl.lit(None, pl.String)], {text.fold(name): name for name in frame.columns}
     for name, values in exclusions(options):
         if text.fold(name) in by_key:
-            hit = is_among(frame[by_key[text.fold(name)]], values)
+            unwanted = [*values, *missing] if values == [""] else values
+            hit = is_among(frame[by_key[text.fold(name)]], unwanted)
             reasons.append(pl.when(hit).then(pl.lit(f"excluded by {name}")))
     if "date" in columns and (options.since or options.until):
         day = pl.col("day")

@@ -10,7 +10,7 @@ import polars as pl
 import pyreadstat
 
 from service.parsing.errors import TableError
-from service.parsing.text import NOT_KNOWN, fold, tidy
+from service.parsing.text import NOT_KNOWN, fold, tidy, yes_no
 from training.data.io.chunk import Chunk, typed_chunks
 
 READERS: dict[str, Any] = {
@@ -21,7 +21,7 @@ READERS: dict[str, Any] = {
     ".xpt": pyreadstat.read_xport,
 }
 _NO_ANSWER = re.compile(
-    rf"({'|'.join(NOT_KNOWN)}|refus\w+|do(n.?t| not) know|not (applicable|done|asked|measured))\b.*"
+    rf"({'|'.join(NOT_KNOWN)}|refus\w+|do(n.?t| not) know|not (applicable|done|asked|measured))\b"
 )
 MOST_CODES = 1000
 
@@ -49,8 +49,16 @@ def package_chunks(
 def _codes(column: pl.Series, labels: Mapping[Any, str]) -> dict[str, str]:
     """Where only some values have labels, as the ends of a scale do, the column holds numbers."""
     is_coded = set(column.drop_nulls().unique()) <= labels.keys() and len(labels) <= MOST_CODES
+    unanswered = {code for code, label in labels.items() if _is_no_answer(label, whole=is_coded)}
+    if is_coded and any(yes_no(fold(labels[code])) is None for code in labels.keys() - unanswered):
+        unanswered = set()  # Among categories, "Unknown" is one more. Declared codes are null.
     return {
-        str(code).removesuffix(".0"): "" if is_missing else tidy(label)
+        str(code).removesuffix(".0"): "" if code in unanswered else tidy(label)
         for code, label in labels.items()
-        if (is_missing := _NO_ANSWER.fullmatch(fold(label))) or is_coded
+        if is_coded or code in unanswered
     }
+
+
+def _is_no_answer(label: str, *, whole: bool) -> bool:
+    """Beside numbers it is enough that a label begins so, since its code is no amount."""
+    return bool((_NO_ANSWER.fullmatch if whole else _NO_ANSWER.match)(fold(label)))
