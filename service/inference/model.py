@@ -24,8 +24,8 @@ from service.parsing.text import fold
 ONNX_FILE, MANIFEST_FILE, REPORT_FILE = "model.onnx", "manifest.json", "report.html"
 CHECK_TOLERANCE = 1e-4
 ONE_PATIENT = (
-    "A call scores one patient, not a DataFrame: pass a row as `values=frame.iloc[0]`, or a history "
-    "as `events=frame.to_dict('records')`. For a table, use `python -m training.score`."
+    "A call scores one patient, not a DataFrame: pass a row as `values=frame.iloc[0]`, or a "
+    "history as `events=frame.to_dict('records')`. For a table, run training.score."
 )
 
 

@@ -56,7 +56,6 @@ class Reader(ABC):
     def labels(self, table: Table, classes: Sequence[str]) -> Labels:
         """Of records that this reader gave. `classes` are a trained model's, if it has any."""
         options, where = self.options, self.met.place_of(self.options.label)
-        self.met.notes += check_censoring_flag(options, where)
         labels = read_labels(
             table.records["label"],
             where=where,
@@ -64,6 +63,7 @@ class Reader(ABC):
             classes=classes,
             inherited="positive" in self.optional,
         )
+        self.met.notes += check_censoring_flag(labels, options, where)
         if options.follow_up:
             return with_follow_up(labels, table, options, where, self.optional)
         if options.competing:

@@ -12,7 +12,8 @@ from training.data.labels import meanings
 from training.data.table import Table
 
 _STATES = {"present": "present", "absent": "absent", "denied": "absent"}
-_GAPS = MISSING_NUMBER - {"none"}  # What R and pandas write in an empty cell.
+# What R and pandas write in an empty cell. "None" and "-" may be results.
+_GAPS = MISSING_NUMBER - {"none", "-"}
 VARIES = "varies within a patient's rows"
 
 
