@@ -67,7 +67,8 @@ def test_true_risks_are_calibrated_where_deaths_compete(tmp_path):
 
 
 def test_the_report_says_within_what_time(tmp_path, page):
-    write_csv(tmp_path / "t.csv", make_followed_cohort(600, 0))
+    constants = {f"a column that is the same for everyone, {n}": "x" for n in range(40)}
+    write_csv(tmp_path / "t.csv", [row | constants for row in make_followed_cohort(600, 0)])
     flags = (
         "--id patient --drop true_risk --name m --label status --positive relapse --steps 3 "
         "--competing death --follow-up days --horizon-days 730 --folds 2 --subgroups sex"
@@ -79,3 +80,5 @@ def test_the_report_says_within_what_time(tmp_path, page):
     for name in ("Cox regression", "Observed ÷ expected", "Net benefit", "Brier score"):
         assert page.locator("tr", has_text=name).first.locator(".interval").count()
     assert page.locator("tr", has_text="Group 4").locator("td").nth(1).inner_text() == "150"
+    assert page.locator("details tr", has_text="the same for everyone").count() == 40
+    assert max(map(len, page.locator("p, dd").all_inner_texts())) < 600

@@ -96,7 +96,7 @@ def test_without_folds_the_gap_is_measured_on_the_training_records(tmp_path):
     assert f"reached {cleared:.1%} on its own training" in (folder / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("media", "width"), [("screen", 390), ("screen", 770), ("print", 680)])
+@pytest.mark.parametrize(("media", "width"), [("screen", 360), ("screen", 770), ("print", 680)])
 def test_nothing_is_cut_or_squeezed(opened, media, width):
     opened.emulate_media(media=media)
     opened.set_viewport_size({"width": width, "height": 800})
