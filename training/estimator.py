@@ -37,11 +37,11 @@ from training.data.labels import UNLABELLED, meanings, read_labels
 from training.data.options import CohortOptions
 from training.data.summary import summary
 from training.data.table import Table
+from training.evaluation.survival_curve import SurvivalCurve
 from training.pipeline.options import FitOptions, ModelOptions, for_scoring
 from training.pipeline.train import train
 from training.report.wording import own_warnings
 from training.runtime.progress import Progress
-from training.survival_curve import SurvivalCurve
 
 FOLLOW_UP_OPTIONS = ("positive", "competing", "follow_up", "follow_up_unit", "horizon_days")
 Columns = str | Sequence[str] | None
@@ -161,7 +161,7 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._draft, _ = train(cohort, options, found, Progress())
         self._find_classes(y, cells, options)
         self._by_record, self.n_features_in_ = by_record, len(names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(names, object)
         self._reading = options.model_dump(include={"decimal", "date_format"})
@@ -192,7 +192,7 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         unit = self._draft.manifest.reading.follow_up_unit or "days"
         return in_unit(np.array([0, *target.risk_days]), unit, target.horizon_days)
 
-    @available_if(lambda self: self.horizon_days is not None)
+    @available_if(lambda self: self.horizon_days is not None)  # type: ignore[untyped-decorator]
     def predict_survival_function(self, X: Any, return_array: bool = False) -> Array:
         """The chance of not having had the event, which is 1 less `risks`, as in scikit-survival.
 

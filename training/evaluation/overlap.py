@@ -61,7 +61,7 @@ def with_ids_and_dates(found: Overlap, known: Sketch, table: Table) -> Overlap:
         shared, noise = _shared(known.ids, marks)
         found["ids"] = min(_roughly(shared), len(marks)) if shared > SURE * noise**0.5 else None
     if known.months and len(months := _months(table)):
-        inside = months.is_between(*map(pl.lit, known.months)).to_numpy()
+        inside = ((months >= known.months[0]) & (months <= known.months[1])).to_numpy()
         found["months"] = known.months
         # In twentieths, rounded up: only 0 means none, and no small count shows.
         found["in_months"] = float(np.ceil(20 * inside.mean()) / 20)

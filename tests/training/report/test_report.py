@@ -74,7 +74,7 @@ def test_nothing_of_a_few_patients_is_shown(visits, opened):
         assert cells(opened, "Subgroups", level)[1] == "–"
     assert "%" in cells(opened, "Subgroups", "sex: male")[1]
     text = opened.inner_text("main")
-    assert "under 5: no label" in text
+    assert "no label\tunder 5" in text
     assert not re.search(r"1[34]\d\.\d{3}|-17", text)
 
 
