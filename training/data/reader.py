@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from service.inference.findings.vocabulary import Answer, History
 from service.parsing.errors import TableError
+from training.data.censoring_flags import check_censoring_flag
 from training.data.follow_up import with_follow_up
 from training.data.io.files import Source
 from training.data.labels import Labels, read_labels
@@ -62,6 +63,7 @@ class Reader(ABC):
             classes=classes,
             inherited="positive" in self.optional,
         )
+        self.met.notes += check_censoring_flag(labels, options, where)
         if options.follow_up:
             return with_follow_up(labels, table, options, where, self.optional)
         if options.competing:

@@ -39,7 +39,11 @@ def test_each_measure_is_scikit_survivals():
 
     assert ours["auc"] == pytest.approx(cumulative_dynamic_auc(y, y, risks, [HORIZON])[0][0])
     assert ours["brier"] == pytest.approx(brier_score(y, y, 1 - risks, [HORIZON])[1][0])
-    assert ours["observed_over_expected"] == pytest.approx(observed(days > 0) / risks.mean())
+    expected_rate = np.average(risks, weights=labels.weights)
+    assert ours["observed_over_expected"] == pytest.approx(observed(days > 0) / expected_rate)
+    assert ours["flagged"] * ours["ppv"] == pytest.approx(
+        ours["observed_rate"] * ours["sensitivity"]
+    )
     curve, order = card.calibration_curve(), np.argsort(risks)
     assert curve["observed"] == pytest.approx([observed(rows) for rows in np.split(order, 10)])
     for cut in card.net_benefits():  # As Vickers defines it, by Kaplan-Meier among the flagged.
@@ -63,7 +67,8 @@ def test_true_risks_are_calibrated_where_deaths_compete(tmp_path):
 
 
 def test_the_report_says_within_what_time(tmp_path, page):
-    write_csv(tmp_path / "t.csv", make_followed_cohort(600, 0))
+    constants = {f"a column that is the same for everyone, {n}": "x" for n in range(40)}
+    write_csv(tmp_path / "t.csv", [row | constants for row in make_followed_cohort(600, 0)])
     flags = (
         "--id patient --drop true_risk --name m --label status --positive relapse --steps 3 "
         "--competing death --follow-up days --horizon-days 730 --folds 2 --subgroups sex"
@@ -75,3 +80,5 @@ def test_the_report_says_within_what_time(tmp_path, page):
     for name in ("Cox regression", "Observed ÷ expected", "Net benefit", "Brier score"):
         assert page.locator("tr", has_text=name).first.locator(".interval").count()
     assert page.locator("tr", has_text="Group 4").locator("td").nth(1).inner_text() == "150"
+    assert page.locator("details tr", has_text="the same for everyone").count() == 40
+    assert max(map(len, page.locator("p, dd").all_inner_texts())) < 600

@@ -74,7 +74,7 @@ def test_nothing_of_a_few_patients_is_shown(visits, opened):
         assert cells(opened, "Subgroups", level)[1] == "–"
     assert "%" in cells(opened, "Subgroups", "sex: male")[1]
     text = opened.inner_text("main")
-    assert "under 5: no label" in text
+    assert "no label\tunder 5" in text
     assert not re.search(r"1[34]\d\.\d{3}|-17", text)
 
 
@@ -96,7 +96,7 @@ def test_without_folds_the_gap_is_measured_on_the_training_records(tmp_path):
     assert f"reached {cleared:.1%} on its own training" in (folder / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("media", "width"), [("screen", 390), ("screen", 770), ("print", 680)])
+@pytest.mark.parametrize(("media", "width"), [("screen", 360), ("screen", 770), ("print", 680)])
 def test_nothing_is_cut_or_squeezed(opened, media, width):
     opened.emulate_media(media=media)
     opened.set_viewport_size({"width": width, "height": 800})
