@@ -1,4 +1,4 @@
-"""Send a table to a running service as live traffic, with its outcomes, to watch monitoring work.
+"""Send a cohort to a running service as live traffic, with its outcomes, to watch monitoring work.
 
 The predictions are marked as replays, and exports leave them out. A key, if the service needs
 one, is read from AMINET_API_KEY; it needs the scopes predict and outcomes.
@@ -8,6 +8,7 @@ Example:
 """
 
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ import httpx
 from service.censoring import COMPETING
 from service.errors import AminetError
 from service.origins import Origin
+from service.parsing.dates import aware
 from training.cli import command
 from training.cli.options import ReplayOptions
 from training.cli.progress import PrintedProgress
@@ -36,17 +38,25 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
     import numpy as np
 
     from training.data.follow_up import FollowUpLabels
-    from training.data.io.reader import TableReader
+    from training.data.history.listed import has_meds_labels
+    from training.data.history.reader import open_reader
+    from training.data.history.requests import Requests
     from training.data.labels import UNLABELLED
 
     served = _ask(client, "GET", f"/models/{quote(model, safe='')}")
     horizon = served["horizon_days"] or options.horizon_days
-    reader = TableReader(options.model_copy(update={"horizon_days": horizon}))
+    options = options.model_copy(update={"horizon_days": horizon})
+    if options.reads_history and not served.get("history"):
+        raise AminetError("This model was trained on a table, so it cannot read a history.")
+    labelled = bool(options.label or options.outcome) or has_meds_labels(options)
+    reader = open_reader(options, labelled=labelled)
     table = reader.read(paths)
+    for note in reader.met.notes:
+        print(f"Warning: {note}", file=sys.stderr)
     table = table[table.records["excluded"].is_null().to_numpy()]
     labels, classes = np.full(len(table), UNLABELLED), served["classes"]
     endings = None
-    if options.label:
+    if labelled:
         read = reader.labels(table, classes)
         if read.classes and not classes:
             raise AminetError("The model predicts one event. Name its labels with --positive.")
@@ -55,6 +65,11 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
         elif served.get("risk_days"):
             raise AminetError("The model was trained with follow-up. Name it with --follow-up.")
         labels = read.values
+    histories = None
+    if options.reads_history:
+        known = _ask(client, "GET", f"/models/{quote(model, safe='')}/findings")["findings"]
+        codes = [code for finding in known for code in finding.get("codes") or ()]
+        histories = Requests(paths, options, codes, served["history"]["look_back_days"])
     # Dated back, since an outcome counts only once its horizon has passed.
     as_of = datetime.now(UTC) - timedelta(days=horizon or 0)
     common = {"model": model, "origin": Origin.REPLAY, "as_of": as_of.isoformat()}
@@ -62,14 +77,18 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
     # Shuffled, since a table that is sorted by anything would look like drift.
     for sent, row in enumerate(np.random.default_rng(0).permutation(len(table)).tolist()):
         time.sleep(max(0, progress.start + sent / options.rate - time.time()))
-        answer = _ask(client, "POST", "/predict", common | _request(table, row), may_refuse=True)
+        patient, encounter, date = table.records["id", "encounter", "date"].row(row)
+        request = common | {"patient_id": patient, "encounter_id": encounter}
+        request |= histories.of(patient, date, as_of) if histories else _findings(table, row)
+        own_as_of = aware(datetime.fromisoformat(request["as_of"]))
+        answer = _ask(client, "POST", "/predict", request, may_refuse=True)
         counts[answer.get("code", "Predictions")] += 1
         if "id" in answer and labels[row] != UNLABELLED:
             outcome = classes[labels[row]] if classes else bool(labels[row])
             report = {"outcome": outcome}
             if endings is not None:
                 days, report["competing"] = endings[row]
-                report["observed_at"] = (as_of + timedelta(days=days)).isoformat()
+                report["observed_at"] = (own_as_of + timedelta(days=days)).isoformat()
             _ask(client, "PUT", f"/predictions/{answer['id']}/outcome", report)
             counts["Outcomes"] += 1
         progress.tick(f"{sent + 1:,} of {len(table):,} sent")
@@ -90,14 +109,12 @@ def _endings(labels: "FollowUpLabels") -> list[tuple[float, bool]]:
     return list(zip(days, rivals.tolist(), strict=True))
 
 
-def _request(table: "Table", row: int) -> dict[str, Any]:
+def _findings(table: "Table", row: int) -> dict[str, Any]:
     stated = table.statements_of(row)
     return {
         "symptoms": [name for name, state, _ in stated if state == "present"],
         "absent": [name for name, state, _ in stated if state == "absent"],
         "values": {name: cell for name, state, cell in stated if state == "value"},
-        "patient_id": table.records["id"][row],
-        "encounter_id": table.records["encounter"][row],
     }
 
 

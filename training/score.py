@@ -20,18 +20,23 @@ def main() -> None:
     model = catalog.load_model(name, models_dir=ScoreOptions.of(given).folder)
     optional = for_scoring(model.manifest, given)
     options = ScoreOptions.of(optional | given)
-    command.check_out("--out", options.out, [*paths, *filter(None, [options.at])])
+    command.check_out("--out", options.out, [*paths, *options.at])
 
     from training.data.coverage import Coverage
     from training.data.history.reader import open_reader
+    from training.pipeline.meds_predictions import write_predictions
     from training.pipeline.score_sheet import score_rows, write_rows
 
     vocabulary = model.manifest.vocabulary
+    for_meds = bool(vocabulary.history) and options.out.suffix.lower() == ".parquet"
+    if for_meds and model.manifest.target.classes:
+        raise AminetError("MEDS has predictions of one event, not classes. Use --out FILE.csv.")
     reader = open_reader(
         options, optional=optional, model=vocabulary, labelled=False, progress=PrintedProgress()
     )
     coverage = Coverage(vocabulary)
     records = scored = 0
+    parts = []
     with replacing(options.out) as draft, draft.open("wb") as file:
         for table in reader.stream(paths):
             encoded = table.encode(model.encoder)
@@ -40,8 +45,13 @@ def main() -> None:
             rows = score_rows(model, table, encoded, lacks_columns=lacks_columns)
             if vocabulary.history:
                 rows.insert_column(3, table.records["date"].alias("prediction_time"))
-            write_rows(rows, file, reader.met.role_columns)
+            if for_meds:
+                parts.append(rows)
+            else:
+                write_rows(rows, file, reader.met.role_columns)
             records, scored = records + len(rows), scored + rows["probability"].count()
+        if for_meds:
+            reader.met.notes += write_predictions(parts, file, options, optional)
     for warning in (*reader.met.notes, *coverage.warnings(reader.wide_columns)):
         print(f"Warning: {warning}", file=sys.stderr)
     print(f"Read {', '.join(reader.met.sources)}")

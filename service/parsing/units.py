@@ -110,6 +110,12 @@ def same_unit(one: str | None, other: str | None) -> bool:
     )
 
 
+def is_known(unit: str) -> bool:
+    """Whether it is made only of the units that are listed here."""
+    terms = _read(unit).terms
+    return bool(terms) and not any(code.startswith("?") for code, _ in terms)
+
+
 def convert(value: float, unit: str | None, to: str | None) -> float | None:
     """The value in the unit `to`, or None if the two differ in more than spelling and scale."""
     if same_unit(unit, to):

@@ -11,7 +11,11 @@ from training.pipeline.options import ModelOptions
 
 
 class ScoreOptions(ModelOptions):
-    out: Path = option(..., "FILE.csv", "Where to write the scores.")
+    out: Path = option(
+        ...,
+        "FILE.csv",
+        "Where to write the scores. A history's FILE.parquet suits meds-evaluation.",
+    )
 
 
 class CompareOptions(CohortOptions):

@@ -1,14 +1,26 @@
 """The options of every command that reads a cohort."""
 
 from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from service.inference.history.study import Study
 from service.inference.options.reading import ReadingOptions
 from service.parsing.options import option
 
 
+def _one_or_more(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given] * (given is not None)
+
+
 class CohortOptions(Study, ReadingOptions):
-    at: Path | None = option(None, "FILE", "For a history: a row for each prediction.")
+    at: Annotated[list[Path], BeforeValidator(_one_or_more)] = option(
+        [],
+        "FILE",
+        "For a history: a row for each prediction. A folder of parts too. May repeat.",
+        repeat=True,
+    )
     scheduler: str | None = option(None, "ADDRESS", "Of a Dask cluster, such as tcp://HOST:8786.")
 
     @property

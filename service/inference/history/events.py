@@ -39,6 +39,8 @@ SYSTEMS = {
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SYSTEMS = {name.casefold(): system for name, system in SYSTEMS.items()}
 _GENDER = re.compile(r"(?:gender|sex)/+(?:(f)(?:emale)?|(m)(?:ale)?)", re.IGNORECASE)
+# MEDS lets a source qualify these codes, and its first versions used SNOMED's.
+_VITAL = re.compile(rf"({BIRTH}(?://.*)?|SNOMED/+184099003)|{DEATH}(?://.*)?|SNOMED/+419620001")
 _CLOCK = re.compile(r"\d:\d|\dT\d|\d ?[ap]\.?m\b|^\d{8}\d+", re.IGNORECASE)
 
 
@@ -100,10 +102,11 @@ def event_of(sent: Mapping[str, Any]) -> Event:
     """From a request's JSON."""
     when, value = sent.get("time"), sent.get("value")
     text = when if when is None or isinstance(when, str) else when.isoformat()
-    at = ALWAYS if text is None else event_time(mid_span(text) if sent["code"] == BIRTH else text)
+    code = birth_or_death(sent["code"]) or sent["code"]
+    at = ALWAYS if text is None else event_time(mid_span(text) if code == BIRTH else text)
     if at is None:
         raise RefusalError("invalid_request", "An event's `time` is an ISO 8601 date or time.")
-    return Event(at, sent["code"], value, sent.get("unit"))
+    return Event(at, code, value, sent.get("unit"))
 
 
 def start_of(times: Array) -> Array:
@@ -133,9 +136,15 @@ def age_in_years(births: Array, now: Array) -> Array:
     return np.asarray((as_number(now) - as_number(start_of(births))) // (12 * 31))
 
 
+def birth_or_death(code: str) -> str | None:
+    """`BIRTH` or `DEATH`, if the code is one of MEDS's ways to write it."""
+    found = _VITAL.fullmatch(code.strip())
+    return (BIRTH if found[1] else DEATH) if found else None
+
+
 def canonical(code: str) -> str:
     """`LOINC/2160-0` and `GENDER//F`, as MEDS has them, in FHIR's spelling."""
-    code = code.strip()
+    code = birth_or_death(code) or code.strip()
     if gender := _GENDER.fullmatch(code):
         return f"{GENDER}|{'female' if gender[1] else 'male'}"
     name, _, rest = code.partition("/")

@@ -6,7 +6,14 @@ from datetime import date, datetime
 from typing import Any
 
 from service.errors import RefusalError
-from service.inference.history.events import ALWAYS, BIRTH, Event, event_time, mid_span
+from service.inference.history.events import (
+    ALWAYS,
+    BIRTH,
+    Event,
+    birth_or_death,
+    event_time,
+    mid_span,
+)
 from service.parsing.fields import MAX_TEXT, is_finite, is_text
 
 MAX_EVENTS = 100_000
@@ -52,6 +59,8 @@ def _event(sent: Any, index: int) -> Event:
         name = name.encode(errors="replace").decode().replace("\0", "?")
         raise _fault(f"events.{index}.{name}", "An event has only time, code, value and unit")
     when, code, value, unit = map(sent.get, Event._fields)
+    if isinstance(code, str):
+        code = birth_or_death(code) or code
     if code == BIRTH and isinstance(when, str):
         when = mid_span(when)
     if (time := ALWAYS if when is None else _time(when)) is None:

@@ -2,21 +2,17 @@
 
 import gzip
 import re
-import tarfile
-import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from service.parsing.errors import TableError, listed
-from training.data.history import omop, tables
+from training.data.history import meds, omop, tables
 from training.data.history.fhir import Fhir
+from training.data.history.folders import Unpacker, is_table
 from training.data.history.form import File, Form, Problems
-from training.data.io.files import FORMATS, MAX_UNPACKED
 from training.data.options import CohortOptions
 
-MAX_FILES = 1_000_000
-_TAR = (".tar", ".tar.gz", ".tgz")
 _FHIR = re.compile(rb'"resourceType"\s*:')
 
 
@@ -31,16 +27,19 @@ def find_forms(
 
     Of an event's several codes, one that `knows` accepts is chosen.
     """
-    fhir, cdm, own, flat, others = [], [], [], [], []
-    for number, path in enumerate(paths):
-        files = list(_files(path, scratch / f"archive-{number}"))
-        files = [f for f in files if not (options.at and f.path.resolve() == options.at.resolve())]
+    fhir, cdm, own, metadata, flat, unread = [], [], [], [], [], []
+    at = [path.resolve() for path in options.at]
+    for path in paths:
+        files = Unpacker(scratch, problems).files(File(path, str(path)))
+        files = [f for f in files if not any(f.path.resolve().is_relative_to(each) for each in at)]
         strangers = []
         for file in files:
             if _is_fhir(file):
                 fhir.append(file)
-            elif not _is_table(file):
+            elif not is_table(file):
                 strangers.append(file)
+            elif meds.is_metadata(file, options, tables.is_configured(file, options)):
+                metadata.append(file)
             elif tables.is_configured(file, options):
                 own.append(file)
             elif omop.table_of(file, options):
@@ -48,55 +47,20 @@ def find_forms(
             else:
                 (own if tables.is_meds(file, options) else strangers).append(file)
         if len(strangers) < len(files):
-            others += [file.name for file in strangers if _is_table(file)]
+            unread += [f.name for f in strangers if not f.name.endswith(meds.DESCRIPTION)]
         else:
             flat.append(path)
-    # OMOP has dozens of tables that hold no event, and MEDS has its metadata.
-    if not cdm and (unread := [name for name in others if "/metadata/" not in name]):
-        problems.add(f"files are no event tables: {listed(unread)}", unread[0], len(unread))
-    forms: list[Form] = [tables.EventTables(own, options, problems)] if own else []
+    if unread:
+        problems.remarks.append(
+            f"{len(unread):,} files are no event tables, and were left out: {listed(unread, 12)}. "
+            'To read a table of events, name its columns under [events."FILE"] in the config.'
+        )
+    forms: list[Form] = []
+    if own or metadata:
+        forms.append(tables.EventTables(own, meds.Metadata(metadata, options), options, problems))
     forms += [omop.Omop(cdm, options, problems, knows)] if cdm else []
     forms += [Fhir(fhir, options, problems, knows)] if fhir else []
     return forms, flat
-
-
-def _files(path: Path, scratch: Path) -> Iterator[File]:
-    if not path.exists():
-        raise TableError(f"{path}: No such file or directory.")
-    if path.is_dir():
-        inside, form = path, f"{path}/{{}}"
-    elif path.name.lower().endswith((".zip", *_TAR)):
-        inside, form = _unpacked(path, scratch), f"{path}/{{}}"
-    else:
-        yield File(path, str(path))
-        return
-    for file in sorted(inside.rglob("*")):
-        name = file.relative_to(inside)
-        if file.is_file() and not any(part.startswith((".", "__", "~$")) for part in name.parts):
-            yield File(file, form.replace("{}", name.as_posix()))
-
-
-def _unpacked(path: Path, folder: Path) -> Path:
-    def check(sizes: Collection[int]) -> None:
-        if len(sizes) > MAX_FILES or sum(sizes) > MAX_UNPACKED:
-            raise TableError(f"{path}: over 20 GiB or {MAX_FILES:,} files. Unpack it first.")
-
-    try:
-        if path.suffix.lower() == ".zip":
-            with zipfile.ZipFile(path) as archive:
-                check([each.file_size for each in archive.infolist()])
-                archive.extractall(folder)
-        else:
-            with tarfile.open(path) as tar:
-                check([each.size for each in tar])
-                tar.extractall(folder, filter="data")
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
-        raise TableError(f"{path}: damaged, or locked with a password ({error}).") from None
-    return folder
-
-
-def _is_table(file: File) -> bool:
-    return file.path.name.lower().removesuffix(".gz").endswith(FORMATS)
 
 
 def _is_fhir(file: File) -> bool:

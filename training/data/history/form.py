@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -77,6 +77,7 @@ class Form(ABC):
     """Some files in one form."""
 
     files: Sequence[File]
+    splits: Mapping[str, str] = {}  # By patient, the part of the data that they were put in.
 
     @abstractmethod
     def events(self) -> Iterator[pl.DataFrame]:

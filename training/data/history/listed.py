@@ -1,14 +1,18 @@
-"""The file of --at, which lists the predictions."""
+"""The files of --at, which list the predictions."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from service.parsing.text import fold
-from training.data.history.form import File, header_of
+from service.parsing.errors import TableError, listed
+from service.parsing.text import fold, yes_no
+from training.data.history.folders import files_in, is_table
+from training.data.history.form import File, Problems, header_of, rows_of
+from training.data.history.meds import SPLIT
+from training.data.history.splits import with_splits, without_split_rules
+from training.data.io.cells import each
 from training.data.io.reader import TableReader
 from training.data.options import CohortOptions
 from training.data.reader import Provenance
@@ -18,12 +22,13 @@ AT_COLUMNS = {"id": "subject_id", "date": "prediction_time", "label": "boolean_v
 
 
 def read_listed(
-    path: Path, options: CohortOptions, inherited: Collection[str], *, labelled: bool
+    options: CohortOptions, inherited: Collection[str], splits: Mapping[str, str], *, labelled: bool
 ) -> tuple[Table, Provenance]:
-    """Its other columns are read only for a report's subgroups."""
+    """Other columns are read only for a report's subgroups. So are `splits`, by patient."""
     given = {role: getattr(options, role) for role in AT_COLUMNS}
-    expected = [*AT_COLUMNS.values(), *filter(None, given.values())]
-    header = header_of(File(path, str(path)), options, expected)
+    problems = Problems()
+    parts = _parts(options, problems)
+    header = header_of(parts[0], options, _expected(options))
     own: dict[str, Any] = {
         role: name if name and (role not in inherited or fold(name) in header) else AT_COLUMNS[role]
         for role, name in given.items()
@@ -32,9 +37,50 @@ def read_listed(
         own |= {"label": None, "follow_up": None}
     own |= {"keep": ["\0"], "drop": [], "numeric": [], "long": None, "join": False}
     optional = {"keep", "subgroups", *{"encounter", "exclude"}.intersection(inherited)}
+    adds_split = bool(splits) and SPLIT not in header
+    if adds_split:
+        own |= without_split_rules(options)
     reader = TableReader(options.model_copy(update=own), optional=optional)
-    table = reader.read([path])
+    table = reader.read([part.path for part in parts])
+    reader.met.notes += problems.notes()
     needed = {"id": "no patient id", "date": "no prediction time"}
     lacking = (pl.when(pl.col(c).is_null()).then(pl.lit(why)) for c, why in needed.items())
     records = table.records.with_columns(excluded=pl.coalesce("excluded", *lacking))
-    return replace(table, records=records), reader.met
+    table = replace(table, records=records)
+    return with_splits(table, splits, options, reader.met) if adds_split else table, reader.met
+
+
+def has_meds_labels(options: CohortOptions) -> bool:
+    """Whether there is an --at with MEDS's column of labels."""
+    parts = _parts(options, Problems()) if options.at else []
+    label = fold(AT_COLUMNS["label"])
+    return bool(parts) and all(label in header_of(p, options, _expected(options)) for p in parts)
+
+
+def meds_labels(options: CohortOptions, inherited: Collection[str]) -> pl.Series:
+    """That column, by row of --at."""
+    own = options.model_copy(update={"label": None, "follow_up": None, "exclude": []})
+    table, _ = read_listed(own, inherited, {}, labelled=True)
+    return each(table.records["label"], lambda cell: yes_no(fold(cell)), pl.Boolean)
+
+
+def _expected(options: CohortOptions) -> list[str]:
+    return [*AT_COLUMNS.values(), *filter(None, (getattr(options, role) for role in AT_COLUMNS))]
+
+
+def _parts(options: CohortOptions, problems: Problems) -> list[File]:
+    """Each file once. A folder's parts may be empty, as where a shard has no eligible patient."""
+    parts = []
+    for path in options.at:
+        if not path.is_dir():
+            parts.append(File(path, str(path)))
+            continue
+        found = files_in(path, str(path), problems)
+        if others := [file.name for file in found if not is_table(file)]:
+            problems.add(f"files of --at are no tables: {listed(others)}", others[0], len(others))
+        tables = filter(is_table, found)
+        filled = [f for f in tables if next(rows_of(f, options, _expected(options)), None)]
+        if not filled:
+            raise TableError(f"--at {path}: the folder has no table with rows.")
+        parts += filled
+    return list({part.path.resolve(): part for part in parts}.values())

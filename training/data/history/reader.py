@@ -1,8 +1,7 @@
 """Reads a history into a record for each of a study's predictions."""
 
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,11 @@ from service.parsing.errors import TableError
 from training.data.history import work
 from training.data.history.concepts import chosen, learn_concepts, merged
 from training.data.history.files import find_forms
+from training.data.history.folders import scratch_folder
 from training.data.history.form import Form, Problems
 from training.data.history.listed import AT_COLUMNS, read_listed
 from training.data.history.partitions import Partitions
+from training.data.history.splits import with_splits
 from training.data.history.study import frames, outcomes
 from training.data.history.study.applied import AppliedStudy
 from training.data.history.study.billing import billing_warnings
@@ -86,15 +87,15 @@ class HistoryReader(Reader):
 
     def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
         problems, files = Problems(), [path for path in paths if isinstance(path, Path)]
-        with tempfile.TemporaryDirectory(prefix="aminet-") as scratch:
-            forms, flat = find_forms(files, self._given, Path(scratch), problems, self._knows())
+        with scratch_folder() as scratch:
+            forms, flat = find_forms(files, self._given, scratch, problems, self._knows())
             if flat:
                 self._check_summarised(flat[0], beside_events=bool(forms))
             if forms:
                 self._has_events = True
                 self._tables.optional = {*self.optional, "subgroups", "folds_by"}
                 self.met.sources |= {str(path): [] for path in files if path not in flat}
-                table = self._read(forms, Path(scratch), problems)
+                table = self._read(forms, scratch, problems)
                 self.met.notes += problems.notes()
                 yield table
         if flat:
@@ -121,7 +122,8 @@ class HistoryReader(Reader):
         options, met, where = self._given, self.met, ", ".join(self.met.sources)
         if not (options.at or options.index):
             raise TableError(f"{where}: {NEEDS_STUDY}")
-        at = self._listed(options.at) if options.at else None
+        splits = {patient: split for form in forms for patient, split in form.splits.items()}
+        at = self._listed(splits) if options.at else None
         parts = (
             problems.without(part, pl.col("subject").is_null(), "events name no patient")
             for form in forms
@@ -157,7 +159,7 @@ class HistoryReader(Reader):
             met.history = plan.history.model_copy(update={"may_be_empty": may_be_empty})
         met.role_columns.setdefault("id", AT_COLUMNS["id"])
         met.counts.append(f"{len(partitions):,} events")
-        return table.beside(at) if at else table
+        return table.beside(at) if at else with_splits(table, splits, options, met)
 
     def _with_concepts(
         self, plan: work.Plan, workload: work.Workload, forms: Sequence[Form]
@@ -194,9 +196,9 @@ class HistoryReader(Reader):
                 "are complete, with `until` under [outcome]."
             )
 
-    def _listed(self, path: Path) -> Table:
+    def _listed(self, splits: Mapping[str, str]) -> Table:
         labelled = self._labelled and not self._finds_labels
-        table, met = read_listed(path, self._given, self._inherited, labelled=labelled)
+        table, met = read_listed(self._given, self._inherited, splits, labelled=labelled)
         self.met.role_columns = met.role_columns
         self.met.notes += met.notes
         if self._learns:

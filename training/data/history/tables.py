@@ -1,17 +1,22 @@
 """Tables with a row for each event: MEDS, or a hospital's own with their columns named."""
 
+import datetime
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
 
 import polars as pl
 
-from service.inference.history.events import ALWAYS, BIRTH, DEATH, mid_span
+from service.inference.history.events import ALWAYS, BIRTH, DEATH, SYSTEMS, birth_or_death, mid_span
 from service.inference.options.reading import EventColumns
 from service.parsing import text
 from service.parsing.dates import unsure_date
-from service.parsing.errors import TableError, no_such
+from service.parsing.errors import TableError, listed, no_such
 from training.data.history.form import File, Form, Problems, event_times, header_of, rows_of, whole
+from training.data.history.meds import Metadata
 from training.data.io.cells import each
 from training.data.io.chunk import LINE, Chunk
 from training.data.io.decimals import DecimalMarks
@@ -19,6 +24,7 @@ from training.data.options import CohortOptions
 
 MEDS = ("subject_id", "time", "code")
 _FIELDS = ("time", "code", "numeric_value", "text_value", "unit", "name")
+_SNOMED_DEATH = f"{SYSTEMS['SNOMED']}|419620001"  # As older MEDS has a death.
 _BLANK = text.MISSING | text.MISSING_NUMBER | {"nat"}
 MOST_UNREADABLE = 0.05  # Of a file's times. More are a form of date that needs naming.
 
@@ -40,24 +46,32 @@ def is_meds(file: File, options: CohortOptions) -> bool:
         if file.path.suffix.lower() == ".txt":  # A note beside the data.
             return False
         raise
-    return header >= set(map(text.fold, MEDS)) or header >= {"code", "description", "parent codes"}
+    return header >= set(map(text.fold, MEDS))
 
 
 class EventTables(Form):
-    def __init__(self, files: Sequence[File], options: CohortOptions, problems: Problems) -> None:
-        self._options, self._problems = options, problems
-        self._names: dict[str, str] = {}
-        self.files = [file for file in files if not self._is_code_list(file)]
+    def __init__(
+        self, files: Sequence[File], metadata: Metadata, options: CohortOptions, problems: Problems
+    ) -> None:
+        self.files, self.splits = files, metadata.splits
+        self._metadata, self._options, self._problems = metadata, options, problems
+        self._synonyms: dict[str, list[str]] = {}
+        self._counts: Counter[str] = Counter()  # By code, if any has a parent.
+        rules = filter(None, (options.index, options.outcome))
+        self._causes = [code for rule in rules for code in rule.codes if _is_cause(code)]
 
-    def _is_code_list(self, file: File) -> bool:
-        """MEDS names its codes in metadata/codes.parquet."""
-        if is_configured(file, self._options) or "time" in header_of(file, self._options, MEDS):
-            return False
-        for chunk in rows_of(file, self._options, ["code"]):
-            self._names |= dict(chunk.frame["code", "description"].drop_nulls().iter_rows())
-        return True
+    def covered(self, codes: Sequence[str]) -> list[str]:
+        own = [_apart(code) if _is_cause(code) else code for code in codes]
+        own += [DEATH for code in codes if code == _SNOMED_DEATH]
+        return own + [child for code in codes for child in self._metadata.children(code)]
+
+    def synonyms(self, code: str) -> list[str]:
+        """Known once the events have been read."""
+        return self._synonyms.get(code, [])
 
     def events(self) -> Iterator[pl.DataFrame]:
+        unused: Counter[str] = Counter()
+        with_unused: dict[File, None] = {}
         for file in self.files:
             own = _configured(file, self._options)
             named = (own or EventColumns()).model_dump(exclude={"system", "date_format", "always"})
@@ -66,6 +80,8 @@ class EventTables(Form):
             columns = {key: text.fold(named[key] or key) for key in ("subject_id", *_FIELDS)}
             if not named["name"]:
                 columns["name"] = "description"
+            taken = {LINE, *map(text.fold, expected)}
+            holds_days = _holds_days(file, columns["time"])
             marks = DecimalMarks(
                 self._options.decimal,
                 lambda: (_values(chunk, columns) for chunk in chunks()),  # noqa: B023
@@ -76,7 +92,25 @@ class EventTables(Form):
                         raise no_such(
                             "column", name, chunk.frame.drop(LINE).columns, where=file.name
                         )
+                frame = chunk.frame
+                if columns["numeric_value"] not in frame and "value" in set(frame.columns) - taken:
+                    columns["numeric_value"] = "value"
+                for name in sorted(set(frame.columns) - taken - set(columns.values())):
+                    if filled := (frame[name] != "").sum():
+                        unused[name] += int(filled)
+                        with_unused[file] = None
+                if holds_days:
+                    days = pl.col(columns["time"]).str.head(len("YYYY-MM-DD"))
+                    chunk = replace(chunk, frame=frame.with_columns(days))
                 yield from self._of_chunk(file, chunk, own, columns, marks)
+        if unused:
+            self._problems.remarks.append(_unused_note(unused, list(with_unused)))
+        self._synonyms, shared = self._metadata.synonyms(self._counts)
+        if shared:
+            self._problems.remarks.append(
+                f"{len(shared):,} parent codes belong to several codes, so a FHIR record that has "
+                f"one reaches no finding: {listed(shared)}. Join such codes in [aliases]."
+            )
 
     def _of_chunk(
         self,
@@ -114,25 +148,35 @@ class EventTables(Form):
         values = marks.resolve(_values(chunk, columns), semicolons=chunk.semicolons)["text"]
         numbers = values.cast(pl.Float64, strict=False).fill_nan(None)
         code = pl.lit(f"{about.system}|" if about.system else "") + whole(cells("code"))
+
+        def by_code(known: dict[str, str]) -> pl.Expr:
+            if not known:
+                return pl.lit(None, pl.String)
+            return code.replace_strict(known, default=None, return_dtype=pl.String)
+
         events = frame.select(
             *rows,
             code=code,
             number=numbers,
             text=pl.when(numbers.is_null()).then(pl.coalesce(cells("text_value"), values)),
             when=cells("time"),
-            unit=cells("unit"),
-            name=pl.coalesce(
-                cells("name"),
-                code.replace_strict(self._names, default=None, return_dtype=pl.String),
-            ),
+            unit=pl.coalesce(cells("unit"), by_code(self._metadata.units)),
+            name=pl.coalesce(cells("name"), by_code(self._metadata.names)),
         )
         events = self._timed(events, events["when"].alias(columns["time"]), date_format)
-        if own:  # Only in MEDS does an empty time say that something is always true.
+        # Only in MEDS does an empty time say that something is always true.
+        if (columns["time"], columns["code"]) != ("time", "code"):
             events = self._problems.without(events, pl.col("time") == ALWAYS, "events have no time")
-        yield self._problems.without(events, pl.col("code").is_null(), "events have no code")
+        events = self._problems.without(events, pl.col("code").is_null(), "events have no code")
+        if self._metadata.parents:
+            self._counts.update(dict(events["code"].value_counts().iter_rows()))
+        yield events
+        for cause in self._causes:
+            yield events.filter(code=cause).with_columns(code=pl.lit(_apart(cause)))
 
     def _timed(self, rows: pl.DataFrame, cells: pl.Series, date_format: str | None) -> pl.DataFrame:
-        births = pl.select(pl.when(rows["code"] == BIRTH).then(cells)).to_series()
+        spellings = [c for c in rows["code"].unique() if c and birth_or_death(c) == BIRTH]
+        births = pl.select(pl.when(rows["code"].is_in(spellings)).then(cells)).to_series()
         times = event_times(
             each(births, mid_span).zip_with(births.is_not_null(), cells), date_format
         )
@@ -148,6 +192,40 @@ class EventTables(Form):
         return self._problems.without(
             rows, pl.col("time").is_null(), "events have an unreadable time"
         )
+
+
+def _is_cause(code: str) -> bool:
+    """Whether a study's code asks for only some deaths, as MEDS_DEATH//CARDIAC does."""
+    return code.startswith(f"{DEATH}//")
+
+
+def _apart(cause: str) -> str:
+    """A code for it that is not made `DEATH`, and is never a finding."""
+    return f"aminet|{cause}"
+
+
+def _holds_days(file: File, column: str) -> bool:
+    """MEDS and pandas store a date as a timestamp. If all are at midnight, they are dates."""
+    if file.path.suffix.lower() == ".parquet":
+        with suppress(pl.exceptions.PolarsError, OSError):  # Reading it will say what is wrong.
+            table = pl.scan_parquet(file.path, glob=False)
+            for name, dtype in table.collect_schema().items():
+                if text.fold(name) == column and isinstance(dtype, pl.Datetime):
+                    is_day = pl.col(name).dt.time() == datetime.time.min
+                    parts = (table.head(10_000), table)  # The first rows nearly always settle it.
+                    return all(part.select(is_day.all()).collect().item() for part in parts)
+    return False
+
+
+def _unused_note(cells: Counter[str], files: Sequence[File]) -> str:
+    first = files[0]
+    more = f" and {len(files) - 1:,} more" if files[1:] else ""
+    pattern = f"*{first.path.suffix}" if more else first.path.name
+    columns = ", ".join(f"{name!r} ({count:,} cells)" for name, count in cells.most_common())
+    return (
+        f"{first.name}{more}: columns that were not used: {columns}. To use one, name it as "
+        f'numeric_value, text_value, unit, name or always under [events."{pattern}"] in the config.'
+    )
 
 
 def _values(chunk: Chunk, columns: dict[str, str]) -> pl.DataFrame:

@@ -1,6 +1,5 @@
 """Excel workbooks, as they look on the screen: a merged cell fills its range."""
 
-import datetime
 import io
 import warnings
 import zipfile
@@ -62,7 +61,7 @@ def _text(cell: Any) -> str:
         return f"{cell:.0f}" if cell.is_integer() else f"{cell:.15g}"  # Excel shows 15 digits.
     if isinstance(cell, bool):
         return str(cell).lower()
-    return f"{cell} 00:00:00" if type(cell) is datetime.date else str(cell)
+    return str(cell)  # A date stays a day, with no time.
 
 
 def _errors(content: bytes, sheet: str) -> Counter[int]:

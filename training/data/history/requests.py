@@ -1,0 +1,67 @@
+"""A history's events as `/predict` takes them, for a replay. They are held in memory."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from service.inference.history.events import (
+    ALWAYS,
+    BIRTH,
+    DAY,
+    in_window,
+    instant,
+    moment_of,
+    time_text,
+)
+from service.inference.history.interpreter import key_of
+from training.data.history.files import find_forms
+from training.data.history.folders import scratch_folder
+from training.data.history.form import Problems, whole
+from training.data.history.partitions import BUCKETS, Partitions
+from training.data.options import CohortOptions
+from training.runtime.progress import Progress
+
+
+class Requests:
+    """`codes` and `look_back_days` are the served model's."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        options: CohortOptions,
+        codes: Sequence[str],
+        look_back_days: int | None,
+    ) -> None:
+        self._look_back_days, keys = look_back_days, set(map(key_of, codes))
+        with scratch_folder() as scratch:
+            forms, _ = find_forms(paths, options, scratch, Problems(), lambda c: key_of(c) in keys)
+            parts = (part.drop_nulls("subject") for form in forms for part in form.events())
+            events = Partitions(scratch, parts, Progress()).read(0, BUCKETS - 1)
+        events = events.remove(pl.col("code").str.starts_with("aminet|"))
+        self._by_patient = events.partition_by("subject", as_dict=True)
+
+    def of(self, patient: str, as_of: datetime, moved_to: datetime) -> dict[str, Any]:
+        """`as_of` and the `events` known by then, all moved by whole days to near `moved_to`."""
+        events, now = self._by_patient[pl.select(whole(pl.lit(patient))).item(),], instant(as_of)
+        times, is_birth = events["time"].to_numpy(), (events["code"] == BIRTH).to_numpy()
+        counts = in_window(times, now, self._look_back_days)
+        events = events.filter(counts | (is_birth & in_window(times, now, None)))
+        shift = (instant(moved_to) - now) // DAY * DAY
+        moved = moment_of(now + shift)
+        return {
+            "as_of": (moved if now % DAY else moved.date()).isoformat(),
+            "events": [
+                {
+                    "time": time_text(time if time == ALWAYS else time + shift),
+                    "code": code,
+                    "value": text if number is None else number,
+                    "unit": unit,
+                }
+                for time, code, number, text, unit in events[
+                    "time", "code", "number", "text", "unit"
+                ].iter_rows()
+            ],
+        }
