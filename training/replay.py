@@ -67,7 +67,7 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
         labels = read.values
     histories = None
     if options.reads_history:
-        known = _ask(client, "GET", f"/models/{quote(model, safe='')}/findings")["findings"]
+        known = _ask(client, "GET", f"/models/{quote(model, safe='')}/vocabulary")["findings"]
         codes = [code for finding in known for code in finding.get("codes") or ()]
         histories = Requests(paths, options, codes, served["history"]["look_back_days"])
     # Dated back, since an outcome counts only once its horizon has passed.

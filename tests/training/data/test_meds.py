@@ -153,6 +153,14 @@ def test_splits_are_a_column_and_no_finding(meds, at, is_listed):
         read(meds, exclude=["split=test"], **study)
 
 
+def test_the_split_that_training_left_out_can_be_evaluated(meds, at):
+    options = FitOptions.of({"at": at, "exclude": ["split=held_out"]})
+    table = open_reader(options, optional=["exclude"], labelled=True).read([meds])
+    assert table.records["excluded"].null_count() == 60
+    with pytest.raises(TableError, match="no metadata/subject_splits"):
+        read(meds / "data", exclude=options.exclude, **STUDY)
+
+
 def test_value_is_read_and_other_columns_are_counted(tmp_path, at):
     rows = events().rename({"numeric_value": "value"}).with_columns(ward=pl.lit("A"))
     path = save(tmp_path / "e.parquet", rows)
@@ -239,6 +247,7 @@ def test_a_replay_sends_what_was_known_at_each_prediction(meds, at):
     sent = []
 
     def answer(request):
+        assert request.method != "GET" or request.url.path in ("/models/m", "/models/m/vocabulary")
         sent.extend([json.loads(request.content)] if request.content else [])
         return httpx.Response(200, json=model if request.method == "GET" else {"id": "1"})
 

@@ -47,7 +47,9 @@ def read_listed(
     lacking = (pl.when(pl.col(c).is_null()).then(pl.lit(why)) for c, why in needed.items())
     records = table.records.with_columns(excluded=pl.coalesce("excluded", *lacking))
     table = replace(table, records=records)
-    return with_splits(table, splits, options, reader.met) if adds_split else table, reader.met
+    if adds_split:
+        table = with_splits(table, splits, options, inherited, reader.met)
+    return table, reader.met
 
 
 def has_meds_labels(options: CohortOptions) -> bool:

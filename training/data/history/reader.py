@@ -159,7 +159,7 @@ class HistoryReader(Reader):
             met.history = plan.history.model_copy(update={"may_be_empty": may_be_empty})
         met.role_columns.setdefault("id", AT_COLUMNS["id"])
         met.counts.append(f"{len(partitions):,} events")
-        return table.beside(at) if at else with_splits(table, splits, options, met)
+        return table.beside(at) if at else with_splits(table, splits, options, self._inherited, met)
 
     def _with_concepts(
         self, plan: work.Plan, workload: work.Workload, forms: Sequence[Form]

@@ -1,6 +1,6 @@
 """MEDS's subject_splits, as a column `split` beside the predictions."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -29,14 +29,25 @@ def without_split_rules(options: CohortOptions) -> dict[str, Any]:
 
 
 def with_splits(
-    table: Table, splits: Mapping[str, str], options: CohortOptions, met: Provenance
+    table: Table,
+    splits: Mapping[str, str],
+    options: CohortOptions,
+    inherited: Collection[str],
+    met: Provenance,
 ) -> Table:
-    """With --exclude applied to each record's split, which is stated if a report needs it."""
+    """With --exclude applied to each record's split, which is stated if a report needs it.
+
+    An `inherited` --exclude is not: the splits that training left out are there to be evaluated.
+    """
+    rules = [] if "exclude" in inherited else exclusions(options)
+    excluded = [values for name, values in rules if fold(name) == SPLIT]
+    if excluded and not splits:
+        raise TableError(f"--exclude {SPLIT}: the history has no metadata/subject_splits.parquet.")
     if not splits:
         return table
     split = whole(pl.col("id")).replace_strict(splits, default=None, return_dtype=pl.String)
     cells, known = table.records.select(split).to_series(), sorted(set(splits.values()))
-    for values in (values for name, values in exclusions(options) if fold(name) == SPLIT):
+    for values in excluded:
         if strange := [v for v in values if fold(v) not in map(fold, known)]:
             raise TableError(f"--exclude: no split {listed(strange)}. There are {listed(known)}.")
         reason = pl.when(is_among(cells, values)).then(pl.lit(f"excluded by {SPLIT}"))
