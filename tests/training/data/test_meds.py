@@ -103,13 +103,14 @@ def test_birth_and_death_in_each_spelling(tmp_path, birth, death):
 
 def test_one_cause_of_death_as_the_outcome_competes_with_the_others(tmp_path):
     path = save(tmp_path / "e.parquet", events(deaths=["MEDS_DEATH//HEART", "MEDS_DEATH//OTHER"]))
-    ends = read(path, **STUDY | {"outcome": {"codes": ["MEDS_DEATH//HEART"]}}).labels.follow_up.ends
+    ends = read(path, **STUDY | {"outcome": {"codes": ["MEDS_DEATH//HEA*"]}}).labels.follow_up.ends
     assert ((ends == EVENT).sum(), (ends == COMPETING).sum()) == (10, 10)
 
 
 def test_a_parent_code_reaches_its_finding_in_the_codes_own_unit(meds, at):
     interpreter = Interpreter(read(meds, at=at).vocabulary.history.concepts, {})
     assert interpreter.concept(LOINC).name == "Creatinine"
+    assert len(read(meds, **STUDY | {"index": {"codes": [LOINC]}})) == 60
     sent = read_events([{"code": LOINC, "value": 20, "unit": u} for u in ("mg/L", "umol/L")])
     outcomes, values, _ = interpreter.values(Events.of(sent))
     assert (values[0], outcomes[1]) == (pytest.approx(2), OTHER_UNIT)

@@ -9,6 +9,7 @@ import polars as pl
 
 from service.inference.history.events import canonical
 from service.inference.history.interpreter import key_of
+from service.inference.history.study import matcher
 from service.parsing import text, units
 from service.parsing.errors import TableError
 from training.data.history.form import File, header_of, rows_of, whole
@@ -53,9 +54,9 @@ class Metadata:
         ends = {code: code.rpartition("//")[2] for code in self.parents if code.count("//") > 1}
         self.units = {code: end for code, end in ends.items() if _is_unit(end)}
 
-    def children(self, code: str) -> list[str]:
-        key = key_of(code)
-        return [child for child, parents in self.parents.items() if key in map(text.fold, parents)]
+    def children(self, codes: Sequence[str]) -> list[str]:
+        is_wanted = matcher(codes)
+        return [child for child, parents in self.parents.items() if any(map(is_wanted, parents))]
 
     def synonyms(self, counts: Counter[str]) -> tuple[dict[str, list[str]], list[str]]:
         """By code, the parents that stand for it alone. Then those that several codes share.

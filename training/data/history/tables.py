@@ -25,6 +25,9 @@ from training.data.options import CohortOptions
 MEDS = ("subject_id", "time", "code")
 _FIELDS = ("time", "code", "numeric_value", "text_value", "unit", "name")
 _SNOMED_DEATH = f"{SYSTEMS['SNOMED']}|419620001"  # As older MEDS has a death.
+# A study may ask for only some deaths, as MEDS_DEATH//CARDIAC does. Since each becomes `DEATH`,
+# it is then given again under a code that is never a finding.
+_CAUSE, _APART = f"{DEATH}//", "aminet|"
 _BLANK = text.MISSING | text.MISSING_NUMBER | {"nat"}
 MOST_UNREADABLE = 0.05  # Of a file's times. More are a form of date that needs naming.
 
@@ -57,13 +60,13 @@ class EventTables(Form):
         self._metadata, self._options, self._problems = metadata, options, problems
         self._synonyms: dict[str, list[str]] = {}
         self._counts: Counter[str] = Counter()  # By code, if any has a parent.
-        rules = filter(None, (options.index, options.outcome))
-        self._causes = [code for rule in rules for code in rule.codes if _is_cause(code)]
+        wanted = (code for codes in options.code_lists.values() for code in codes)
+        self._needs_causes = any(code.startswith(_CAUSE) for code in wanted)
 
     def covered(self, codes: Sequence[str]) -> list[str]:
-        own = [_apart(code) if _is_cause(code) else code for code in codes]
+        own = [_APART + code if code.startswith(_CAUSE) else code for code in codes]
         own += [DEATH for code in codes if code == _SNOMED_DEATH]
-        return own + [child for code in codes for child in self._metadata.children(code)]
+        return own + self._metadata.children(codes)
 
     def synonyms(self, code: str) -> list[str]:
         """Known once the events have been read."""
@@ -171,8 +174,9 @@ class EventTables(Form):
         if self._metadata.parents:
             self._counts.update(dict(events["code"].value_counts().iter_rows()))
         yield events
-        for cause in self._causes:
-            yield events.filter(code=cause).with_columns(code=pl.lit(_apart(cause)))
+        if self._needs_causes:
+            deaths = events.filter(pl.col("code").str.starts_with(_CAUSE))
+            yield deaths.with_columns(code=_APART + pl.col("code"))
 
     def _timed(self, rows: pl.DataFrame, cells: pl.Series, date_format: str | None) -> pl.DataFrame:
         spellings = [c for c in rows["code"].unique() if c and birth_or_death(c) == BIRTH]
@@ -192,16 +196,6 @@ class EventTables(Form):
         return self._problems.without(
             rows, pl.col("time").is_null(), "events have an unreadable time"
         )
-
-
-def _is_cause(code: str) -> bool:
-    """Whether a study's code asks for only some deaths, as MEDS_DEATH//CARDIAC does."""
-    return code.startswith(f"{DEATH}//")
-
-
-def _apart(cause: str) -> str:
-    """A code for it that is not made `DEATH`, and is never a finding."""
-    return f"aminet|{cause}"
 
 
 def _holds_days(file: File, column: str) -> bool:
