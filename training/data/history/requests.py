@@ -5,12 +5,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from service.inference.history.events import (
     ALWAYS,
     BIRTH,
     DAY,
+    age_in_years,
     in_window,
     instant,
     moment_of,
@@ -51,11 +53,18 @@ class Requests:
         events = events.filter(counts | (is_birth & in_window(times, now, None)))
         shift = (instant(moved_to) - now) // DAY * DAY
         moved = moment_of(now + shift)
+        times, is_birth = events["time"].to_numpy(), (events["code"] == BIRTH).to_numpy()
+        later = np.where(times == ALWAYS, ALWAYS, times + shift)
+        # Leap days would change an age near a birthday, so births move to the middle of that age.
+        is_birth = is_birth & (times != ALWAYS)
+        ages = age_in_years(times[is_birth], np.full(is_birth.sum(), now))
+        later[is_birth] = now + shift - np.round((ages + 0.5) * 365.25).astype(np.int64) * DAY
+        events = events.with_columns(time=later)
         return {
             "as_of": (moved if now % DAY else moved.date()).isoformat(),
             "events": [
                 {
-                    "time": time_text(time if time == ALWAYS else time + shift),
+                    "time": time_text(time),
                     "code": code,
                     "value": text if number is None else number,
                     "unit": unit,
