@@ -56,7 +56,7 @@ def _by_files(path: Path, rows: list[tuple[str, datetime]], folder: Path) -> lis
     at.write_text("subject_id,prediction_time\n" + "".join(f"{p},{t}\n" for p, t in rows))
     cost_of("training.score", MODEL, path, "--at", at, "--out", out)
     with out.open(encoding="utf-8-sig") as file:
-        return [float(row["probability"]) for row in csv.DictReader(file)]
+        return [float(row["probability"] or "nan") for row in csv.DictReader(file)]
 
 
 def _by_events(client: httpx.Client, resources: list[Json], as_of: datetime) -> float:

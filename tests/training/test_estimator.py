@@ -14,6 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from service import AminetError, load_model
+from service.inference.history.study import Study
 from tests.support import cohorts
 from training import AmiNetClassifier
 from training.data.labels import ClassLabels, EventLabels
@@ -34,7 +35,7 @@ def fitted():
 
 def test_its_parameters_are_the_options_of_fit():
     about_files = {"label", "sheet", "member", "encoding", "predictions", "dry_run", "parent"}
-    about_files |= {"at", "look_back_days", "summaries", "scheduler", "index", "outcome", "events"}
+    about_files |= {"at", "scheduler", "events", *Study.model_fields.keys() - {"horizon_days"}}
     options = set(FitOptions.model_fields) - about_files - {"name", "models_dir", "promote", "seed"}
     assert set(AmiNetClassifier().get_params()) == options | {"random_state"}
 
