@@ -9,7 +9,7 @@ from service.errors import AminetError
 from service.inference.store.catalog import load_model
 from training.cli import command
 from training.cli.progress import shown_progress
-from training.pipeline.options import FitOptions
+from training.pipeline.options import FitOptions, lasting
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def main() -> None:
         active = load_model(parent.name, models_dir=options.folder)
         # Without its label, patient or exclusions, a file must not train in silence.
         optional = set(parent.options).difference(given, {"label", "id", "exclude"})
-        options = FitOptions.of(parent.options | {"folds_by": None} | given)
+        options = FitOptions.of(lasting(parent, given) | {"folds_by": None} | given)
     if options.name:
         options.store.check_name(options.name, demo=options.demo)
     elif not options.dry_run:
@@ -41,7 +41,7 @@ def main() -> None:
             cohort, options = read_for_retraining(data, options, parent, optional, progress)
         else:
             cohort = read_cohort(data, options, progress=progress)
-    warnings = cautions(cohort)
+    warnings = cautions(cohort.representative)
     print(*summary(cohort, warnings), sep="\n", flush=True)
     if options.dry_run:
         return

@@ -45,6 +45,8 @@ def main() -> None:
             rows = score_rows(model, table, encoded, lacks_columns=lacks_columns)
             if vocabulary.history:
                 rows.insert_column(3, table.records["date"].alias("prediction_time"))
+            if "truth" in table.records:
+                rows = rows.with_columns(boolean_value=table.records["truth"])
             if for_meds:
                 parts.append(rows)
             else:
@@ -55,6 +57,8 @@ def main() -> None:
     for warning in (*reader.met.notes, *coverage.warnings(reader.wide_columns)):
         print(f"Warning: {warning}", file=sys.stderr)
     print(f"Read {', '.join(reader.met.sources)}")
+    for reason, count in reader.met.rows_left_out.items():
+        print(f"Left out, {reason}: {count:,}")
     print(f"Scored {scored:,} of {records:,} records, into {options.out}")
     if not scored:
         raise AminetError("No record could be scored. The `problem` column says why.")

@@ -71,6 +71,11 @@ def answer_in(value: str) -> bool | None:
     return _answer(value[:128])
 
 
+def affirms(value: str) -> bool:
+    """Whether an event with this value happened: it is no denial, and is not still unknown."""
+    return answer_in(value) is not False and not is_unsure(fold(value))
+
+
 def is_test_result(value: str) -> bool:
     """Whether it is a laboratory's yes or no, such as "positive" or "not detected"."""
     return value in _CODED_RESULTS or bool(_RESULT.match(fold(value)))

@@ -48,6 +48,7 @@ class Cohort:
     notes: list[str] = field(default_factory=list)  # What the reader passed over or settled.
     read: list[str] = field(default_factory=list)  # How much a history held.
     rare: list[str] = field(default_factory=list)  # For the terminal alone: never stored.
+    whole: "Cohort | None" = None  # Every prediction, with no findings, if these are a sample.
 
     def __len__(self) -> int:
         return len(self.table)
@@ -55,6 +56,17 @@ class Cohort:
     def __getitem__(self, wanted: Array) -> Self:
         labels = self.labels[wanted]
         return replace(self, table=self.table[wanted], labels=labels, groups=self.groups[wanted])
+
+    @property
+    def is_extra(self) -> Array:
+        """By record, whether it is an event that was oversampled, for the network to learn from."""
+        extra = self.table.records.get_column("is_extra", default=None)
+        return np.zeros(len(self), bool) if extra is None else extra.fill_null(False).to_numpy()
+
+    @cached_property
+    def representative(self) -> Self:
+        """The records that calibration and every figure come from."""
+        return self[~self.is_extra] if self.is_extra.any() else self
 
     @property
     def y(self) -> Array:
@@ -73,6 +85,8 @@ class Cohort:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """Learned from these records alone."""
+        if self.representative is not self:
+            return self.representative.vocabulary
         return learn_vocabulary(self.table, self.columns, self.options, self.blank)
 
     @cached_property
@@ -103,7 +117,7 @@ def read_cohort(
     met, findings = reader.met, parent.vocabulary.findings if parent else []
     known = {fold(f.name): Column(f.name, f.kind, f.unit) for f in findings}
     for concept in met.history.concepts if met.history else ():
-        known |= {fold(name): Column(name, concept.kind, concept.unit) for name in concept.findings}
+        known |= {fold(name): Column(name, kind, unit) for name, kind, unit, _ in concept.parts}
     unwanted = set(map(fold, met.left_out))
     tallies = {k: seen for k, seen in tally(cohort.table, options).items() if k not in unwanted}
     # A header is no one patient's, but a name in a list or a long row may be.
@@ -158,8 +172,8 @@ def read_test_cohort(
     progress: Progress | None = None,
 ) -> Cohort:
     """A cohort to test a trained model on, read as that model reads."""
-    if (horizon := model.target.horizon_days) and options.horizon_days not in (None, horizon):
-        raise TableError(f"--horizon-days: the model gives the risk within {horizon:,} days.")
+    if (horizon := model.target.horizon_days) and options.horizon not in (None, horizon):
+        raise TableError(f"--horizon-days: the model gives the risk within {horizon:,g} days.")
     cohort, reader = read_labelled(sources, options, model, optional, progress=progress)
     if isinstance(model.target, FollowUpTarget) and not isinstance(cohort.labels, FollowUpLabels):
         raise TableError("The model was trained with follow-up. Name that column with --follow-up.")
@@ -189,6 +203,7 @@ def read_labelled(
         model=vocabulary,
         labelled=True,
         learns=learns,
+        samples=True,
         progress=progress,
     )
     options = reader.options
@@ -223,6 +238,11 @@ def read_labelled(
     if isinstance(timed := cohort.labels, FollowUpLabels):
         check_horizon(timed, reader.met.place_of(options.follow_up))
         cohort = cohort.without(timed.follow_up.had_event(0), "the event at the as-of time itself")
+    if "is_sampled" in cohort.table.records:
+        whole = replace(cohort, table=cohort.table.without_statements())
+        cohort = replace(
+            cohort[cohort.table.records["is_sampled"].fill_null(True).to_numpy()], whole=whole
+        )
     return cohort, reader
 
 

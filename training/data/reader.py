@@ -1,6 +1,7 @@
 """What tables and histories have in common: each is read into records, with their labels."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -29,6 +30,7 @@ class Provenance:
     history: History | None = None
     rare: list[str] = field(default_factory=list)
     counts: list[str] = field(default_factory=list)
+    rows_left_out: Counter[str] = field(default_factory=Counter)  # Those that gave no record.
 
     def place_of(self, column: str | None) -> str:
         return f"{', '.join(self.sources)}, column {column!r}"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from service.inference.findings.vocabulary import Finding
+from service.inference.network.targets import duration
 from service.parsing.errors import listed
 from training.data.cohort import Cohort
 
@@ -33,13 +34,19 @@ def summary(cohort: Cohort, warnings: Sequence[str]) -> Iterator[str]:
     yield from cohort.read
     if history := vocabulary.history:
         days = history.look_back_days
-        window = "at any time before" if days is None else f"in the {days:,} days up to"
+        window = "at any time before" if days is None else f"in the {duration(days)} up to"
         yield f"Findings are events {window} each prediction (--look-back-days changes this)"
-    yield f"{cohort.patients:,} patients, in {len(cohort):,} records"
+    whole = cohort.whole or cohort
+    yield f"{whole.patients:,} patients, in {len(whole):,} records"
     ids = (repr(name) for name, reason in cohort.columns_left_out.items() if reason == "the id")
     if not history:
         yield f"A patient is each {next(ids, 'row')} (--id changes this)"
-    yield cohort.labels.describe(cohort.options.label)
+    yield whole.labels.describe(cohort.options.label)
+    if cohort.whole:
+        yield (
+            f"A patient's records are near copies, so training uses an even sample of "
+            f"{len(cohort.representative):,}, and {cohort.is_extra.sum():,} more with the event"
+        )
     for reason, count in cohort.rows_left_out.items():
         yield f"Rows left out, {reason}: {count:,}"
 

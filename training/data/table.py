@@ -62,7 +62,7 @@ class Table:
             statement_ids.append(np.array(renumber, np.int32)[table.statement_ids])
             rows.append(table.rows + start)
             start += len(table)
-        records = pl.concat(table.records for table in tables)
+        records = pl.concat((table.records for table in tables), how="diagonal")
         places = {key: place for table in reversed(tables) for key, place in table.places.items()}
         return cls(
             records, list(numbers), np.concatenate(rows), np.concatenate(statement_ids), places
@@ -98,6 +98,9 @@ class Table:
         both = self.concat([self, other])
         both = replace(both, rows=both.rows % np.int32(len(self)))
         return both.arranged(np.arange(len(self)), self.records)
+
+    def without_statements(self) -> Self:
+        return type(self)(self.records, [], self.rows[:0].copy(), self.statement_ids[:0].copy())
 
     def counts(self) -> Array:
         """How often each statement was made."""

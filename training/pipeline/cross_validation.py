@@ -87,6 +87,7 @@ def _job(shared: _Shared, number: int, fold: Fold | None) -> tuple[int, Learned 
     learned = learn(known, options, progress=progress, threads=threads, torch_threads=torch_threads)
     if not fold:
         return number, learned
+    fold = fold._replace(test=fold.test & ~cohort.is_extra)
     progress.say("testing, beside the baselines")
     held = predict_held_out(learned.predictor(), cohort, fold.test, seed=options.seed)
     vocabulary = learned.scoring.vocabulary

@@ -49,6 +49,8 @@ def learn(
     threads: int = 1,
     torch_threads: int = 1,
 ) -> Learned:
+    if options.recipe == "paper":  # It is calibrated on a part that it picks itself.
+        cohort = cohort.representative
     data = training_set(cohort, options, progress, threads)
     with training_state(options.seed, torch_threads):
         return calibrated(RECIPES[options.recipe](data), cohort, options)
@@ -75,12 +77,12 @@ def training_set(
 def calibrated(trained: Trained, cohort: Cohort, options: FitOptions) -> Learned:
     """The exported network, with its calibration, threshold and intervals."""
     network, logits, labels, disagreement = trained
+    if (extra := cohort.is_extra).any():
+        cohort, logits, labels = cohort.representative, logits[~extra], labels[~extra]
     vocabulary, onnx = cohort.vocabulary, export(network)
     bags = cohort.bags.without_denials(vocabulary)
     calibration, threshold = calibrate(logits, labels, options.threshold)
-    target = cohort.labels.target(
-        options.target_name or options.name or "event", options.horizon_days
-    )
+    target = cohort.labels.target(options.target_name or options.name or "event", options.horizon)
     target = with_curve(target, calibration.apply(logits), labels)
     target = with_differential(target, calibration.apply(logits), labels.values)
     scoring = Scoring(

@@ -19,6 +19,7 @@ def write_predictions(
     """Write `score_rows`'s rows, with their `prediction_time`, as Parquet. Returns warnings."""
     rows, warnings = pl.concat(parts), []
     labels = meds_labels(options, inherited) if has_meds_labels(options) else None
+    labels = rows.get_column("boolean_value", default=labels)
     if labels is None or len(labels) != len(rows):
         labels = pl.repeat(None, len(rows), dtype=pl.Boolean, eager=True)
         warnings.append("meds-evaluation needs each row's boolean_value. Give it in --at.")

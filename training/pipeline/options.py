@@ -60,6 +60,17 @@ class EvaluateOptions(ReportOptions, ModelOptions):
     recalibrate: bool = option(False, "", "Also write a new version, recalibrated to this data.")
 
 
+def lasting(manifest: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A version's options, less the day up to which its own files were complete, and less any that
+    the user gives in another unit."""
+    options = manifest.options
+    options.get("outcome", {}).pop("until", None)
+    for name in ("horizon", "look_back"):
+        if given.keys() & (twins := {f"{name}_days", f"{name}_hours"}):
+            options = {key: value for key, value in options.items() if key not in twins}
+    return options
+
+
 def inherited(
     manifest: Manifest,
     options: type[Options],
@@ -69,7 +80,7 @@ def inherited(
 ) -> dict[str, Any]:
     """A version's options that also hold for another file, where the user gave none."""
     wanted = set(options.model_fields).difference(PER_FILE, given, but)
-    return {key: value for key, value in manifest.options.items() if key in wanted}
+    return {key: value for key, value in lasting(manifest, given).items() if key in wanted}
 
 
 def for_scoring(manifest: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:

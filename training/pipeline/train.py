@@ -31,6 +31,7 @@ def train(
     progress.say("writing the report")
     fields = options.model_dump(include={"demo", "source"}) | {"name": options.name or "unsaved"}
     fields["sketch"] = cohort_sketch(cohort.bags, cohort.table)
+    cohort = cohort.representative
     manifest = new_manifest(learned.scoring, learned.onnx, cohort, **options.stored(), **fields)
     report = build_report(
         "cross-validation",

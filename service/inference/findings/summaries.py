@@ -1,9 +1,9 @@
 """The summaries of a repeated number. To add one, add an entry to `SUMMARIES`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,10 @@ class Windows:
     """Each window is some runs of `values`, which are in order of time. None is empty."""
 
     values: Array
+    hours: Array  # By value, its time. NaN where it has none.
     starts: Array  # (run, window)
     stops: Array
+    now: Array  # By window, its as-of time.
 
     @cached_property
     def sizes(self) -> Array:
@@ -29,6 +31,15 @@ class Windows:
     def last(self) -> Array:
         """The index of each window's latest value."""
         return np.asarray(np.where(self.stops > self.starts, self.stops, 0).max(axis=0) - 1)
+
+    @cached_property
+    def first(self) -> Array:
+        return np.asarray(np.where(self.stops > self.starts, self.starts, self.last).min(axis=0))
+
+    @property
+    def hours_since(self) -> Array:
+        # To the second, so that the error of subtracting two large numbers never shows.
+        return np.asarray(np.round((self.now - self.hours[self.last]) * 3600) / 3600)
 
     def reduce(self, operation: np.ufunc, identity: float) -> Array:
         found = np.full(len(self.sizes), identity, float)
@@ -53,18 +64,40 @@ def _reduced(operation: np.ufunc, values: Array, starts: Array, stops: Array) ->
     return np.asarray(found)
 
 
-SUMMARIES: dict[str, Callable[[Windows], Array]] = {
-    "last": lambda w: w.values[w.last],
-    "lowest": lambda w: w.reduce(np.minimum, np.inf),
-    "highest": lambda w: w.reduce(np.maximum, -np.inf),
-    "mean": lambda w: w.reduce(np.add, 0) / w.sizes,
+class Summary(NamedTuple):
+    of: Callable[[Windows], Array]  # NaN where there is none.
+    option: str | None  # What --summaries calls it.
+    unit: str | None = None  # If it is not in the unit of the values. "" is none.
+    is_recent: bool = False  # Whether it is of the short look-back.
+
+
+SUMMARIES = {
+    "last": Summary(lambda w: w.values[w.last], "last"),
+    "lowest": Summary(lambda w: w.reduce(np.minimum, np.inf), "lowest"),
+    "highest": Summary(lambda w: w.reduce(np.maximum, -np.inf), "highest"),
+    "mean": Summary(lambda w: w.reduce(np.add, 0) / w.sizes, "mean"),
+    "first": Summary(lambda w: w.values[w.first], "first"),
+    "change": Summary(lambda w: w.values[w.last] - w.values[w.first], "change"),
+    "count": Summary(lambda w: w.sizes.astype(float), "count", unit=""),
+    "hours since": Summary(lambda w: w.hours_since, "since", unit="h"),
+    "days since": Summary(lambda w: w.hours_since / 24, "since", unit="d"),
+}
+SUMMARIES |= {
+    f"recent {name}": SUMMARIES[name]._replace(option=None, is_recent=True)
+    for name in ("lowest", "highest", "mean")
 }
 
 
-def _known(name: str) -> str:
-    if name not in SUMMARIES:
-        raise ValueError(f"Choose among {', '.join(SUMMARIES)}")
-    return name
+def _among(names: Iterable[str | None]) -> AfterValidator:
+    known = list(dict.fromkeys(filter(None, names)))
+
+    def checked(name: str) -> str:
+        if name not in known:
+            raise ValueError(f"Choose among {', '.join(known)}")
+        return name
+
+    return AfterValidator(checked)
 
 
-SummaryName = Annotated[str, AfterValidator(_known)]
+SummaryName = Annotated[str, _among(SUMMARIES)]
+SummaryOption = Annotated[str, _among(each.option for each in SUMMARIES.values())]

@@ -2,11 +2,11 @@
 
 from functools import cached_property
 from itertools import accumulate
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from service.inference.findings.summaries import SummaryName
+from service.inference.findings.summaries import SUMMARIES, SummaryName
 
 Kind = Literal["symptom", "category", "number"]
 Answer = Literal["present", "absent"]
@@ -42,6 +42,15 @@ class Finding(Stored):
         return len(self.shares)
 
 
+class Part(NamedTuple):
+    """One of the findings that a concept gives."""
+
+    name: str
+    kind: Kind
+    unit: str | None
+    summary: str
+
+
 class Concept(Stored):
     """What some codes of a history stand for, and the findings that their events become."""
 
@@ -49,19 +58,32 @@ class Concept(Stored):
     kind: Kind
     codes: list[str]
     unit: str | None = None
-    summaries: list[SummaryName] = []  # Of a number. With none, its last value has its plain name.
+    summaries: list[SummaryName] = []  # With none, its last value has its plain name.
     answers: dict[str, str] = {}  # Of a category: the names of coded values.
     resources: list[str] = []  # The kinds of FHIR resource that hold it, where that is known.
+    lasts: bool = False  # Whether its events count however long ago they were.
+    is_clock: bool = False  # The time since a stay's start. Its codes may be another concept's too.
+
+    @property
+    def parts(self) -> list[Part]:
+        parts = []
+        for summary in self.summaries or ["last"]:
+            is_own = summary == "last" and not (self.kind == "number" and self.summaries)
+            name = self.name if is_own or self.is_clock else f"{self.name}, {summary}"
+            unit = self.unit if SUMMARIES[summary].unit is None else SUMMARIES[summary].unit
+            parts.append(Part(name, self.kind if is_own else "number", unit or None, summary))
+        return parts
 
     @property
     def findings(self) -> list[str]:
-        return [f"{self.name}, {each}" for each in self.summaries] or [self.name]
+        return [each.name for each in self.parts]
 
 
 class History(Stored):
     """How dated events become findings."""
 
     look_back_days: int | float | None  # None for no limit.
+    recent_hours: float | None = None  # A second, short look-back.
     concepts: list[Concept]
     may_be_empty: bool = False  # Whether training had patients with nothing in the look-back.
 

@@ -1,6 +1,6 @@
 """What each event means to a model: its concept, and its value in that concept's terms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import Concept
 from service.inference.history.events import BIRTH, DEATH, Event, canonical
 from service.parsing import text, units
-from service.parsing.answers import answer_in, is_unsure
+from service.parsing.answers import affirms, answer_in, is_unsure
 
 UNKNOWN, IGNORED, OTHER_UNIT, UNREADABLE = -1, -2, -3, -4
 UNUSABLE = {
@@ -56,8 +56,14 @@ class _Meaning(NamedTuple):
 class Interpreter:
     def __init__(self, concepts: Sequence[Concept], aliases: Mapping[str, str]) -> None:
         self._concepts = concepts
-        codes = {key_of(code): i for i, each in enumerate(self._concepts) for code in each.codes}
-        names = {text.fold(each.name): i for i, each in enumerate(self._concepts)} | codes
+        self.clock = next((i for i, each in enumerate(concepts) if each.is_clock), None)
+        self.starts_stay = matcher(() if self.clock is None else concepts[self.clock].codes)
+        codes = {
+            key_of(c): i for i, each in enumerate(concepts) for c in each.codes if i != self.clock
+        }
+        names = {
+            text.fold(each.name): i for i, each in enumerate(concepts) if i != self.clock
+        } | codes
         others = {key_of(a): names[key_of(n)] for a, n in aliases.items() if key_of(n) in names}
         self._index = names | others | codes
         self._sharers: dict[str, list[str]] = {}
@@ -74,6 +80,8 @@ class Interpreter:
 
     def concept(self, code: str) -> Concept | None:
         index = self._index.get(key_of(code))
+        if index is None and self.starts_stay(code):
+            index = self.clock
         return None if index is None else self._concepts[index]
 
     def with_shared(self, events: Events) -> Events:
@@ -90,6 +98,13 @@ class Interpreter:
         own = np.concatenate(rows)
         columns = events.patients[own], events.times[own], events.numbers[own]
         return Events(*columns, np.concatenate(ids), labels)
+
+    def stay_starts(self, events: Events) -> Array:
+        """By event, whether a stay starts with it."""
+        by_label = [
+            self.starts_stay(code) and affirms(word or "") for code, word, _ in events.labels
+        ]
+        return np.asarray(np.array(by_label, bool)[events.label_ids] & (events.numbers != 0))
 
     def values(self, events: Events) -> tuple[Array, Array, list[str]]:
         """By event, its concept or why it has none, and its value. That is a number in the
@@ -119,7 +134,8 @@ class Interpreter:
         index, folded = self._index.get(key_of(code)), text.fold(word or "")
         is_denied = answer_in(word or "") is False
         if index is None:
-            return _Meaning(IGNORED if code in (BIRTH, DEATH) or is_denied else UNKNOWN)
+            is_expected = code in (BIRTH, DEATH) or self.starts_stay(code)
+            return _Meaning(IGNORED if is_expected or is_denied else UNKNOWN)
         concept = self._concepts[index]
         if concept.kind == "symptom":
             if is_unsure(folded):
@@ -146,3 +162,14 @@ class Interpreter:
 
 def key_of(code: str) -> str:
     return text.fold(canonical(code))
+
+
+def matcher(codes: Iterable[str]) -> Callable[[str], bool]:
+    """Whether a code is among these. One that ends in `*` stands for every code that begins so.
+
+    >>> matcher(["ICD10CM/I21*"])("http://hl7.org/fhir/sid/icd-10-cm|I21.4")
+    True
+    """
+    keys = set(map(key_of, codes))
+    prefixes = tuple(key[:-1] for key in keys if key.endswith("*"))
+    return lambda code: (key := key_of(code)) in keys or key.startswith(prefixes)

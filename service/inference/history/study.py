@@ -1,29 +1,17 @@
 """A study: who is predicted for, when, from which events, and what counts as the outcome."""
 
 import datetime
-from collections.abc import Callable, Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from service.inference.findings.summaries import SummaryName
-from service.inference.history.interpreter import key_of
+from service.inference.findings.summaries import SummaryOption
+from service.inference.history.interpreter import matcher
 from service.parsing.options import Options, option, split_commas
 
 MOST_DAYS = 100_000
 Codes = Annotated[list[str], BeforeValidator(lambda c: [c] if isinstance(c, str) else c)]
 Hours = Annotated[float | None, Field(ge=0, le=24 * MOST_DAYS)]
-
-
-def matcher(codes: Iterable[str]) -> Callable[[str], bool]:
-    """Whether a code is among these. One that ends in `*` stands for every code that begins so.
-
-    >>> matcher(["ICD10CM/I21*"])("http://hl7.org/fhir/sid/icd-10-cm|I21.4")
-    True
-    """
-    keys = set(map(key_of, codes))
-    prefixes = tuple(key[:-1] for key in keys if key.endswith("*"))
-    return lambda code: (key := key_of(code)) in keys or key.startswith(prefixes)
 
 
 class StayRule(Options):
@@ -77,9 +65,11 @@ class Study(Options):
         None, "N", "For a history: how long an event still counts. Default: for ever."
     )
     look_back_hours: Hours = option(None, "N", "The same, in hours.")
-    summaries: Annotated[list[SummaryName], BeforeValidator(split_commas)] = option(
-        [], "A,B", "Of a history's repeated numbers. Default: last,lowest,highest,mean."
+    summaries: Annotated[list[SummaryOption], BeforeValidator(split_commas)] = option(
+        [], "A,B", "Of repeated numbers: last, lowest, highest, mean, first, change, count, since."
     )
+    recent_hours: Annotated[Hours, Field(gt=0)] = option(None, "N", "A second, short look-back.")
+    snooze_hours: Hours = option(None, "N", "After an alert, how long the next one waits.")
     stay: StayRule | None = None
     index: IndexRule | None = None
     outcome: OutcomeRule | None = None
@@ -92,6 +82,11 @@ class Study(Options):
     @property
     def look_back(self) -> float | None:
         return _in_days(self.look_back_days, self.look_back_hours)
+
+    @property
+    def interval_days(self) -> float | None:
+        """Between a patient's predictions, if they repeat."""
+        return self.index.interval_days if self.index else None
 
     @property
     def needs_history(self) -> bool:
@@ -116,6 +111,11 @@ class Study(Options):
             ),
             "Give look_back_days or look_back_hours, not both": (
                 None not in (self.look_back_days, self.look_back_hours)
+            ),
+            "recent_hours must be shorter than the look-back": (
+                self.recent_hours
+                and self.look_back is not None
+                and self.recent_hours >= 24 * self.look_back
             ),
             "[index]: give every_days or every_hours, not both": (
                 None not in (index.every_days, index.every_hours)

@@ -1,17 +1,23 @@
 """From dated events to findings. Training and every way into the service use this one piece."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from service.inference.findings.bags import Array
 from service.inference.findings.summaries import SUMMARIES, Windows
-from service.inference.findings.vocabulary import History, Kind, Statement
+from service.inference.findings.vocabulary import History, Part, Statement
 from service.inference.history.events import (
     ALWAYS,
+    BIRTH,
+    HOUR,
     age_in_years,
+    exact,
     look_back_start,
+    start_of,
 )
 from service.inference.history.interpreter import IGNORED, UNKNOWN, Events, Interpreter
 from service.inference.history.windows import Series, in_any_window
@@ -34,12 +40,19 @@ class Summariser:
         self.history, self._concepts = history, history.concepts
         self._interpreter = Interpreter(history.concepts, aliases)
         self.concept, self._births = self._interpreter.concept, self._interpreter.births
-        self._by_summary = {name: np.full(len(self._concepts) + 1, -1) for name in SUMMARIES}
-        self._findings: list[tuple[str, Kind]] = []
+        # These are by concept, with one more place for what has none.
+        self._lasts = np.array([*(c.lasts or BIRTH in c.codes for c in self._concepts), False])
+        self._by_summary = defaultdict[str, Array](lambda: np.full(len(self._lasts), -1))
+        self._findings: list[Part] = []
         for index, concept in enumerate(self._concepts):
-            for name, summary in zip(concept.findings, concept.summaries or ["last"], strict=True):
-                self._by_summary[summary][index] = len(self._findings)
-                self._findings.append((name, concept.kind))
+            for part in concept.parts:
+                self._by_summary[part.summary][index] = len(self._findings)
+                self._findings.append(part)
+
+    def outlasts_look_back(self, code: str) -> bool:
+        """Whether such an event may count however long ago it was."""
+        concept = self.concept(code)
+        return bool(concept and concept.lasts) or self._interpreter.starts_stay(code)
 
     def summarise(self, events: Events, as_of: Array, owners: Array | None = None) -> Summarised:
         """A code that the model does not know is stated as itself.
@@ -55,7 +68,8 @@ class Summariser:
         is_birth = np.isin(outcomes, self._births)
         earliest = look_back_start(as_of, self.history.look_back_days)
         counts = in_any_window(patients, times, owners, as_of, earliest)
-        outcomes[np.where(is_birth, times == ALWAYS, ~counts)] = IGNORED
+        counts |= self._lasts[np.maximum(outcomes, -1)]
+        outcomes[~counts | (is_birth & (times == ALWAYS))] = IGNORED
 
         # Each unknown code is a symptom of its own, numbered after the concepts.
         concepts, is_unknown = outcomes.copy(), outcomes == UNKNOWN
@@ -63,15 +77,19 @@ class Summariser:
         strange_labels, label_of = np.unique(events.label_ids[is_unknown], return_inverse=True)
         strange, code_of = np.unique(codes[strange_labels], return_inverse=True)
         concepts[is_unknown] = len(self._concepts) + code_of[label_of]
-        if not (used := concepts >= 0).any():
-            return Summarised([], concepts[used], concepts[used], outcomes[:sent])
-        columns = (each[used] for each in (patients, concepts, times, values))
+        columns = [each[concepts >= 0] for each in (patients, concepts, times, values)]
+        if (clock := self._interpreter.clock) is not None:
+            own = self._interpreter.stay_starts(events)
+            starts = patients[own], np.full(own.sum(), clock), times[own], np.ones(own.sum())
+            columns = [np.r_[pair] for pair in zip(columns, starts, strict=True)]
+        if not len(none := columns[0]):
+            return Summarised([], none, none, outcomes[:sent])
         rows, findings, values = self._findings_of(*columns, as_of=as_of, owners=owners)
 
         def statement(finding: int, value: float) -> Statement:
             if finding >= len(self._findings):
                 return strange[finding - len(self._findings)], "present", ""
-            name, kind = self._findings[finding]
+            name, kind, _, _ = self._findings[finding]
             if kind == "symptom":
                 return name, "present", ""
             shown = answers[int(value)] if kind == "category" else f"{value:.{DIGITS}g}"
@@ -112,23 +130,33 @@ class Summariser:
         own = np.repeat(np.arange(len(keys)), stop - first)
         rows = np.arange(len(own)) + (stop - np.cumsum(stop - first))[own]
         concepts = (keys % width)[own]
-        is_birth = np.isin(concepts, self._births)
-        earliest = np.where(
-            is_birth, ALWAYS, look_back_start(as_of[rows], self.history.look_back_days)
+        search, hours = (
+            Series(series, times),
+            np.where(times == ALWAYS, np.nan, start_of(times) / HOUR),
         )
-        starts, stops = Series(series, times).windows(own, as_of[rows], earliest)
-        (filled,) = np.nonzero((stops > starts).any(axis=0))
-        rows, concepts, is_birth = rows[filled], concepts[filled], is_birth[filled]
-        windows = Windows(values, starts[:, filled], stops[:, filled])
+        known = np.minimum(concepts, len(self._concepts))
 
-        (strange,) = np.nonzero(concepts >= len(self._concepts))
+        @cache
+        def windows(is_recent: bool) -> tuple[Array, Windows]:
+            """Those that hold an event, and which they are."""
+            history, now = self.history, as_of[rows]
+            days = (history.recent_hours or 0) / 24 if is_recent else history.look_back_days
+            earliest = np.where(self._lasts[known], ALWAYS, look_back_start(now, days))
+            starts, stops = search.windows(own, now, earliest)
+            (filled,) = np.nonzero((stops > starts).any(axis=0))
+            now_hours = exact(now[filled]) / HOUR
+            return filled, Windows(values, hours, starts[:, filled], stops[:, filled], now_hours)
+
+        filled, whole = windows(False)
+        strange = filled[concepts[filled] >= len(self._concepts)]
         after = concepts[strange] - len(self._concepts) + len(self._findings)
         parts = [(rows[strange], after, np.ones(len(strange)))]
         for name, by_concept in self._by_summary.items():
-            findings = by_concept[np.minimum(concepts, len(self._concepts))]
-            if (wanted := findings >= 0).any():
-                found = SUMMARIES[name](windows)
-                found[is_birth] = age_in_years(times[windows.last[is_birth]], as_of[rows[is_birth]])
-                parts.append((rows[wanted], findings[wanted], found[wanted]))
-        rows, findings, values = map(np.concatenate, zip(*parts, strict=True))
-        return rows, findings, values
+            filled, own_windows = windows(SUMMARIES[name].is_recent)
+            findings, found = by_concept[known[filled]], SUMMARIES[name].of(own_windows)
+            if name == "last" and (born := np.isin(concepts[filled], self._births)).any():
+                found[born] = age_in_years(times[whole.last[born]], as_of[rows[filled[born]]])
+            wanted = (findings >= 0) & ~np.isnan(found)
+            parts.append((rows[filled[wanted]], findings[wanted], found[wanted]))
+        found_rows, findings, found = map(np.concatenate, zip(*parts, strict=True))
+        return found_rows, findings, found

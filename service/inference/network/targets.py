@@ -26,8 +26,16 @@ _TIME_IN_NAME = re.compile(
 )
 
 
-def span(days: int) -> str:
-    """A time as a clinician says it: "5 years", "6 months", "90 days"."""
+def duration(days: float) -> str:
+    """In whole days where it is whole, and otherwise in hours."""
+    count, unit = (days, "day") if days == int(days) else (round(days * 24, 2), "hour")
+    return f"{count:,g} {unit}{'s' * (count != 1)}"
+
+
+def span(days: float) -> str:
+    """A time as a clinician says it: "5 years", "6 months", "90 days", "12 hours"."""
+    if days != int(days):
+        return duration(days)
     years, months = round(days / _DAYS_IN["y"]), round(days / _DAYS_IN["m"])
     count, unit = days, "day"
     if years and 365 * years <= days < _DAYS_IN["y"] * years + 1:  # With or without leap days.
@@ -55,7 +63,7 @@ class Target(Stored):
     name: str
     classes: list[str] = []
     base_rates: list[float]  # By output.
-    horizon_days: int | None = None
+    horizon_days: int | float | None = None
 
     @abstractmethod
     def probabilities(self, logits: Array) -> Array:

@@ -2,9 +2,9 @@
 
 import csv
 import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
 from service.inference.findings.aliases import Aliases, FhirPolicy
 from service.inference.findings.vocabulary import Denials
@@ -59,7 +59,23 @@ class EventColumns(Options):
     # Of a file with a row for each patient.
     birth: str | None = None
     death: str | None = None
-    always: Names = []
+    always: Names = []  # With `times`, these hold from the row's earliest.
+    times: dict[str, str] = {}  # By code, the column with the time of such an event.
+    wide: bool = False  # A flowsheet: each other column is a code, and each filled cell an event.
+
+    @model_validator(mode="after")
+    def _has_one_shape(self) -> Self:
+        if self.wide and (self.code or self.numeric_value or self.text_value or self.unit):
+            raise ValueError(
+                "A `wide` file has a column for each code, so no `code`, value or `unit`"
+            )
+        return self
+
+    @property
+    def named(self) -> list[str]:
+        """Every column that it names."""
+        one_each = self.model_dump(exclude={"system", "date_format", "always", "times", "wide"})
+        return [*filter(None, one_each.values()), *self.always, *self.times.values()]
 
 
 class ReadingOptions(Options):

@@ -14,6 +14,7 @@ from service.inference.history.interpreter import Events
 from service.inference.history.summariser import Summariser
 
 PLAIN = {"last": lambda values: values[-1], "lowest": min, "highest": max, "mean": fmean}
+PLAIN |= {"first": lambda v: v[0], "change": lambda v: v[-1] - v[0], "count": len}
 TIMES = st.builds(
     lambda day, within: day * DAY + within, st.integers(0, 3), st.sampled_from([0, 5, DAY - 1])
 )
@@ -49,7 +50,7 @@ def test_long_windows_are_reduced_by_doubling():
     random = np.random.default_rng(0)
     values, starts = random.normal(size=3000), random.integers(0, 1000, 200)
     stops = starts + np.r_[256, 257, 512, 513, random.integers(1, 2000, 196)]
-    windows = Windows(values, starts[None], stops[None])
+    windows = Windows(values, values, starts[None], stops[None], stops)
     runs = [values[start:stop] for start, stop in zip(starts, stops, strict=True)]
     assert windows.reduce(np.add, 0) == pytest.approx([run.sum() for run in runs])
     assert windows.reduce(np.minimum, np.inf).tolist() == [run.min() for run in runs]

@@ -10,8 +10,9 @@ import polars as pl
 
 from service.inference.findings.summaries import SUMMARIES
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, Concept, History, Kind
-from service.inference.history.events import BIRTH, DAY, DEATH, GENDER
+from service.inference.history.events import ALWAYS, BIRTH, DAY, DEATH, GENDER
 from service.inference.history.interpreter import key_of
+from service.inference.history.study import IndexRule, Study
 from service.parsing import text
 from service.parsing.answers import answer_in, is_test_result, is_unsure
 from service.parsing.errors import no_such
@@ -20,6 +21,9 @@ from training.data.options import CohortOptions
 
 RAREST = 0.001  # Of the patients, in a large cohort.
 OFTEN_REPEATED = 0.1  # Of the patients with a number. Below it, only the last value is kept.
+COMMON = 0.5  # Of the patients.
+USUAL = ("last", "lowest", "highest", "mean")
+OF_STAYS = (*USUAL, "since")
 
 
 @dataclass
@@ -45,13 +49,15 @@ def count_usage(
         kind=pl.when(pl.col("number").is_not_null()).then(pl.lit("number")).otherwise(kind),
         answer=pl.col("text") + "\0" + pl.col("answer"),
         any=pl.lit(""),
+        lasting=pl.when("lasts").then(pl.lit("")),
+        timed=pl.when(pl.col("time") != ALWAYS).then(pl.lit("")),
     ).with_columns(
         unit=pl.when(pl.col("kind") == "number").then(
             pl.col("unit").fill_null(each(events["text"], _unit_in))
         )
     )
     found: defaultdict[str, Usage] = defaultdict(Usage)
-    for what in ("any", "code", "kind", "unit", "name", "answer", "resource"):
+    for what in ("any", "code", "kind", "unit", "name", "answer", "resource", "lasting", "timed"):
         counts = events.drop_nulls(what).group_by("key", what).agg(pl.n_unique("patient"))
         for key, value, patients in counts.iter_rows():
             found[key].patients[what, value] = patients
@@ -118,7 +124,12 @@ def learn_concepts(
 ) -> tuple[list[Concept], list[str]]:
     """The concepts, and the codes that are too rare. The `earlier` ones stay as they are."""
     concepts, rare = list(earlier), []
-    known = {key_of(code) for concept in concepts for code in (*concept.codes, concept.name)}
+    known = {
+        key_of(code)
+        for concept in concepts
+        if not concept.is_clock
+        for code in (*concept.codes, concept.name)
+    }
     taken = {text.fold(name) for concept in concepts for name in (concept.name, *concept.findings)}
     targets = {key_of(name): name for name in options.aliases.values()}
     # Age and sex come first, to have the first claim to their names.
@@ -133,12 +144,52 @@ def learn_concepts(
         is_named = key in targets and key not in map(key_of, codes)
         name = targets[key] if is_named else _name(codes[0], usage)
         concept = _concept(name, codes, usage, options, synonyms)
+        concept = concept.model_copy(
+            update={"summaries": _summaries(concept, usage, patients, options)}
+        )
         for longer in (f"{name} ({codes[0].rpartition('|')[2]})", f"{name} ({codes[0]})"):
             if taken.intersection(map(text.fold, (concept.name, *concept.findings))):
                 concept = concept.model_copy(update={"name": longer})
         taken.update(map(text.fold, (concept.name, *concept.findings)))
         concepts.append(concept)
     return concepts, rare
+
+
+def _summaries(concept: Concept, usage: Usage, patients: int, study: Study) -> list[str]:
+    """A number that is seldom repeated has only its last value. A common code that is no number
+    may have its count and its recency."""
+    asked = study.summaries or (OF_STAYS if study.stay else USUAL)
+    names = [_since(study) if each == "since" else each for each in dict.fromkeys(asked)]
+    if concept.lasts or BIRTH in concept.codes:
+        return []
+    if concept.kind == "number":
+        if usage.patients["repeated", ""] < OFTEN_REPEATED * max(
+            usage.patients["kind", "number"], 1
+        ):
+            return []
+        recent = [f"recent {each}" for each in names if f"recent {each}" in SUMMARIES]
+        names += (recent or ["recent mean"]) if study.recent_hours else []
+    else:
+        is_common = usage.patients["timed", ""] >= COMMON * patients
+        names = ["last", *(n for n in names if is_common and SUMMARIES[n].unit is not None)]
+    return [] if names == ["last"] else names
+
+
+def _since(study: Study) -> str:
+    """In hours for a study that counts in them."""
+    index = study.index or IndexRule()
+    hours = (study.look_back_hours, study.horizon_hours, index.every_hours, index.after_hours)
+    return "hours since" if any(hours) else "days since"
+
+
+def stay_clock(study: Study, codes: Iterable[str]) -> Concept:
+    """The time since the latest event with one of these `codes`."""
+    summary = _since(study)
+    name = summary.replace("since", "in the stay").capitalize()
+    own = sorted({code for code in codes if not code.startswith("aminet|")})
+    return Concept(
+        name=name, kind="number", codes=own, summaries=[summary], lasts=True, is_clock=True
+    )
 
 
 def _name(code: str, usage: Usage) -> str:
@@ -166,16 +217,13 @@ def _concept(
     if keys.intersection(map(key_of, options.numeric)):
         kind = "number"
     units = [unit for key, unit in options.units.items() if key_of(key) in keys]
-    summaries = list(dict.fromkeys(options.summaries or SUMMARIES))
-    repeats = usage.patients["repeated", ""] / max(usage.patients["kind", "number"], 1)
-    is_repeated = kind == "number" and repeats >= OFTEN_REPEATED
     answers = (each.split("\0", 1) for each in reversed(usage.commonest("answer")))
     return Concept(
         name=name,
         kind=kind,
         codes=list(dict.fromkeys([*codes, *(each for code in codes for each in synonyms(code))])),
         unit=next(iter(units + usage.commonest("unit")), None) if kind == "number" else None,
-        summaries=summaries if is_repeated and summaries != ["last"] else [],
+        lasts=usage.patients["lasting", ""] > 0,
         answers={text.tidy(code): text.tidy(name) for code, name in answers}
         if kind == "category"
         else {},

@@ -292,7 +292,7 @@ def _row(patient: str, event: Event, *rest: str | int | None, end: int | None = 
     time, code, value, unit = event
     word = ("yes" if value else "no") if isinstance(value, bool) else value
     number, words = (None, word) if isinstance(word, str) else (word, None)
-    return patient, time, code, number, words, unit, *rest, end
+    return patient, time, code, number, words, unit, *rest, None, end
 
 
 def _key(address: str) -> str:

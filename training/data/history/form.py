@@ -32,6 +32,7 @@ SCHEMA = pl.Schema(
         "number": pl.Float64,
         **dict.fromkeys(("text", "unit", "name", "answer", "resource", "source"), pl.String),
         "line": pl.Int64,
+        "lasts": pl.Boolean,  # Whether it holds from its time on, past any look-back.
         "end": pl.Int64,  # Of an event that lasts, such as a visit. It is never a finding.
     }
 )
@@ -119,7 +120,10 @@ def rows_of(file: File, options: CohortOptions, expected: Collection[str]) -> It
         for chunk in read_chunks(file.path, options, set(map(fold, expected))):
             names = {name: fold(name) for name in chunk.frame.columns if name != LINE}
             numbers = [fold(name) for name in chunk.numbers]
-            yield replace(chunk, frame=chunk.frame.rename(names), numbers=numbers)
+            spellings = {folded: name for name, folded in names.items()}
+            yield replace(
+                chunk, frame=chunk.frame.rename(names), numbers=numbers, spellings=spellings
+            )
     except TableError as error:
         raise TableError(str(error).replace(str(file.path), file.name)) from None
 

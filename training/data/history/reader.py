@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,17 @@ import polars as pl
 
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, History, Vocabulary
 from service.inference.history.events import DAY
-from service.inference.history.interpreter import key_of
+from service.inference.history.interpreter import key_of, matcher
 from service.inference.history.summariser import Summariser
 from service.parsing.errors import TableError
 from training.data.history import work
-from training.data.history.concepts import chosen, learn_concepts, merged
+from training.data.history.concepts import chosen, learn_concepts, merged, stay_clock
 from training.data.history.files import find_forms
 from training.data.history.folders import scratch_folder
 from training.data.history.form import Form, Problems
 from training.data.history.listed import AT_COLUMNS, read_listed
 from training.data.history.partitions import Partitions
+from training.data.history.sampling import Sampling
 from training.data.history.splits import with_splits
 from training.data.history.study import frames, outcomes
 from training.data.history.study.applied import AppliedStudy
@@ -53,6 +56,7 @@ class HistoryReader(Reader):
         model: Vocabulary | None,
         labelled: bool,
         learns: bool,
+        samples: bool,
         progress: Progress,
     ) -> None:
         earlier = model.history if model else None
@@ -71,6 +75,7 @@ class HistoryReader(Reader):
         )
         if self._finds_labels and not (options.horizon or self._in_stay):
             raise TableError("[outcome] needs horizon_days: the time within which it counts.")
+        self._samples = samples
         self._given, self._inherited, self._progress = options, optional, progress
         self._labelled, self._learns, self._has_events = labelled, learns, False
         named: dict[str, Any] = {"label": options.label or AT_COLUMNS["label"]}
@@ -95,9 +100,8 @@ class HistoryReader(Reader):
                 self._has_events = True
                 self._tables.optional = {*self.optional, "subgroups", "folds_by"}
                 self.met.sources |= {str(path): [] for path in files if path not in flat}
-                table = self._read(forms, scratch, problems)
+                yield from self._read(forms, scratch, problems)
                 self.met.notes += problems.notes()
-                yield table
         if flat:
             yield from self._tables.stream(flat)
 
@@ -118,7 +122,7 @@ class HistoryReader(Reader):
         model = Summariser(history, self._given.aliases) if history else None
         return lambda code: key_of(code) in keys or bool(model and model.concept(code))
 
-    def _read(self, forms: Sequence[Form], scratch: Path, problems: Problems) -> Table:
+    def _read(self, forms: Sequence[Form], scratch: Path, problems: Problems) -> Iterator[Table]:
         options, met, where = self._given, self.met, ", ".join(self.met.sources)
         if not (options.at or options.index):
             raise TableError(f"{where}: {NEEDS_STUDY}")
@@ -145,40 +149,70 @@ class HistoryReader(Reader):
         plan = work.Plan(study, history, options.aliases, states_unknown=not self._learns)
         if self._learns:
             plan = self._with_concepts(plan, workload, forms)
-        tables = []
-        for table, found in workload.map(work.summarise, plan):
-            tables.append(table)
-            problems.update(found)
-        table = Table.concat(tables)
+        if self._samples and self._finds_labels and self._study.interval_days:
+            counts = sum(workload.map(work.count, plan), Counter[bool]())
+            plan = replace(plan, sampling=Sampling.of(counts, learns=self._learns))
+        met.role_columns.setdefault("id", AT_COLUMNS["id"])
+        met.counts.append(f"{len(partitions):,} events")
+        beside_splits = partial(
+            with_splits, splits=splits, options=options, inherited=self._inherited, met=met
+        )
+        tables = self._summarised(workload, plan, problems)
+        if not (at or self._learns or self._samples):
+            yield from (beside_splits(self._records(table, None, problems)) for table in tables)
+            return
+        table = Table.concat(list(tables))
         self._check_record_ends(table.records, study)
         table = self._records(table, at, problems)
         if self._learns:
             is_empty = np.bincount(table.rows, minlength=len(table)) == 0
-            empty = set(table.patients[is_empty & table.records["excluded"].is_null().to_numpy()])
-            may_be_empty = len(empty) >= FEWEST_PATIENTS
+            is_empty &= table.records["excluded"].is_null().to_numpy()
+            if plan.sampling:
+                is_empty &= table.records["is_sampled"].to_numpy()
+            may_be_empty = len(set(table.patients[is_empty])) >= FEWEST_PATIENTS
             met.history = plan.history.model_copy(update={"may_be_empty": may_be_empty})
-        met.role_columns.setdefault("id", AT_COLUMNS["id"])
-        met.counts.append(f"{len(partitions):,} events")
-        return table.beside(at) if at else with_splits(table, splits, options, self._inherited, met)
+        yield table.beside(at) if at else beside_splits(table)
+
+    def _summarised(
+        self, workload: work.Workload, plan: work.Plan, problems: Problems
+    ) -> Iterator[Table]:
+        for tables, found in workload.map(work.summarise, plan):
+            problems.update(found)
+            yield from tables
 
     def _with_concepts(
         self, plan: work.Plan, workload: work.Workload, forms: Sequence[Form]
     ) -> work.Plan:
         """With the concepts that these events call for, beside any that the plan has."""
         options, met = self._given, self.met
-        history = plan.history.model_copy(update={"look_back_days": options.look_back})
+        history = plan.history.model_copy(
+            update={"look_back_days": options.look_back, "recent_hours": options.recent_hours}
+        )
         surveys = workload.map(work.survey, replace(plan, history=history))
         usages, patients, stays = zip(*surveys, strict=True)
         met.notes += billing_warnings(sum(stays, Counter()))
+
+        def synonyms(code: str) -> list[str]:
+            return [each for form in forms for each in form.synonyms(code)]
+
         concepts, met.rare = learn_concepts(
             merged(usages),
             sum(patients),
             options,
             history.concepts,
-            lambda code: [each for form in forms for each in form.synonyms(code)],
+            synonyms,
         )
+        if options.stay and not any(each.is_clock for each in concepts):
+            starts = [*options.stay.start, *plan.study.codes["[stay] start"]]
+            concepts.append(stay_clock(options, [*starts, *chain(*map(synonyms, starts))]))
         met.left_out |= chosen(concepts, met.rare, options, self._inherited)
-        concepts = [c for c in concepts if not met.left_out.keys() >= set(c.findings)]
+        shown = matcher(options.breakdowns)  # A report needs these, even if they are no findings.
+        concepts = [
+            each
+            for each in concepts
+            if not met.left_out.keys() >= set(each.findings)
+            or any(map(shown, [each.name, *each.codes]))
+        ]
         return replace(plan, history=history.model_copy(update={"concepts": concepts}))
 
     def _check_record_ends(self, found: pl.DataFrame, study: AppliedStudy) -> None:
@@ -234,15 +268,15 @@ class HistoryReader(Reader):
                 )
             ).sort(pl.col("excluded").replace_strict(steps, default=None), "subject", "as_of")
             if not self._labelled:
-                for reason, count in Counter(found["excluded"].drop_nulls()).items():
-                    self.met.counts.append(f"Left out, {reason}: {count:,}")
+                self.met.rows_left_out.update(found["excluded"].drop_nulls())
                 found = found.filter(pl.col("excluded").is_null())
             none = pl.lit(None, pl.String)
             if not self._finds_labels:
                 found = found.with_columns(label=none, days=pl.lit(None, pl.Float64))
+            more = [name for name in ("truth", "is_sampled", "is_extra") if name in found]
             records = found.select(
-                "source", "line", id="subject", encounter=none, label="label", follow_up=none,
-                version=none, days="days",
+                "source", "line", *more, id="subject", encounter=none, label="label",
+                follow_up=none, version=none, days="days",
                 date=pl.col("as_of").cast(TIME), day=day, excluded="excluded",
             )  # fmt: skip
             if self._labelled and not self._finds_labels:
@@ -259,9 +293,14 @@ def open_reader(
     model: Vocabulary | None = None,
     labelled: bool,
     learns: bool = False,
+    samples: bool = False,
     progress: Progress | None = None,
 ) -> Reader:
-    """For tables, or for a history. With `learns`, codes that the `model` lacks may be added."""
+    """For tables, or for a history.
+
+    With `learns`, codes that the `model` lacks may be added. With `samples`, only some of a
+    repeating study's predictions may get findings. With neither, a history's records stream.
+    """
     if not (options.reads_history or (model and model.history)):
         return TableReader(options, optional=optional, model=model)
     return HistoryReader(
@@ -270,5 +309,6 @@ def open_reader(
         model=model,
         labelled=labelled,
         learns=learns,
+        samples=samples,
         progress=progress or Progress(),
     )

@@ -77,8 +77,10 @@ class EventTables(Form):
         with_unused: dict[File, None] = {}
         for file in self.files:
             own = _configured(file, self._options)
-            named = (own or EventColumns()).model_dump(exclude={"system", "date_format", "always"})
-            expected = [*filter(None, named.values()), *(own.always if own else MEDS)]
+            if own and own.wide:
+                yield from self._of_flowsheet(file, own)
+                continue
+            named, expected = dict(own or EventColumns()), own.named if own else [*MEDS]
             chunks = partial(rows_of, file, self._options, expected)
             columns = {key: text.fold(named[key] or key) for key in ("subject_id", *_FIELDS)}
             if not named["name"]:
@@ -90,11 +92,7 @@ class EventTables(Form):
                 lambda: (_values(chunk, columns) for chunk in chunks()),  # noqa: B023
             )
             for chunk in chunks():
-                for name in expected * chunk.has_header:
-                    if text.fold(name) not in chunk.frame:
-                        raise no_such(
-                            "column", name, chunk.frame.drop(LINE).columns, where=file.name
-                        )
+                _check_columns(file, chunk, expected)
                 frame = chunk.frame
                 if columns["numeric_value"] not in frame and "value" in set(frame.columns) - taken:
                     columns["numeric_value"] = "value"
@@ -131,18 +129,10 @@ class EventTables(Form):
                 return pl.lit(None, pl.String)
             return pl.col(columns[key]).str.strip_chars().replace("", None)
 
-        rows = frame.select(subject=whole(cells("subject_id")), source=pl.lit(file.name), line=LINE)
-        for mark, name in ((BIRTH, about.birth), (DEATH, about.death)):
-            if name:
-                dated = self._timed(
-                    rows.with_columns(code=pl.lit(mark)), frame[text.fold(name)], date_format
-                )
-                yield dated.filter(pl.col("time") != ALWAYS)
-        for name in about.always:
-            stated = rows.with_columns(time=ALWAYS, text=frame[text.fold(name)].str.strip_chars())
-            yield _always(stated.filter(pl.col("text") != ""), name)
+        rows = _who(file, chunk, about)
+        yield from self._of_patients(chunk, rows, about)
         if columns["code"] not in frame:
-            if not (about.birth or about.death or about.always):
+            if not (about.birth or about.death or about.always or about.times):
                 raise TableError(f"{file.name}: name its column of codes, as `code` in the config.")
             return
         if columns["time"] not in frame and own:
@@ -178,6 +168,69 @@ class EventTables(Form):
             deaths = events.filter(pl.col("code").str.starts_with(_CAUSE))
             yield deaths.with_columns(code=_APART + pl.col("code"))
 
+    def _of_flowsheet(self, file: File, about: EventColumns) -> Iterator[pl.DataFrame]:
+        expected = [*about.named, about.time or "time"]
+        chunks, time = partial(rows_of, file, self._options, expected), text.fold(expected[-1])
+        holds_days = _holds_days(file, time)
+
+        def filled(chunk: Chunk) -> pl.DataFrame:
+            """A row for each filled cell, as `DecimalMarks` takes them."""
+            names = chunk.frame.drop(LINE, *map(text.fold, expected), strict=False).columns
+            cells = chunk.frame.with_row_index("\0row").unpivot(names, index="\0row")
+            cells = cells.drop_nulls("value").with_columns(pl.col("value").str.strip_chars())
+            return cells.filter(pl.col("value") != "").select(
+                row="\0row",
+                name=pl.col("variable").replace(chunk.spellings),
+                text="value",
+                typed=pl.col("variable").is_in(list(chunk.numbers)),
+            )
+
+        marks = DecimalMarks(self._options.decimal, lambda: map(filled, chunks()))
+        for chunk in chunks():
+            _check_columns(file, chunk, expected)
+            rows = _who(file, chunk, about)
+            yield from self._of_patients(chunk, rows, about)
+            times = (
+                chunk.frame[time].str.head(len("YYYY-MM-DD")) if holds_days else chunk.frame[time]
+            )
+            rows = rows.with_row_index("row").with_columns(code=pl.lit(None, pl.String))
+            rows = self._timed(rows, times, about.date_format or self._options.date_format)
+            rows = self._problems.without(rows, pl.col("time") == ALWAYS, "rows have no time")
+            cells = marks.resolve(filled(chunk), semicolons=chunk.semicolons)
+            number = pl.col("text").cast(pl.Float64, strict=False).fill_nan(None)
+            events = cells.select(
+                "row",
+                code=pl.lit(f"{about.system}|" if about.system else "") + pl.col("name"),
+                number=number,
+                text=pl.when(number.is_null()).then("text"),
+            ).join(rows.drop("code"), on="row")
+            # A word for "not measured" is an empty cell, and must not make the code present.
+            is_blank = each(
+                events["text"], lambda c: text.fold(c) in _BLANK - {"", "none"}, pl.Boolean
+            )
+            yield events.remove(is_blank)
+
+    def _of_patients(
+        self, chunk: Chunk, rows: pl.DataFrame, about: EventColumns
+    ) -> Iterator[pl.DataFrame]:
+        """The events that have a column of their own: a time, or something that holds."""
+        frame, date_format = chunk.frame, about.date_format or self._options.date_format
+        timed = []
+        for code, name in ({BIRTH: about.birth, DEATH: about.death} | about.times).items():
+            if name:
+                dated = self._timed(
+                    rows.with_columns(code=pl.lit(code)), frame[text.fold(name)], date_format
+                )
+                yield (dated := dated.filter(pl.col("time") != ALWAYS))
+                timed += [dated] * (code in about.times and code != BIRTH)
+        rows = rows.with_columns(time=pl.lit(ALWAYS), lasts=bool(timed))
+        if timed:
+            earliest = pl.concat(timed).group_by("line").agg(pl.min("time"))
+            rows = rows.update(earliest, on="line")
+        for name in about.always:
+            stated = rows.with_columns(text=frame[text.fold(name)].str.strip_chars())
+            yield _always(stated.filter(pl.col("text") != ""), name)
+
     def _timed(self, rows: pl.DataFrame, cells: pl.Series, date_format: str | None) -> pl.DataFrame:
         spellings = [c for c in rows["code"].unique() if c and birth_or_death(c) == BIRTH]
         births = pl.select(pl.when(rows["code"].is_in(spellings)).then(cells)).to_series()
@@ -198,6 +251,12 @@ class EventTables(Form):
         )
 
 
+def _check_columns(file: File, chunk: Chunk, expected: Sequence[str]) -> None:
+    for name in expected if chunk.has_header else ():
+        if text.fold(name) not in chunk.frame:
+            raise no_such("column", name, chunk.frame.drop(LINE).columns, where=file.name)
+
+
 def _holds_days(file: File, column: str) -> bool:
     """MEDS and pandas store a date as a timestamp. If all are at midnight, they are dates."""
     if file.path.suffix.lower() == ".parquet":
@@ -209,6 +268,12 @@ def _holds_days(file: File, column: str) -> bool:
                     parts = (table.head(10_000), table)  # The first rows nearly always settle it.
                     return all(part.select(is_day.all()).collect().item() for part in parts)
     return False
+
+
+def _who(file: File, chunk: Chunk, about: EventColumns) -> pl.DataFrame:
+    name = text.fold(about.subject_id)
+    subject = whole(pl.col(name)) if name in chunk.frame else pl.lit(None, pl.String)
+    return chunk.frame.select(subject=subject, source=pl.lit(file.name), line=LINE)
 
 
 def _unused_note(cells: Counter[str], files: Sequence[File]) -> str:

@@ -13,19 +13,21 @@ import polars as pl
 
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import History
-from service.inference.history.events import ALWAYS, BIRTH, DAY, look_back_start
+from service.inference.history.events import BIRTH, DAY, look_back_start
 from service.inference.history.interpreter import UNUSABLE, Events
 from service.inference.history.summariser import Summariser
 from service.inference.history.windows import in_any_window
 from training.data.history.concepts import Usage, count_usage
 from training.data.history.form import Problems, whole
 from training.data.history.partitions import Partitions, bucket_of
+from training.data.history.sampling import IS_EVENT, Sampling
 from training.data.history.study.applied import AppliedStudy
 from training.data.history.study.billing import count_stays
 from training.data.table import Table
 from training.runtime.progress import Progress
 
 JOBS_AT_ONCE = 32  # On a cluster, whose scheduler holds each job's events.
+PREDICTIONS_AT_ONCE = 8192
 _IS_KEPT = pl.col("excluded").is_null()
 _LABEL = ("code", "text", "unit")
 
@@ -47,6 +49,7 @@ class Plan:
     history: History
     aliases: Mapping[str, str]
     states_unknown: bool  # Whether codes that are no concept's are stated, to be reported.
+    sampling: Sampling | None = None
 
 
 @dataclass(frozen=True)
@@ -99,30 +102,49 @@ def survey(plan: Plan, _: int, partition: Partition) -> Survey:
     owners, as_of = found["patient"].to_numpy(), _as_of(found)
     counts = partial(in_any_window, events["patient"].to_numpy(), events["time"].to_numpy())
     is_inside = counts(owners, as_of, look_back_start(as_of, plan.history.look_back_days))
-    is_born = (
-        counts(owners, as_of, np.full(len(as_of), ALWAYS)) & (events["code"] == BIRTH).to_numpy()
-    )
-    usages = count_usage(events.filter(is_inside | is_born), plan.aliases, plan.history)
+    lasts = events.select(pl.col("lasts").fill_null(False) | (pl.col("code") == BIRTH)).to_series()
+    is_inside |= counts(owners, as_of, look_back_start(as_of, None)) & lasts.to_numpy()
+    usages = count_usage(events.filter(is_inside), plan.aliases, plan.history)
     stays = count_stays(events, plan.study.stays(events, Problems()), found)
     return Survey(usages, len(np.unique(owners)), stays)
 
 
-def summarise(plan: Plan, _: int, partition: Partition) -> tuple[Table, Problems]:
-    """Its records are the study's predictions."""
+def count(plan: Plan, _: int, partition: Partition) -> Counter[bool]:
+    """The predictions, by whether they have the event."""
+    found = _opened(plan, partition, Problems())[1].filter(_IS_KEPT)
+    return Counter(dict(found.select(IS_EVENT).to_series().value_counts().iter_rows()))
+
+
+def summarise(plan: Plan, _: int, partition: Partition) -> tuple[list[Table], Problems]:
+    """The study's predictions as records, a few patients to a table."""
     summariser, problems = Summariser(plan.history, plan.aliases), Problems()
     events, found = _opened(plan, partition, problems)
     wanted = [
         code for code in events["code"].unique()
         if summariser.concept(code) or (plan.states_unknown and not code.startswith("aminet|"))
     ]  # fmt: skip
-    events = events.filter(pl.col("code").is_in(wanted))
+    events, is_wanted = events.filter(pl.col("code").is_in(wanted)).sort("patient"), _IS_KEPT
+    if plan.sampling:
+        found, is_wanted = plan.sampling.mark(found), _IS_KEPT & pl.col("is_sampled")
+    batch = (pl.col("is_wanted").cum_sum() // PREDICTIONS_AT_ONCE).min().over("patient")
+    found, tables = found.with_columns(is_wanted=is_wanted), []
+    for _, some in found.group_by(batch.alias("batch"), maintain_order=True):
+        first, last = some["patient"][0], some["patient"][-1]
+        own = events.filter(pl.col("patient").is_between(first, last))
+        tables.append(_summarised(summariser, own, some, problems))
+    return tables, problems
+
+
+def _summarised(
+    summariser: Summariser, events: pl.DataFrame, found: pl.DataFrame, problems: Problems
+) -> Table:
     labels = events.select(_LABEL).unique(maintain_order=True)
     events = events.join(labels.with_row_index("label"), on=_LABEL, nulls_equal=True)
     patients, times, numbers, ids = (
-        c.to_numpy() for c in events["patient", "time", "number", "label"]
+        each.to_numpy() for each in events["patient", "time", "number", "label"]
     )
     columns = Events(patients, times, numbers, ids, labels.rows())
-    kept = found.with_row_index("place").filter(_IS_KEPT)
+    kept = found.with_row_index("place").filter("is_wanted")
     summary = summariser.summarise(columns, _as_of(kept), kept["patient"].to_numpy())
     for outcome, why in UNUSABLE.items():
         unused = events.filter(summary.outcomes == outcome).sort("code", "source", "line")
@@ -133,16 +155,13 @@ def summarise(plan: Plan, _: int, partition: Partition) -> tuple[Table, Problems
             unit = f" ({concept.unit})" if concept.unit else ""
             problems.add(f"results for {concept.name!r}{unit} are {why}", place, len(each))
     rows = kept["place"].to_numpy().astype(np.int32)[summary.rows]
-    return Table(found, summary.statements, rows, summary.statement_ids.astype(np.int32)), problems
+    return Table(found, summary.statements, rows, summary.statement_ids.astype(np.int32))
 
 
 def _as_of(found: pl.DataFrame) -> Array:
     """As the summariser takes them, with the moment of midnight told from its date."""
-    return (
-        found.select(pl.col("as_of") + ((pl.col("as_of") % DAY == 0) & ~pl.col("is_date")))
-        .to_series()
-        .to_numpy()
-    )
+    as_of = found["as_of"]
+    return (as_of + ((as_of % DAY == 0) & ~found["is_date"]).cast(pl.Int64)).to_numpy()
 
 
 def _opened(

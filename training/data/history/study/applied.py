@@ -7,7 +7,8 @@ from typing import Self
 import polars as pl
 
 from service.inference.history.events import DAY, end_of
-from service.inference.history.study import IndexRule, Study, matcher
+from service.inference.history.interpreter import matcher
+from service.inference.history.study import IndexRule, Study
 from service.parsing.errors import TableError, listed
 from service.parsing.text import similar
 from training.data.history.form import PERIOD_END, Form, Problems

@@ -57,6 +57,8 @@ def _ages(found: pl.DataFrame, events: pl.DataFrame, births: pl.DataFrame) -> pl
     """In whole years, from the birth or else from the latest number under the code "age"."""
     born = nearest(found, births, "start", _TIME, "<=")
     years = age_in_years(born.fill_null(0).to_numpy(), found["as_of"].fill_null(0).to_numpy())
-    told = events.filter(_CODE.str.to_lowercase() == "age").drop_nulls("number")
+    told = events.filter(_CODE.str.to_lowercase() == "age")
+    number = pl.coalesce("number", pl.col("text").cast(pl.Float64, strict=False))
+    told = told.with_columns(number=number).drop_nulls("number")
     stated = nearest(found, told, "time", pl.col("number").floor(), "<=")
     return pl.Series(years, dtype=pl.Float64).zip_with(born.is_not_null(), stated)

@@ -9,8 +9,7 @@ from typing import Literal
 import polars as pl
 
 from service.inference.history.events import ALWAYS, DAY
-from service.parsing.answers import answer_in, is_unsure
-from service.parsing.text import fold
+from service.parsing.answers import affirms
 from training.data.io.cells import each
 
 NEVER = 2**62
@@ -49,11 +48,7 @@ def start_of(times: pl.Expr) -> pl.Expr:
 def affirmed(events: pl.DataFrame, codes: Collection[str]) -> pl.DataFrame:
     """The events with these codes whose value is no denial, and is not a result still unknown."""
     own = events.filter(pl.col("code").is_in(list(codes)), pl.col("number").ne_missing(0))
-
-    def is_no(cell: str) -> bool:
-        return answer_in(cell) is False or is_unsure(fold(cell))
-
-    return own.remove(each(own["text"], is_no, pl.Boolean) | each(own["answer"], is_no, pl.Boolean))
+    return own.filter(*(each(own[name], affirms, pl.Boolean) for name in ("text", "answer")))
 
 
 def dated(events: pl.DataFrame, codes: Collection[str]) -> pl.DataFrame:
