@@ -33,7 +33,7 @@ from service.ehr.reading.statuses import LeftOutError
 from service.ehr.reading.versions import UNORDERED, Versions, identity
 from service.errors import RefusalError
 from service.inference.history.events import ALWAYS, Event
-from service.inference.history.interpreter import key_of
+from service.inference.history.interpreter import key_of, matcher
 from service.parsing.errors import TableError
 from training.data.history.form import CONTACT, SCHEMA, File, Form, Problems
 from training.data.options import CohortOptions
@@ -117,8 +117,7 @@ class Fhir(Form):
         self._policy, self._knows, self._export = options.fhir, lru_cache(2**16)(knows), _Export()
         self._kinds = kinds_read(options.fhir, is_history=True)
         self._versions = Versions(())
-        studied = (each.codes for each in (options.index, options.outcome) if each)
-        self._studied = set(map(key_of, chain(*studied)))
+        self._is_studied = lru_cache(2**16)(matcher(chain(*options.code_lists.values())))
 
     def covered(self, codes: Sequence[str]) -> list[str]:
         return [*codes, *(_ALSO + key_of(code) for code in codes)]
@@ -254,8 +253,8 @@ class Fhir(Form):
         yield event if event.code else Event(event.time, CONTACT)
         if end is not None:
             yield Event(end, CONTACT)
-        if self._studied and event.code and len(fact.code.coding) > 1:
-            for key in self._studied.intersection(map(key_of, displays_by_code(fact.code))):
+        if event.code and len(fact.code.coding) > 1:
+            for key in map(key_of, filter(self._is_studied, displays_by_code(fact.code))):
                 yield event._replace(code=_ALSO + key)
 
     @contextmanager
