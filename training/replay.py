@@ -44,8 +44,10 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
     from training.data.labels import UNLABELLED
 
     served = _ask(client, "GET", f"/models/{quote(model, safe='')}")
-    horizon = served["horizon_days"] or options.horizon_days
-    options = options.model_copy(update={"horizon_days": horizon})
+    horizon = served["horizon_days"] or options.horizon
+    if horizon != options.horizon:
+        days, hours = (None, round(horizon * 24, 6)) if horizon % 1 else (horizon, None)
+        options = options.model_copy(update={"horizon_days": days, "horizon_hours": hours})
     if options.reads_history and not served.get("history"):
         raise AminetError("This model was trained on a table, so it cannot read a history.")
     labelled = bool(options.label or options.outcome) or has_meds_labels(options)
@@ -68,8 +70,7 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
     histories = None
     if options.reads_history:
         known = _ask(client, "GET", f"/models/{quote(model, safe='')}/vocabulary")["findings"]
-        codes = [code for finding in known for code in finding.get("codes") or ()]
-        histories = Requests(paths, options, codes, served["history"]["look_back_days"])
+        histories = Requests(paths, options, known, served["history"]["look_back_days"])
     # Dated back, since an outcome counts only once its horizon has passed.
     as_of = datetime.now(UTC) - timedelta(days=horizon or 0)
     common = {"model": model, "origin": Origin.REPLAY, "as_of": as_of.isoformat()}
@@ -87,8 +88,8 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
             outcome = classes[labels[row]] if classes else bool(labels[row])
             report = {"outcome": outcome}
             if endings is not None:
-                days, report["competing"] = endings[row]
-                report["observed_at"] = (own_as_of + timedelta(days=days)).isoformat()
+                followed, report["competing"] = endings[row]
+                report["observed_at"] = (own_as_of + timedelta(days=followed)).isoformat()
             _ask(client, "PUT", f"/predictions/{answer['id']}/outcome", report)
             counts["Outcomes"] += 1
         progress.tick(f"{sent + 1:,} of {len(table):,} sent")

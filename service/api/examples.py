@@ -3,6 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
+from service.inference.findings.summaries import SUMMARIES
 from service.inference.history.events import BIRTH, GENDER, canonical
 from service.inference.model import Model
 
@@ -23,11 +24,22 @@ def example_with_events(model: Model) -> dict[str, Any]:
     stated = dict.fromkeys(check.get("symptoms", ())) | check.get("values", {})
     events: dict[str, dict[str, Any]] = {}
     for concept in history.concepts if history else ():
-        if not (values := [stated[name] for name in concept.findings if name in stated]):
+        code = min(concept.codes, key=lambda each: each.endswith("*")).removesuffix("*")
+        if concept.is_clock:
+            (part,) = concept.parts
+            hours = float(stated.get(part.name, 1)) * (24 if part.unit == "d" else 1)
+            events[code] = {"time": (as_of - timedelta(hours=hours)).isoformat(), "code": code}
             continue
-        code = concept.codes[0]
+        parts = [part for part in concept.parts if part.name in stated]
+        if not parts:
+            continue
+        # A count, a change or a time since is not a result.
+        results = (p for p in parts if SUMMARIES[p.summary].unit is None and p.summary != "change")
+        values = [stated[part.name] for part in results] or [
+            1 if concept.kind == "number" else None
+        ]
         if BIRTH in concept.codes:
-            born = as_of - timedelta(days=365.25 * (int(values[0]) + 0.5))
+            born = as_of - timedelta(days=365.25 * (int(stated[concept.name]) + 0.5))
             events[BIRTH] = {"time": born.date().isoformat(), "code": BIRTH}
         elif canonical(code).startswith(f"{GENDER}|"):
             events[GENDER] = {"code": code}

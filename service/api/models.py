@@ -12,6 +12,7 @@ from service.api.examples import example, example_with_events
 from service.api.guards import Running, needs
 from service.db.keys import Scope
 from service.errors import RefusalError
+from service.inference.findings.summaries import SUMMARIES
 from service.inference.findings.vocabulary import Concept, Finding
 from service.inference.history.events import BIRTH
 from service.inference.model import REPORT_FILE, Model
@@ -76,8 +77,9 @@ async def read_vocabulary(model: Named) -> schemas.KnownFindings:
     concepts = (
         {fold(n): each for each in history.concepts for n in each.findings} if history else {}
     )
+    recent_hours = history.recent_hours if history else None
     findings = [
-        _known(each, aliases[fold(each.name)], concepts.get(fold(each.name)))
+        _known(each, aliases[fold(each.name)], concepts.get(fold(each.name)), recent_hours)
         for each in manifest.vocabulary.findings
     ]
     known = schemas.KnownFindings(model=manifest.name, version=manifest.version, findings=findings)
@@ -122,7 +124,9 @@ def _history(model: Model) -> schemas.History | None:
     return schemas.History(look_back_days=history.look_back_days) if history else None
 
 
-def _known(finding: Finding, aliases: list[str], concept: Concept | None) -> schemas.KnownFinding:
+def _known(
+    finding: Finding, aliases: list[str], concept: Concept | None, recent_hours: float | None
+) -> schemas.KnownFinding:
     details: dict[str, Any]
     if finding.kind == "number":
         details = {"range": (finding.knots[0], finding.knots[-1]), "unit": finding.unit}
@@ -134,7 +138,11 @@ def _known(finding: Finding, aliases: list[str], concept: Concept | None) -> sch
         details["aliases"] = aliases
     if concept:
         details["codes"] = concept.codes
-        summaries = dict(zip(map(fold, concept.findings), concept.summaries, strict=False))
-        if concept.kind != "symptom" and BIRTH not in concept.codes:
-            details["summary"] = summaries.get(fold(finding.name), "last")
+        summary = next(p.summary for p in concept.parts if fold(p.name) == fold(finding.name))
+        if BIRTH not in concept.codes and (concept.kind != "symptom" or summary != "last"):
+            details["summary"] = summary
+        if SUMMARIES[summary].is_recent:
+            details["recent_hours"] = recent_hours
+        if concept.lasts:
+            details["lasts"] = True
     return schemas.KnownFinding(name=finding.name, kind=finding.kind, **details)

@@ -129,7 +129,7 @@ async def _record(
     return await context.database.writer.run(report)
 
 
-def _stored_horizon(registry: Registry, row: Logged) -> int | None:
+def _stored_horizon(registry: Registry, row: Logged) -> float | None:
     try:
         return registry.store(row.model).manifests(row.model)(row.version).target.horizon_days
     except (KeyError, ModelError, OSError):  # The model is gone, and its outcome is still kept.

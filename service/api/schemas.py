@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from service.api.problems import MEDIA_TYPE
-from service.inference.findings.vocabulary import Answer, Kind
+from service.inference.findings.vocabulary import Answer, Days, Kind
 from service.inference.prediction import AttentionKind, SentPrediction, UnknownFinding
 from service.outcomes.horizon import CountsAs
 from service.serving.phrases import Status
@@ -85,7 +85,7 @@ class PredictionPage(Schema):
 
 
 class History(Schema):
-    look_back_days: int | None = Field(description="Null for no limit.")
+    look_back_days: Days | None = Field(description="Null for no limit.")
 
 
 class ModelSummary(Schema):
@@ -96,7 +96,7 @@ class ModelSummary(Schema):
     source: str | None
     target: str
     classes: list[str]
-    horizon_days: int | None
+    horizon_days: Days | None
     threshold: float | None
     base_rate: float | None
     attention_kind: AttentionKind
@@ -109,7 +109,7 @@ class ModelSummary(Schema):
 class ModelDetail(ModelSummary):
     title: str = Field(description='The target and its horizon, as in "relapse within 5 years".')
     within: str = Field(description='As in "within 5 years". Empty with no horizon.')
-    risk_days: list[int] | None = Field(description="The days of a prediction's `risks`.")
+    risk_days: list[Days] | None = Field(description="The days of a prediction's `risks`.")
     risk_spans: list[str] | None = Field(description='The same in words, as in "6 months".')
     about: dict[str, str] = Field(
         description="What its authors say of its use, outcome and limits."
@@ -134,6 +134,8 @@ class KnownFinding(Schema):
     aliases: list[str] | None = None
     codes: list[str] | None = Field(None, description="Of the events that it comes from.")
     summary: str | None = Field(None, description="Of their values within the look-back.")
+    recent_hours: float | None = Field(None, description="The look-back of a recent summary.")
+    lasts: bool | None = Field(None, description="True if its events count however old they are.")
 
 
 class KnownFindings(Schema):

@@ -95,7 +95,7 @@ def status(model: str) -> None:
     left_out = unreal_origins(replays_count=settings.monitor_replays)
     with database() as engine, engine.connect() as connection:
         log = VersionLog(connection, model, manifest.version, left_out)
-        visits = labelled(log, manifest.target, ids.now(), settings.performance_days)
+        visits = labelled(log, manifest, ids.now(), settings.performance_days)
     live = performance(visits, manifest)
     print(
         f"{model}@{live.version}: {live.status.replace('_', ' ')}.\n"

@@ -36,7 +36,7 @@ def _predictions(answer: SentPrediction, scale: int, as_of: datetime | None) -> 
     """Highest first, so that the first is always the answer's `probability`."""
     target, start = answer["target"], as_of or answer["created_at"]
 
-    def prediction(outcome: str, share: float, days: int | None, rationale: str) -> Json:
+    def prediction(outcome: str, share: float, days: float | None, rationale: str) -> Json:
         when = {"whenPeriod": {"start": start, "end": start + timedelta(days)}} if days else {}
         stated = {"outcome": {"text": outcome}, "probabilityDecimal": scale * share}
         return stated | when | {"rationale": rationale}

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
-from service.inference.findings.vocabulary import Kind, State
+from service.inference.findings.vocabulary import Days, Kind, State
 
 AttentionKind = Annotated[
     Literal["gated", "contribution_share"] | None,
@@ -43,7 +43,7 @@ class Caution(TypedDict):
 
 
 class Risk(TypedDict):
-    days: int
+    days: Days
     probability: Annotated[float, Field(ge=0, le=1, description="Of the event by then.")]
 
 
@@ -75,7 +75,7 @@ class Prediction(TypedDict):
         list[str] | None,
         Field(description="The classes that hold the true one for 90% of patients, in order."),
     ]
-    horizon_days: Annotated[int | None, Field(description="The time within which it counts.")]
+    horizon_days: Annotated[Days | None, Field(description="The time within which it counts.")]
     risks: Annotated[
         list[Risk] | None, Field(description="Up to the horizon, if trained with follow-up.")
     ]

@@ -2,8 +2,10 @@
 
 from service.inference.encoding.encoder import MAX_BAG, Bag
 from service.inference.findings.bags import Instance
+from service.inference.findings.summaries import SUMMARIES
 from service.inference.network.manifest import Manifest
 from service.inference.prediction import Caution
+from service.parsing.errors import listed
 
 NEARLY_EVERY = 0.95
 LARGE_UNKNOWN_SHARE = 0.3
@@ -42,11 +44,18 @@ class Warner:
         history, names = manifest.vocabulary.history, {f.name for f in findings}
         concepts = history.concepts if history else []
         self._tests = {name: each.name for each in concepts for name in each.findings}
+        self._clock = next((c for c in concepts if c.is_clock and c.name in names), None)
+        # Those that come with each. An older result gives no recent summary.
         self._siblings = {
-            name: names.intersection(each.findings)
+            part.name: {
+                other.name
+                for other in each.parts
+                if other.name in names
+                and SUMMARIES[other.summary].is_recent <= SUMMARIES[part.summary].is_recent
+            }
             for each in concepts
             if each.summaries
-            for name in each.findings
+            for part in each.parts
         }
 
     def out_of_range(self, instances: list[Instance]) -> list[str]:
@@ -87,7 +96,15 @@ class Warner:
             message = f"Only {MAX_BAG} findings are scored. Of any more, the rarest were left out."
             found.append(Caution(code="full_bag", message=message))
         given = [instance.name for instance in bag.instances]
-        for what, name in self._missing(given).items():
+        missing = self._missing(given)
+        if (clock := self._clock) and clock.name not in given:
+            missing.pop(clock.name, None)
+            message = (
+                f"No start of a stay was given, so {clock.name!r} has no value. Send its event "
+                f"({listed(clock.codes)}), however long ago it was."
+            )
+            found.append(Caution(code="missing_value", message=message, finding=clock.name))
+        for what, name in missing.items():
             message = f"Nearly every training patient had a value for {what!r}; this one has none."
             found.append(Caution(code="missing_value", message=message, finding=name))
         if self._siblings:

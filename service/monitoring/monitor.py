@@ -123,14 +123,15 @@ class Monitor:
 
     def _labelled(self, connection: Connection, manifest: Manifest) -> visits.Labelled:
         days = self._settings.performance_days
-        return visits.labelled(self._log(connection, manifest), manifest.target, ids.now(), days)
+        return visits.labelled(self._log(connection, manifest), manifest, ids.now(), days)
 
     def _compute(
         self, model: Model, shadow: Shadow | None, connection: Connection
     ) -> tuple[Report, dict[str, snapshots.ShadowScore]]:
         settings, manifest, now = self._settings, model.manifest, ids.now()
         labelled, since = self._labelled(connection, manifest), now - timedelta(settings.drift_days)
-        recent = visits.recent(self._log(connection, manifest), since, settings.drift_window)
+        logged = self._log(connection, manifest)
+        recent = visits.recent(logged, since, settings.drift_window, manifest)
         latest = [row.id for row in recent]
         responses = (each for _, each in documents(connection, "response", latest))
         requests = (each for _, each in documents(connection, "request", latest))

@@ -24,7 +24,7 @@ TOLERATED_RATE_ERROR = 0.1
 class ScoredVisits:
     """Predictions beside their outcomes, as arrays."""
 
-    def __init__(self, visits: Sequence[Visit], manifest: Manifest, horizon: int | None) -> None:
+    def __init__(self, visits: Sequence[Visit], manifest: Manifest, horizon: float | None) -> None:
         rows, self.weights = [visit.row for visit in visits], weights(visits, horizon)
         numbers: dict[object, int] = {}
         self.patients = np.array(

@@ -84,11 +84,19 @@ def _score(
 
 def _needs_more(ours: History | None, theirs: History | None, request: Mapping[str, Any]) -> bool:
     """Than the log has of an EHR's record, which was read for the active version's look-back."""
-    if not (ours and theirs) or ours.look_back_days == theirs.look_back_days:
+    if not (ours and theirs):
+        return False
+    if ours.look_back_days is not None and _lasting(theirs) - _lasting(ours):
+        return True
+    if ours.look_back_days == theirs.look_back_days:
         return False
     kept, needed = ours.look_back_days, theirs.look_back_days  # None is the whole record.
     is_further = kept is not None and (needed is None or needed > kept)
     return is_further or request.get("events") is None
+
+
+def _lasting(history: History) -> set[str]:
+    return {code for each in history.concepts if each.lasts for code in each.codes}
 
 
 def _paired(

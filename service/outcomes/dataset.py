@@ -14,11 +14,11 @@ from service.db.logged import PAGE, by_id, documents, with_outcomes, without_out
 from service.drafts import replacing
 from service.inference.encoding.encoder import Encoder
 from service.inference.network.manifest import Manifest
-from service.inference.network.targets import FollowUpTarget, Target
+from service.inference.network.targets import FollowUpTarget, Target, duration
 from service.inference.store.versions import ModelStore
 from service.origins import Origin, unreal_origins
 from service.outcomes.horizon import horizons
-from service.outcomes.visits import MOSTLY_KNOWN, Visit, due_by, follow_up, visits_of
+from service.outcomes.visits import MOSTLY_KNOWN, Visit, due_by, follow_up, unit_of, visits_of
 
 _UNREAL: dict[str, str] = {
     Origin.PAGE: "trials on the page",
@@ -49,7 +49,7 @@ def write_export(
                 left_out["horizon not yet passed"] += 1
             else:
                 usable.append(row)
-        visits, void = visits_of(usable, horizon_of)
+        visits, void = visits_of(usable, horizon_of, unit_of(active))
         for visit in visits:
             by_horizon[horizon_of(visit.row)].append(visit)
         silent = without_outcomes(connection, model, unreal, due_by(now, target.horizon_days))
@@ -66,7 +66,8 @@ def write_export(
             f"Only {known:.0%} of outcomes are known. If events are reported more often than "
             "their absence, a model trained on these will overstate the risk."
         )
-    if others := sum(_look_back(manifest_of(v.row.version)) != _look_back(active) for v in visits):
+    look_backs = (_look_backs(manifest_of(visit.row.version)) for visit in visits)
+    if others := sum(each != _look_backs(active) for each in look_backs):
         notes.append(
             f"Records summarised with another look-back than the active version's: {others:,}. "
             "The same names mean something else in them. Their `version` tells them apart."
@@ -89,25 +90,27 @@ def write_export(
     return Exported(written, left_out, notes)
 
 
-def _look_back(manifest: Manifest) -> float | None:
+def _look_backs(manifest: Manifest) -> tuple[float | None, float | None]:
     history = manifest.vocabulary.history
-    return history.look_back_days if history else None
+    return (history.look_back_days, history.recent_hours) if history else (None, None)
 
 
-def _days(horizon: int | None, visits: Sequence[Visit]) -> Iterator[tuple[str, float]]:
+def _days(horizon: float | None, visits: Sequence[Visit]) -> Iterator[tuple[str, float]]:
     """Each visit's follow-up, by prediction id."""
     if horizon and visits[0].row.probabilities is None:
         for visit, days in zip(visits, follow_up(visits, horizon).days.tolist(), strict=True):
             days = horizon if visit.verdict.outcome is False else days
-            yield visit.row.id, int(days) if days == int(days) else round(days, 4)
+            # Rounding must not move a day across a horizon such as a third of a day.
+            days = days if days == horizon else min(round(days, 4), horizon)
+            yield visit.row.id, int(days) if days == int(days) else days
 
 
-def _notes(horizon: int | None, visits: Sequence[Visit], active: Target) -> Iterator[str]:
+def _notes(horizon: float | None, visits: Sequence[Visit], active: Target) -> Iterator[str]:
     kinds = Counter(visit.verdict.counts_as for visit in visits)
     if not horizon or kinds["class"]:
         return
     yield (
-        f"Within {horizon:,} days: {kinds['event']:,} with the event, {kinds['no_event']:,} "
+        f"Within {duration(horizon)}: {kinds['event']:,} with the event, {kinds['no_event']:,} "
         f"without it, {kinds['censored']:,} censored."
     )
     if horizon != active.horizon_days:

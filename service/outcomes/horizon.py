@@ -12,13 +12,17 @@ from service.db.logged import Logged, documents
 from service.db.outcomes import Observed
 
 CountsAs = Literal["event", "no_event", "censored", "class", "nothing"]
-HorizonOf = Callable[[Logged], int | None]
+HorizonOf = Callable[[Logged], float | None]
 
 _EARLY = "It is dated at or before the prediction's as-of time, so it is not its outcome."
 _LATE_CLASS = "It is dated after the horizon's end, and still counts."
 _SAME_DAY = (
     "It is dated on the prediction's day, with no time, and is taken to have come after the "
     "prediction. If it came before, give its time."
+)
+_DAY_START = (
+    "It has no time, and is taken to have come at the start of its day. The horizon is in hours, "
+    "so give its time."
 )
 _NOT_WEIGHED = (
     "It is dated before the prediction. It counts, as the model has no horizon and so speaks of "
@@ -37,7 +41,7 @@ class Verdict(NamedTuple):
         return self.note == _LATE_CLASS
 
 
-def weigh(observed: Observed, as_of: datetime, horizon: int | None) -> Verdict:
+def weigh(observed: Observed, as_of: datetime, horizon: float | None) -> Verdict:
     """What a report counts as, for a prediction at `as_of` with a horizon in days, or none."""
     outcome, at, competing = observed
     if outcome is None:
@@ -50,13 +54,17 @@ def weigh(observed: Observed, as_of: datetime, horizon: int | None) -> Verdict:
         return Verdict(kind, outcome, note=_NOT_WEIGHED if days < 0 and outcome is True else None)
     if days <= 0 and not is_same_day:
         return Verdict("nothing", note=_EARLY)
+    note = _SAME_DAY if is_same_day else None
+    if horizon % 1 and not is_same_day and at.astimezone(UTC).time() == time.min:
+        # Counted in calendar days, the next midnight would always lie past a horizon of hours.
+        days, note = (at - as_of) / timedelta(days=1), _DAY_START
     if outcome is False:
         if days < horizon and not competing:
             note = "It is dated before the horizon's end, so the event may still have followed."
             return Verdict("censored", None, days, note)
         return Verdict(kind, outcome, min(days, horizon))
     if days <= horizon:
-        return Verdict(kind, outcome, days, _SAME_DAY if is_same_day else None)
+        return Verdict(kind, outcome, days, note)
     if outcome is True:
         return Verdict("no_event", False, horizon, "The event came after the horizon's end.")
     return Verdict(kind, outcome, horizon, _LATE_CLASS)
@@ -71,7 +79,7 @@ def _days_between(as_of: datetime, at: datetime) -> tuple[float, bool]:
     return days, days == 0
 
 
-def standing(observed: Observed, prediction: Logged, horizon: int | None) -> Observed:
+def standing(observed: Observed, prediction: Logged, horizon: float | None) -> Observed:
     """What stands after a report. Repeating one without its date keeps the date, if it counts
     the same either way."""
     before = prediction.observed
@@ -84,9 +92,9 @@ def standing(observed: Observed, prediction: Logged, horizon: int | None) -> Obs
 def horizons(connection: Connection, otherwise: HorizonOf) -> HorizonOf:
     """Each prediction's horizon as it was answered, which outlasts its version's folder. Answers
     that an earlier release logged do not have it."""
-    known: dict[tuple[str, str], int | None] = {}
+    known: dict[tuple[str, str], float | None] = {}
 
-    def horizon_of(row: Logged) -> int | None:
+    def horizon_of(row: Logged) -> float | None:
         if (key := (row.model, row.version)) not in known:
             answer = dict(documents(connection, "response", [row.id])).get(row.id, {})
             known[key] = answer["horizon_days"] if "horizon_days" in answer else otherwise(row)

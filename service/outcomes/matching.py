@@ -75,7 +75,7 @@ def match(
     return matches
 
 
-def _settle(matches: Matches, prediction: Logged, made: list[Claim], horizon: int | None) -> None:
+def _settle(matches: Matches, prediction: Logged, made: list[Claim], horizon: float | None) -> None:
     best, before = max(made, key=lambda claim: _rank(claim.verdict)), prediction.observed
     if any(_contradicts(claim, best) for claim in made):
         raise _UnmatchedError("lines disagree about one prediction")

@@ -99,7 +99,7 @@ def _checked(observed: Observed, prediction: Logged) -> Observed:
     return observed._replace(outcome=outcome)
 
 
-def _weighed(observed: Observed, prediction: Logged, horizon: int | None) -> dict[str, Any]:
+def _weighed(observed: Observed, prediction: Logged, horizon: float | None) -> dict[str, Any]:
     before, now = (weigh(o, prediction.as_of, horizon) for o in (prediction.observed, observed))
     note = now.note
     # A second event may have been meant, rather than a correction of the first one's date.

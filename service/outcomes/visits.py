@@ -1,7 +1,8 @@
 """The one definition of a labelled visit, for import, monitoring and export.
 
 It is the latest prediction of a real patient's visit that is past its horizon, and has a report
-that counts as something.
+that counts as something. If a study repeats its predictions, each is a visit of its own: a stay's
+last hour is nothing like the hours that the model was trained on.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
 from service.db.logged import Logged, VersionLog
 from service.inference.findings.bags import Array
-from service.inference.network.targets import Target
+from service.inference.network.manifest import Manifest
 from service.outcomes.horizon import HorizonOf, Verdict, weigh
 
 MOST_OUTCOMES = 20_000
@@ -23,6 +24,8 @@ MOSTLY_KNOWN = 0.8  # With a smaller share of outcomes, those that are missing m
 REPEATS = 10
 FEWEST_DATED = 20  # Events, for their days to stand in for those of undated ones.
 _GOLDEN = 0.6180339887  # Its multiples modulo 1 are a low-discrepancy sequence.
+
+Unit = Callable[[Logged], Hashable]  # Predictions with the same key count once.
 
 
 class Visit(NamedTuple):
@@ -51,12 +54,21 @@ def visit_of(row: Logged) -> Hashable:
     return patient_of(row), row.encounter_id or row.as_of.date()
 
 
-def due_by(now: datetime, horizon: int | None) -> datetime:
+def moment_of(row: Logged) -> Hashable:
+    """Only what was sent twice is the same. A replay moves a stay's hours into one day."""
+    return patient_of(row), row.as_of, row.probability
+
+
+def unit_of(manifest: Manifest) -> Unit:
+    return moment_of if manifest.study.interval_days else visit_of
+
+
+def due_by(now: datetime, horizon: float | None) -> datetime:
     """The last as-of time that counts yet. Events are reported sooner than their absence."""
     return now - timedelta(days=horizon) if horizon else datetime.max.replace(tzinfo=UTC)
 
 
-def latest_of_each(rows: Iterable[Logged], unit: Callable[[Logged], Hashable]) -> list[Logged]:
+def latest_of_each(rows: Iterable[Logged], unit: Unit) -> list[Logged]:
     """Newest first."""
     latest: dict[Hashable, Logged] = {}
     for row in sorted(rows, reverse=True):
@@ -64,26 +76,28 @@ def latest_of_each(rows: Iterable[Logged], unit: Callable[[Logged], Hashable]) -
     return list(latest.values())
 
 
-def visits_of(rows: Iterable[Logged], horizon_of: HorizonOf) -> tuple[list[Visit], int]:
+def visits_of(
+    rows: Iterable[Logged], horizon_of: HorizonOf, unit: Unit = visit_of
+) -> tuple[list[Visit], int]:
     """Newest first, and how many of the rows' reports count as nothing."""
     weighed = [Visit(row, weigh(row.observed, row.as_of, horizon_of(row))) for row in rows]
     counted = {each.row.id: each for each in weighed if each.verdict.counts_as != "nothing"}
-    latest = latest_of_each((each.row for each in counted.values()), visit_of)
+    latest = latest_of_each((each.row for each in counted.values()), unit)
     return [counted[row.id] for row in latest], len(weighed) - len(counted)
 
 
-def labelled(log: VersionLog, target: Target, now: datetime, days: int) -> Labelled:
+def labelled(log: VersionLog, manifest: Manifest, now: datetime, days: int) -> Labelled:
     """The visits whose horizon ended in about the last `days`, with the counts behind them."""
-    horizon = target.horizon_days
+    horizon = manifest.target.horizon_days
     since, due = now - timedelta(days=days + (horizon or 0)), due_by(now, horizon)
     made, past = log.count(since, due, labelled=False)
     _, reports = log.count(since, due, labelled=True)
     rows = log.latest(since, MOST_OUTCOMES, labelled_by=due) if reports else []
-    visits, void = visits_of(rows, lambda _: horizon)
+    visits, void = visits_of(rows, lambda _: horizon, unit_of(manifest))
     return Labelled(since, past, made - past, max(reports - void, 0), visits, void)
 
 
-def follow_up(visits: Sequence[Visit], horizon: int) -> FollowUp:
+def follow_up(visits: Sequence[Visit], horizon: float) -> FollowUp:
     """Undated events are imputed from the dated ones' quantiles, or else evenly over the horizon.
 
     On any one day they would put a step in a retrained model's cumulative incidence.
@@ -94,13 +108,12 @@ def follow_up(visits: Sequence[Visit], horizon: int) -> FollowUp:
     undated = np.isnan(days)
     dated = days[events & ~undated]
     places = (0.5 + _GOLDEN * np.arange(undated.sum())) % 1
-    days[undated] = (
-        np.quantile(dated, places) if len(dated) >= FEWEST_DATED else np.ceil(places * horizon)
-    )
+    evenly = places * horizon if horizon % 1 else np.ceil(places * horizon)
+    days[undated] = np.quantile(dated, places) if len(dated) >= FEWEST_DATED else evenly
     return FollowUp(days, np.select([events, rivals], [EVENT, COMPETING], CENSORED))
 
 
-def weights(visits: Sequence[Visit], horizon: int | None) -> Array:
+def weights(visits: Sequence[Visit], horizon: float | None) -> Array:
     """(visit,) IPCW weights at the horizon: 0 for the censored, and for all if none reached it."""
     if not (horizon and any(each.verdict.counts_as == "censored" for each in visits)):
         return np.ones(len(visits))
@@ -109,8 +122,12 @@ def weights(visits: Sequence[Visit], horizon: int | None) -> Array:
     return found if found.mean() > 0.99 else np.zeros(len(visits))
 
 
-def recent(log: VersionLog, since: datetime, size: int) -> list[Logged]:
-    """The latest prediction of each of the latest encounters, or of patients with none."""
+def recent(log: VersionLog, since: datetime, size: int, manifest: Manifest) -> list[Logged]:
+    """The latest prediction of each of the latest encounters, or of patients with none. Of a
+    repeating study, an even sample of the latest predictions, so that it spans more patients."""
+    if manifest.study.interval_days:
+        rows = latest_of_each(log.latest(since, REPEATS * size), moment_of)
+        return [rows[i] for i in np.sort(np.random.default_rng(0).permutation(len(rows))[:size])]
     for most in (2 * size, REPEATS * size):
         rows = log.latest(since, most)
         stays = latest_of_each(rows, lambda row: (patient_of(row), row.encounter_id))

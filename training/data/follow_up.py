@@ -11,7 +11,7 @@ import polars as pl
 from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
-from service.inference.network.targets import FollowUpTarget
+from service.inference.network.targets import FollowUpTarget, duration
 from service.parsing import text
 from service.parsing.dates import shown_order, typed_time
 from service.parsing.errors import TableError, listed, no_such
@@ -19,7 +19,7 @@ from training.data.labels import UNLABELLED, EventLabels, Labels, is_among
 from training.data.options import CohortOptions
 from training.data.table import Table
 
-UNITS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+UNITS = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 LONGEST_DAYS = 120 * UNITS["years"]
 # Of those still free of any event, the share who were followed to the horizon.
 TOO_FEW_FOLLOWED, FEW_FOLLOWED = 0.02, 0.2
@@ -32,7 +32,7 @@ class FollowUpLabels(EventLabels):
 
     competing: list[str]
     follow_up: FollowUp
-    horizon_days: int
+    horizon_days: float
 
     def __getitem__(self, rows: Array) -> Self:
         return replace(self, values=self.values[rows], follow_up=self.follow_up[rows])
@@ -53,7 +53,7 @@ class FollowUpLabels(EventLabels):
             return float(1 / self.weights[reached].max())
         return float(np.isclose(self.weights.mean(), 1))  # All may have had one event or another.
 
-    def target(self, name: str, horizon_days: int | None) -> FollowUpTarget:
+    def target(self, name: str, horizon_days: float | None) -> FollowUpTarget:
         """Its curve is the horizon alone, until calibration adds the earlier times."""
         days = self.horizon_days
         rate = self.follow_up.incidence(days)
@@ -63,14 +63,14 @@ class FollowUpLabels(EventLabels):
         follow_up, days = self.follow_up, self.horizon_days
         rivals = ((follow_up.ends == COMPETING) & (follow_up.days <= days)).sum()
         return (
-            f"{self.counts[1]:,} events within {days:,} days, a risk of "
+            f"{self.counts[1]:,} events within {duration(days)}, a risk of "
             f"{follow_up.incidence(days):.1%}: {column} is {listed(self.positive, 12)}\n"
             + f"{rivals:,} competing events by then: {listed(self.competing, 12)}\n"
             * bool(self.competing)
             + f"{(~follow_up.is_known(days)).sum():,} censored before then: "
             f"{listed(self.negative, 12)} (--competing changes this)\n"
             f"{follow_up.at_risk(days):,} followed that long. Half were followed for "
-            f"{np.median(follow_up.days):,.0f} days or more (--follow-up-unit changes this)"
+            f"{_rounded(np.median(follow_up.days), days)} or more (--follow-up-unit changes this)"
         )
 
     def cautions(self) -> list[str]:
@@ -78,7 +78,7 @@ class FollowUpLabels(EventLabels):
         if self.followed < FEW_FOLLOWED:
             found.append(
                 f"Only {self.followed:.0%} of patients could be followed to the horizon, so the "
-                "risk at its end rests on few. Consider a shorter --horizon-days."
+                f"risk at its end rests on few. Consider a shorter {_flag(self.horizon_days)}."
             )
         if deaths := [name for name in self.negative if _DEATH.search(text.fold(name))]:
             found.append(
@@ -91,8 +91,22 @@ class FollowUpLabels(EventLabels):
 _DEATH = re.compile(r"(?<!not )\b(dea[dt]h?|died|deceased|expired)\b")
 
 
-def curve_days(horizon: int) -> list[int]:
-    """Whole years, quarters, months, weeks or days, and then the horizon."""
+def _flag(horizon: float) -> str:
+    return "--horizon-hours" if horizon % 1 else "--horizon-days"
+
+
+def _rounded(days: float, horizon: float) -> str:
+    """In the horizon's unit."""
+    return f"{days * 24:,.0f} hours" if horizon % 1 else f"{days:,.0f} days"
+
+
+def curve_days(horizon: float) -> list[float]:
+    """Whole years, quarters, months, weeks, days or hours, and then the horizon."""
+    if horizon % 1 and horizon < FEWEST_POINTS:
+        hours = round(horizon * 24, 6)
+        apart = next((each for each in (12, 6, 3, 2) if hours / each >= FEWEST_POINTS), 1)
+        earlier = np.arange(apart, hours - apart / 3, apart).tolist()
+        return [*(each / 24 if each % 24 else int(each // 24) for each in earlier), horizon]
     steps = (UNITS["years"], UNITS["years"] / 4, UNITS["months"], 7, 1)
     step = next((each for each in steps if horizon / each > FEWEST_POINTS - 0.1), 1)
     step *= np.ceil(horizon / step / (MOST_POINTS + 0.1))
@@ -106,7 +120,8 @@ def with_follow_up(
     horizon, cells = options.horizon, table.records["label"]
     if not horizon:
         raise TableError(
-            "--follow-up needs --horizon-days: the time within which the event counts."
+            "--follow-up needs --horizon-days: the time within which the event counts. "
+            "Or give --horizon-hours."
         )
     if not isinstance(labels, EventLabels):
         raise TableError(
@@ -145,14 +160,15 @@ def check_horizon(labels: FollowUpLabels, where: str) -> None:
     fits = [unit for unit, days in UNITS.items() if horizon <= longest * days < LONGEST_DAYS]
     units = " or ".join(unit for unit in fits if unit != "days" and longest < horizon / 4)
     raise TableError(
-        f"{where}: {reached:,} of {len(follow_up.days):,} patients were followed for {horizon:,} "
-        f"days, too few to know the risk by then. The longest follow-up is {longest:,.0f} days. "
+        f"{where}: {reached:,} of {len(follow_up.days):,} patients were followed for "
+        f"{duration(horizon)}, too few to know the risk by then. The longest follow-up is "
+        f"{_rounded(longest, horizon)}. "
         + f"If the column is in {units}, say so with --follow-up-unit. " * bool(units)
-        + "Otherwise give a shorter --horizon-days."
+        + f"Otherwise give a shorter {_flag(horizon)}."
     )
 
 
-def _days(table: Table, needed: Array, options: CohortOptions, horizon: int) -> Array:
+def _days(table: Table, needed: Array, options: CohortOptions, horizon: float) -> Array:
     column, known = options.follow_up or "", table.records["days"]
     days, needed = known.fill_null(0).to_numpy(writable=True), needed & known.is_null().to_numpy()
     date_format = options.date_format or shown_order(table.records["follow_up"])
@@ -173,7 +189,9 @@ def _days(table: Table, needed: Array, options: CohortOptions, horizon: int) -> 
                     )
                 if start is None:
                     raise ValueError("is a date, so it needs the start, in the column of --date")
-                length = (end.date() - day).days or (end - start).total_seconds() / 86400
+                length = (end - start).total_seconds() / 86400
+                if not options.horizon_hours:
+                    length = (end.date() - day).days or length
                 if length < 0 and end.date() < day:
                     raise ValueError(f"ends on {end.date()}, before its start on {day}")
                 length = max(length, 0)
@@ -187,7 +205,7 @@ def _days(table: Table, needed: Array, options: CohortOptions, horizon: int) -> 
     return days
 
 
-def _length(cell: str, options: CohortOptions, horizon: int) -> float | None:
+def _length(cell: str, options: CohortOptions, horizon: float) -> float | None:
     """In days, if the cell is a number, perhaps with its unit."""
     if options.decimal:
         thousands = "." if options.decimal == "comma" else ","
@@ -206,24 +224,29 @@ def _length(cell: str, options: CohortOptions, horizon: int) -> float | None:
         )
         if named := [each for each in map(_unit, words) if each not in (None, "days")]:
             raise ValueError(f"is named as {named[0]}. Say which with --follow-up-unit")
+        if options.horizon_hours and "days" not in map(_unit, words):
+            raise ValueError("may be in hours or days. Say which with --follow-up-unit")
+    if unit == "hours":
+        return amount / 24  # As the horizon is, so that the two are equal where they should be.
     count = _whole_units(horizon, unit)
     return amount * horizon / count if count else amount * UNITS[unit]
 
 
-def in_unit(days: Array, unit: str, horizon: int) -> Array:
+def in_unit(days: Array, unit: str, horizon: float) -> Array:
     """Days as a follow-up column in that unit would give them."""
     count = _whole_units(horizon, unit)
     return days * count / horizon if count else days / UNITS[unit]
 
 
-def _whole_units(horizon: int, unit: str) -> int | None:
+def _whole_units(horizon: float, unit: str) -> int | None:
     """Six months are a horizon of 180 days, or of 183."""
     count = round(horizon / UNITS[unit])
-    is_whole = unit != "weeks" and abs(count * UNITS[unit] - horizon) <= 0.02 * horizon
-    return count if is_whole else None
+    is_whole = abs(count * UNITS[unit] - horizon) <= 0.02 * horizon
+    return count if is_whole and unit in ("months", "years") else None
 
 
 def _unit(word: str) -> str | None:
     short = {"d": "days", "wk": "weeks", "mo": "months", "mth": "months", "yr": "years"}
+    short |= {"h": "hours", "hr": "hours"}
     stem = word.removesuffix("s")
     return short.get(stem) or (f"{stem}s" if f"{stem}s" in UNITS else None)

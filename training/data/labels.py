@@ -52,7 +52,7 @@ class Labels(ABC):
         """By class, the words that follow "patients"."""
 
     @abstractmethod
-    def target(self, name: str, horizon_days: int | None) -> Target:
+    def target(self, name: str, horizon_days: float | None) -> Target:
         """With these records' base rates."""
 
     @abstractmethod
@@ -79,7 +79,7 @@ class EventLabels(Labels):
     def phrases(self) -> list[str]:
         return ["without the event", "with the event"]
 
-    def target(self, name: str, horizon_days: int | None) -> Target:
+    def target(self, name: str, horizon_days: float | None) -> Target:
         return BinaryTarget(name=name, base_rates=[self.values.mean()], horizon_days=horizon_days)
 
     def describe(self, column: str | None) -> str:
@@ -108,7 +108,7 @@ class ClassLabels(Labels):
     def phrases(self) -> list[str]:
         return [f"of class {name!r}" for name in self.classes]
 
-    def target(self, name: str, horizon_days: int | None) -> Target:
+    def target(self, name: str, horizon_days: float | None) -> Target:
         rates = self.truth.mean(axis=0).tolist()
         return MulticlassTarget(
             name=name, classes=self.classes, base_rates=rates, horizon_days=horizon_days

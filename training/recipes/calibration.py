@@ -65,7 +65,7 @@ def with_curve(target: Target, logits: Array, labels: Labels) -> Target:
         return target
     follow_up, logits, days = labels.follow_up, logits[:, 0], curve_days(labels.horizon_days)
 
-    def offset(day: int) -> float:
+    def offset(day: float) -> float:
         weights = censoring_weights(follow_up, day, logits)
         # A continuity correction, since no event yet is no proof of no risk.
         events = np.clip(weights @ follow_up.had_event(day), 0.5, weights.sum() - 0.5)

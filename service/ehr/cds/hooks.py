@@ -119,10 +119,12 @@ def _summary(prediction: SentPrediction) -> str:
         " ".join(prediction["target"].split()),
         narrative.percent(prediction["probability"]),
     )
-    longest = LONGEST_NAME_WITH_HORIZON if prediction["risks"] else LONGEST_NAME
+    # Other models' summaries keep the wording that clients have seen.
+    says_horizon = prediction["risks"] or (prediction["horizon_days"] or 0) % 1
+    longest = LONGEST_NAME_WITH_HORIZON if says_horizon else LONGEST_NAME
     if len(name) > longest:
         name = name[: longest - 1] + "…"
-    if prediction["risks"]:  # Other models' summaries keep the wording that clients have seen.
+    if says_horizon:
         name = with_horizon(name, prediction["horizon_days"])
     if prediction["threshold"] is None:
         return f"Likeliest: {name}, {share}"

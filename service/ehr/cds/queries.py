@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import product
 from typing import NamedTuple, get_args
 from urllib.parse import quote
 
@@ -16,7 +17,7 @@ from service.ehr.reading.resources import CLINICAL, GIVEN_DRUGS, ORDERED_DRUGS
 from service.inference.findings.aliases import ClinicalType
 from service.inference.findings.vocabulary import Concept, History
 from service.inference.history.events import BIRTH, DEATH, GENDER, SYSTEMS, canonical
-from service.inference.history.interpreter import key_of
+from service.inference.history.interpreter import key_of, matcher, start_codes
 from service.inference.network.manifest import Manifest
 
 PATIENT_TOKEN = "{{context.patientId}}"
@@ -64,14 +65,16 @@ def queries_of(manifest: Manifest, today: date) -> list[Query]:
         return queries + [_whole(kind) for kind in policy.resources]
     wanted = _wanted(history, manifest.vocabulary.aliases)
     read = kinds_read(policy, is_history=True)
-    for kind in (each for each in KINDS if each in read and each in wanted):
-        codes = None if wanted[kind].is_named else wanted[kind].codes
+    days = None if history.look_back_days is None else math.ceil(history.look_back_days)
+    for kind, lasts in product((each for each in KINDS if each in read), (False, True)):
+        if (own := wanted.get((kind, lasts))) is None:
+            continue
+        codes = None if own.is_named else own.codes
         if kind == "Observation":
-            days = None if history.look_back_days is None else math.ceil(history.look_back_days)
-            found = list(_observations(codes, days, today))
+            found = list(_observations(codes, None if lasts else days, today))
         else:
             found = [_at_any_date(kind, codes)]
-        if not wanted[kind].is_likely:
+        if not own.is_likely:
             found = [each._replace(caution=f"{kind}s could not be searched for") for each in found]
         queries += found
     return queries
@@ -151,31 +154,43 @@ class _Wanted:
 
     # With no system, which is shorter, and also finds a code whose system is spelt as an OID.
     codes: set[str] = field(default_factory=set)
-    is_named: bool = False  # A finding is known by a name, which no search by code would find.
+    is_named: bool = False  # A finding is known by a name or a pattern, which no search finds.
     is_likely: bool = False  # To hold a finding. Otherwise it only might.
 
 
-def _wanted(history: History, aliases: dict[str, str]) -> dict[str, _Wanted]:
+def _wanted(history: History, aliases: dict[str, str]) -> dict[tuple[str, bool], _Wanted]:
+    """By kind, and by whether its search must drop the date that it would otherwise have."""
     others = defaultdict(list)
     for alias, name in aliases.items():
         others[key_of(name)].append(alias)
-    by_kind: defaultdict[str, _Wanted] = defaultdict(_Wanted)
+    by_kind: defaultdict[tuple[str, bool], _Wanted] = defaultdict(_Wanted)
     for concept in history.concepts:
         if any(each in (BIRTH, DEATH) or each.startswith(GENDER) for each in concept.codes):
             continue
-        given = [*concept.codes]
+        given = start_codes(concept, aliases) if concept.is_clock else [*concept.codes]
         given += [alias for each in (concept.name, *given) for alias in others[key_of(each)]]
         pairs = [canonical(each).partition("|") for each in given]
         coded = {(system, code) for system, _, code in pairs if code and system != "omop"}
         likely, possible = _kinds(concept, {system for system, _ in coded})
+        if concept.is_clock:
+            likely, possible = _kinds_of_start(given, history), set()
+        lasts = concept.lasts and history.look_back_days is not None
         for kind in likely | possible:
-            wanted = by_kind[kind]
+            wanted = by_kind[kind, lasts and kind == "Observation"]
+            wanted.is_named |= concept.is_clock and any(each.endswith("*") for each in given)
             wanted.codes |= {code for _, code in coded}
             wanted.is_named |= not coded or not all(code for _, _, code in pairs)
             wanted.is_likely |= kind in likely
             if (kind, concept.kind) == ("Observation", "symptom"):  # It may be named in a value.
                 wanted.codes |= {code for _, code in ASSERTIONS}
     return by_kind
+
+
+def _kinds_of_start(codes: list[str], history: History) -> set[str]:
+    """Encounters, and any other kind in which training saw a stay start."""
+    starts = matcher(codes)
+    own = (each for each in history.concepts if any(map(starts, each.codes)))
+    return {"Encounter", *(kind for each in own for kind in each.resources)}
 
 
 def _kinds(concept: Concept, systems: set[str]) -> tuple[set[str], set[str]]:

@@ -26,7 +26,6 @@ from service.inference.findings.aliases import FhirPolicy
 from service.inference.history import events
 from service.inference.history.events import ALWAYS, BIRTH, DEATH, Event
 from service.inference.model import Model
-from service.parsing.dates import in_utc
 from service.parsing.units import same_unit
 
 NOT_A_FINDING = "not a finding of the model"
@@ -51,7 +50,7 @@ class Chart(ABC):
         self.left_out: defaultdict[str, dict[str, None]] = defaultdict(dict)  # Names, by reason.
         self.passed_over: Counter[str] = Counter()  # Entries that were not matched, by reason.
         self.remarks = list(record.gaps)
-        self._now, self._instant = as_of or now, events.instant(in_utc(as_of or now))
+        self._now, self._instant = as_of or now, model.encoder.instant(as_of or now)
         self._encoder, self._history = model.encoder, model.manifest.vocabulary.history
         if self.is_deceased:
             self.remarks.append("The record says that the patient has died.")
@@ -88,6 +87,10 @@ class Chart(ABC):
     @abstractmethod
     def _keep_for_log(self, unknown: Sequence[Sequence[Fact]]) -> None:
         """Takes the facts of each code that the model lacks, the most recent code first."""
+
+    def _lasts(self, fact: Fact) -> bool:
+        """Whether it may count even from before the look-back."""
+        return False
 
     def _facts(self) -> Iterator[Fact]:
         policy, is_history = self.model.manifest.reading.fhir, self._history is not None
@@ -132,7 +135,7 @@ class Chart(ABC):
             if ALWAYS in times and not self._history:
                 self.remarks.append(UNDATED_COUNT)
         for index, fact in enumerate(facts):
-            if is_inside[index] or (is_past[index] and not fact.is_dated):
+            if is_inside[index] or (is_past[index] and (not fact.is_dated or self._lasts(fact))):
                 yield fact
             elif is_past[index]:
                 self.passed_over["older than the model's look-back"] += not fact.is_heading

@@ -10,16 +10,18 @@ from typing import Any, cast
 import numpy as np
 
 from service.ehr.charting.chart import MOST_LOGGED, NOT_A_FINDING, NOT_TAKEN, Chart, Grouped
+from service.ehr.reading.codes import displays_by_code
 from service.ehr.reading.facts import Fact, as_event, code_of
 from service.ehr.reading.resources import CodeableConcept
 from service.ehr.reading.statuses import LeftOutError
 from service.inference.findings.vocabulary import Concept
-from service.inference.history.events import Event, has_happened, time_text
-from service.inference.history.interpreter import UNUSABLE, Events
+from service.inference.history.events import Event, exact, has_happened, time_text
+from service.inference.history.interpreter import ALSO, UNUSABLE, Events, key_of
 from service.inference.history.summariser import Summariser
 
 MOST_UNKNOWN_EVENTS = 500
 ONLY_PERSONAL = "Beyond age and sex, the record has nothing that the model knows in its look-back."
+STAY_IS_OVER = "The latest stay has ended. The time in the stay is still counted from its start."
 
 
 class HistoryChart(Chart):
@@ -48,6 +50,22 @@ class HistoryChart(Chart):
     def _concept(self) -> Callable[[str], Concept | None]:
         return cache(self._summariser.concept)
 
+    @cached_property
+    def _starts_stay(self) -> Callable[[str], bool]:
+        return cache(self._summariser.starts_stay)
+
+    def _start_code(self, fact: Fact) -> str | None:
+        """If a stay starts with it, under any of its codings, as it does in training."""
+        code, _ = code_of(fact, self._concept)
+        if self._starts_stay(code):
+            return code
+        others = displays_by_code(fact.code) if code and len(fact.code.coding) > 1 else ()
+        return next((ALSO + key_of(each) for each in others if self._starts_stay(each)), None)
+
+    def _lasts(self, fact: Fact) -> bool:
+        concept = self._concept(code_of(fact, self._concept)[0])
+        return bool(concept and (concept.lasts or self._start_code(fact)))
+
     def _names(self, fact: Fact) -> tuple[Sequence[str], str | None]:
         code, _ = code_of(fact, self._concept)
         return [concept.name] if (concept := self._concept(code)) else [], code
@@ -61,7 +79,14 @@ class HistoryChart(Chart):
             for fact in facts:
                 with self._or_left_out(name):
                     read.append((fact, self._event(fact)))
+        clock = next((each for each in self._summariser.history.concepts if each.is_clock), None)
+        starts = [
+            (fact, event._replace(code=code))
+            for fact, event in (read if clock else ())
+            if (code := self._start_code(fact))
+        ]
         self._events = [event for _, event in read]
+        self._events += [event for _, event in starts if event.code.startswith(ALSO)]
         self._events += [e for e in personal if has_happened(np.array(e.time), self._instant)]
         summary = self._summariser.summarise(Events.of(self._events), np.array([self._instant]))
         for statement in summary.statements:
@@ -81,6 +106,12 @@ class HistoryChart(Chart):
             has_denial |= event.value is False
             if outcome >= 0 and not self.findings.keys().isdisjoint(concept.findings):
                 used[concept.name, concept.unit].append(fact)
+        if clock and clock.name in self.findings:
+            latest = max((fact for fact, _ in starts), key=lambda fact: fact.time)
+            used[clock.name, None] = [latest]
+            end = latest.end.time if latest.end and latest.source.kind == "Encounter" else None
+            if end is not None and end < exact(self._instant):
+                self.remarks.append(STAY_IS_OVER)
         for (name, unit), facts in used.items():
             self._cite(name, unit, facts, [max(reversed(facts), key=lambda fact: fact.time)])
         self._is_eventless = not (used or has_denial)

@@ -20,6 +20,8 @@ from service.parsing import text
 MOST_QUESTIONS = 10
 MOST_ANSWERS = 8  # Of a category: its likeliest.
 SMOOTHING = 5  # Pseudo-counts at the cohort's own shares, added to each class.
+# A count, a change or a time since is worked out from the record, and is no question for anyone.
+ASKED_SUMMARIES = ("last", "lowest", "highest", "mean")
 RULED_OUT = -1.0  # Less than any information.
 
 
@@ -45,7 +47,12 @@ class Questioner:
         vocabulary, tallies = predictor.scoring.vocabulary, patterns.by_token
         self._subjects: list[_Subject] = []
         self._answers: list[Instance] = []
+        concepts = vocabulary.history.concepts if vocabulary.history else []
+        parts = (part for each in concepts if not each.is_clock for part in each.parts)
+        derived = {part.name for part in parts if part.summary not in ASKED_SUMMARIES}
         for finding, first in zip(vocabulary.findings, vocabulary.first_tokens, strict=False):
+            if finding.name in derived:
+                continue
             tokens = [token for token in range(first, first + finding.size) if token in tallies]
             if tokens and first + 1 in vocabulary.denial_tokens and finding.size == 2:
                 tokens.append(first + 1)

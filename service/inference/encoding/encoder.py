@@ -126,6 +126,11 @@ class Encoder:
                 symptoms.append(name)
         return rest | {"symptoms": symptoms, "values": values}
 
+    def instant(self, as_of: datetime) -> int:
+        """An as-of time as the summariser takes it. Midnight is a date, but in a study of hours."""
+        now, history = instant(in_utc(as_of)), self.vocabulary.history
+        return now + bool(history and history.at_moments and now % DAY == 0)
+
     def event_statements(
         self, events: Sequence[Event | Mapping[str, Any]], as_of: datetime | str
     ) -> tuple[list[Statement], list[Caution]]:
@@ -134,7 +139,7 @@ class Encoder:
                 "invalid_request", "This model was trained on a table, so it takes no `events`."
             )
         read = [each if isinstance(each, Event) else event_of(each) for each in events]
-        now = instant(in_utc(iso_time(as_of) if isinstance(as_of, str) else as_of))
+        now = self.instant(iso_time(as_of) if isinstance(as_of, str) else as_of)
         summary = self.summariser.summarise(Events.of(read), np.array([now]))
         cautions = [
             Caution(

@@ -12,6 +12,7 @@ Kind = Literal["symptom", "category", "number"]
 Answer = Literal["present", "absent"]
 State = Literal["present", "absent", "value"]
 Statement = tuple[str, State, str]  # A name, its state and, for a value, its text.
+Days = int | float  # A fraction for a time in hours. Whole days stay an integer in JSON.
 Denials = Literal["evidence", "as-recorded"]
 
 PADDING = 0
@@ -82,10 +83,11 @@ class Concept(Stored):
 class History(Stored):
     """How dated events become findings."""
 
-    look_back_days: int | float | None  # None for no limit.
+    look_back_days: Days | None  # None for no limit.
     recent_hours: float | None = None  # A second, short look-back.
     concepts: list[Concept]
     may_be_empty: bool = False  # Whether training had patients with nothing in the look-back.
+    at_moments: bool = False  # Whether an as-of time of midnight is that moment, and not a date.
 
 
 class Vocabulary(Stored):

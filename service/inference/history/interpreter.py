@@ -18,6 +18,9 @@ UNUSABLE = {
     UNREADABLE: "not of the kind that the model reads",
 }
 
+# Marks a study's code among an event's other codings. It is never a finding, but may start a stay.
+ALSO = "aminet|also "
+
 Label = tuple[str, str | None, str | None]  # An event's code, text and unit.
 
 
@@ -57,7 +60,8 @@ class Interpreter:
     def __init__(self, concepts: Sequence[Concept], aliases: Mapping[str, str]) -> None:
         self._concepts = concepts
         self.clock = next((i for i, each in enumerate(concepts) if each.is_clock), None)
-        self.starts_stay = matcher(() if self.clock is None else concepts[self.clock].codes)
+        starts = [] if self.clock is None else start_codes(concepts[self.clock], aliases)
+        self.starts_stay = matcher(with_marks(starts))
         codes = {
             key_of(c): i for i, each in enumerate(concepts) for c in each.codes if i != self.clock
         }
@@ -158,6 +162,16 @@ class Interpreter:
         if zero is None or one is None:
             return _Meaning(OTHER_UNIT)
         return _Meaning(index, number, one - zero, zero)
+
+
+def start_codes(clock: Concept, aliases: Mapping[str, str]) -> list[str]:
+    """The codes that start a stay, with their aliases and those of the clock itself."""
+    is_own = matcher([clock.name, *clock.codes])
+    return [*clock.codes, *(alias for alias, name in aliases.items() if is_own(name))]
+
+
+def with_marks(codes: Sequence[str]) -> list[str]:
+    return [*codes, *(ALSO + key_of(code) for code in codes)]
 
 
 def key_of(code: str) -> str:

@@ -40,6 +40,7 @@ class Summariser:
         self.history, self._concepts = history, history.concepts
         self._interpreter = Interpreter(history.concepts, aliases)
         self.concept, self._births = self._interpreter.concept, self._interpreter.births
+        self.starts_stay = self._interpreter.starts_stay
         # These are by concept, with one more place for what has none.
         self._lasts = np.array([*(c.lasts or BIRTH in c.codes for c in self._concepts), False])
         self._by_summary = defaultdict[str, Array](lambda: np.full(len(self._lasts), -1))
@@ -52,7 +53,7 @@ class Summariser:
     def outlasts_look_back(self, code: str) -> bool:
         """Whether such an event may count however long ago it was."""
         concept = self.concept(code)
-        return bool(concept and concept.lasts) or self._interpreter.starts_stay(code)
+        return bool(concept and concept.lasts) or self.starts_stay(code)
 
     def summarise(self, events: Events, as_of: Array, owners: Array | None = None) -> Summarised:
         """A code that the model does not know is stated as itself.

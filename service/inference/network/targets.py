@@ -13,16 +13,16 @@ import numpy as np
 from pydantic import model_validator
 
 from service.inference.findings.bags import Array
-from service.inference.findings.vocabulary import Stored
+from service.inference.findings.vocabulary import Days, Stored
 from service.inference.prediction import Prediction, Risk
 
 Label = bool | str
 
-_DAYS_IN = {"d": 1, "w": 7, "m": 365.25 / 12, "y": 365.25}
+_DAYS_IN = {"h": 1 / 24, "d": 1, "w": 7, "m": 365.25 / 12, "y": 365.25}
 _NUMBERS = "one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _TIME_IN_NAME = re.compile(
     rf"(?<![\d.])(\d{{1,6}}|(?<![a-z])(?:{'|'.join(_NUMBERS)}))[ _-]?"
-    r"(d|days?|w|wks?|weeks?|m|mo|months?|y|yrs?|years?)(?![a-z])"
+    r"(h|hrs?|hours?|d|days?|w|wks?|weeks?|m|mo|months?|y|yrs?|years?)(?![a-z])"
 )
 
 
@@ -37,7 +37,7 @@ def span(days: float) -> str:
     if days != int(days):
         return duration(days)
     years, months = round(days / _DAYS_IN["y"]), round(days / _DAYS_IN["m"])
-    count, unit = days, "day"
+    count, unit = int(days), "day"
     if years and 365 * years <= days < _DAYS_IN["y"] * years + 1:  # With or without leap days.
         count, unit = years, "year"
     elif months > 1 and days % 30 and abs(days - months * _DAYS_IN["m"]) < 1:
@@ -45,7 +45,7 @@ def span(days: float) -> str:
     return f"{count} {unit}{'s' * (count != 1)}"
 
 
-def with_horizon(name: str, days: int | None) -> str:
+def with_horizon(name: str, days: float | None) -> str:
     """As in "relapse within 5 years". A name that says the same time already stays as it is."""
     if not days:
         return name
@@ -63,7 +63,7 @@ class Target(Stored):
     name: str
     classes: list[str] = []
     base_rates: list[float]  # By output.
-    horizon_days: int | float | None = None
+    horizon_days: Days | None = None
 
     @abstractmethod
     def probabilities(self, logits: Array) -> Array:
@@ -109,7 +109,7 @@ class Target(Stored):
         return with_horizon(self.name, self.horizon_days)
 
     @property
-    def risk_days(self) -> list[int] | None:
+    def risk_days(self) -> list[Days] | None:
         """The days of a prediction's `risks`."""
         return None
 
@@ -138,8 +138,8 @@ class FollowUpTarget(BinaryTarget):
     """The cumulative incidence at the horizon. Earlier times differ by an offset of the logit, so
     one explanation holds for the whole curve."""
 
-    horizon_days: int
-    offsets: dict[int, float]  # By day, rising to 0 at the horizon.
+    horizon_days: Days
+    offsets: dict[Days, float]  # By day, rising to 0 at the horizon.
 
     @model_validator(mode="after")
     def _rises_to_the_horizon(self) -> Self:
@@ -153,7 +153,7 @@ class FollowUpTarget(BinaryTarget):
         return self
 
     @property
-    def risk_days(self) -> list[int]:
+    def risk_days(self) -> list[Days]:
         return list(self.offsets)
 
     def risks(self, probability: float) -> list[Risk]:

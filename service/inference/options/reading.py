@@ -84,8 +84,8 @@ class ReadingOptions(Options):
     follow_up: str | None = option(
         None, "COLUMN", "Time until the event or the last contact: a number, or a date."
     )
-    follow_up_unit: Literal["days", "weeks", "months", "years"] | None = option(
-        None, "days|weeks|months|years", "Of --follow-up. Default: days."
+    follow_up_unit: Literal["hours", "days", "weeks", "months", "years"] | None = option(
+        None, "hours|days|weeks|months|years", "Of --follow-up. Default: days."
     )
     competing: Names = option([], "A,B", "Label values after which the event cannot happen.")
     id: str | None = option(None, "COLUMN", "The patient. A patient's rows stay in one fold.")

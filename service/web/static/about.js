@@ -1,7 +1,7 @@
 // What a model is for, in a clinician's words.
 
 import { byId, html, show } from "./dom.js";
-import { count, percent, share } from "./words.js";
+import { count, percent, plain, share } from "./words.js";
 
 const MOST_NAMED = 15;
 const NOTES = { intended_use: "Intended use", setting: "Setting", limits: "Limits" };
@@ -27,7 +27,9 @@ export function showAbout(model) {
 }
 
 function lookBack({ look_back_days: days }) {
-  const period = days === null ? "up to now" : `in the last ${days === 1 ? "day" : `${days} days`}`;
+  const [number, unit] = days % 1 ? [plain(24 * days), "hour"] : [days, "day"];
+  const span = number === 1 ? unit : `${number} ${unit}s`;
+  const period = days === null ? "up to now" : `in the last ${span}`;
   return (
     `This model reads what was recorded ${period}. Enter all of that, with age and sex, and ` +
     "nothing else. A single result is also its own last, lowest, highest and mean."

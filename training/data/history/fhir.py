@@ -33,15 +33,13 @@ from service.ehr.reading.statuses import LeftOutError
 from service.ehr.reading.versions import UNORDERED, Versions, identity
 from service.errors import RefusalError
 from service.inference.history.events import ALWAYS, Event
-from service.inference.history.interpreter import key_of, matcher
+from service.inference.history.interpreter import ALSO, key_of, matcher, with_marks
 from service.parsing.errors import TableError
 from training.data.history.form import CONTACT, SCHEMA, File, Form, Problems
 from training.data.options import CohortOptions
 
 EVENTS_AT_ONCE = 50_000
 MAX_JSON = 2**28  # Bytes, of one resource or Bundle.
-# Marks a study's code among an event's other codings. It is never a finding.
-_ALSO = "aminet|also "
 _SHARED = (b'"Patient"', b'"Medication"')
 _DATES_A_VISIT = ("resourceType", "status", "period")
 
@@ -120,7 +118,7 @@ class Fhir(Form):
         self._is_studied = lru_cache(2**16)(matcher(chain(*options.code_lists.values())))
 
     def covered(self, codes: Sequence[str]) -> list[str]:
-        return [*codes, *(_ALSO + key_of(code) for code in codes)]
+        return with_marks(codes)
 
     def events(self) -> Iterator[pl.DataFrame]:
         rows = self._rows()
@@ -255,7 +253,7 @@ class Fhir(Form):
             yield Event(end, CONTACT)
         if event.code and len(fact.code.coding) > 1:
             for key in map(key_of, filter(self._is_studied, displays_by_code(fact.code))):
-                yield event._replace(code=_ALSO + key)
+                yield event._replace(code=ALSO + key)
 
     @contextmanager
     def _counted(self, text: _Text) -> Iterator[None]:

@@ -8,8 +8,7 @@ from contextlib import suppress
 import polars as pl
 
 from service.inference.history.events import canonical
-from service.inference.history.interpreter import key_of
-from service.inference.history.study import matcher
+from service.inference.history.interpreter import key_of, matcher
 from service.parsing import text, units
 from service.parsing.errors import TableError
 from training.data.history.form import File, header_of, rows_of, whole

@@ -5,7 +5,7 @@ from collections import defaultdict
 from service.ehr.reading.resources import CLINICAL
 from service.inference.findings.vocabulary import Concept, Vocabulary
 from service.inference.history.events import BIRTH, canonical
-from service.inference.history.interpreter import Interpreter
+from service.inference.history.interpreter import Interpreter, start_codes
 from service.parsing.errors import listed
 
 
@@ -17,6 +17,8 @@ def reach_cautions(vocabulary: Vocabulary) -> list[str]:
     for alias in vocabulary.aliases:
         if concept := interpreter.concept(alias):
             aliases[concept.name].append(alias)
+    for clock in (each for each in vocabulary.history.concepts if each.is_clock):
+        aliases[clock.name] = start_codes(clock, vocabulary.aliases)
     kept = {finding.name for finding in vocabulary.findings}
     unreached = [
         concept.name

@@ -213,7 +213,10 @@ class HistoryReader(Reader):
             if not met.left_out.keys() >= set(each.findings)
             or any(map(shown, [each.name, *each.codes]))
         ]
-        return replace(plan, history=history.model_copy(update={"concepts": concepts}))
+        index = options.index
+        at_moments = bool(index and (index.every_hours or index.after_hours))
+        learned = {"concepts": concepts, "at_moments": at_moments}
+        return replace(plan, history=history.model_copy(update=learned))
 
     def _check_record_ends(self, found: pl.DataFrame, study: AppliedStudy) -> None:
         """Follow-up that ends at a patient's last event is censored by their being well."""

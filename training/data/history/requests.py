@@ -1,6 +1,6 @@
 """A history's events as `/predict` takes them, for a replay. They are held in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from service.inference.history.events import (
     moment_of,
     time_text,
 )
-from service.inference.history.interpreter import key_of
+from service.inference.history.interpreter import matcher, with_marks
 from training.data.history.files import find_forms
 from training.data.history.folders import scratch_folder
 from training.data.history.form import Problems, whole
@@ -28,29 +28,34 @@ from training.runtime.progress import Progress
 
 
 class Requests:
-    """`codes` and `look_back_days` are the served model's."""
+    """`findings` and `look_back_days` are the served model's, as its vocabulary gives them."""
 
     def __init__(
         self,
         paths: Sequence[Path],
         options: CohortOptions,
-        codes: Sequence[str],
-        look_back_days: int | None,
+        findings: Sequence[Mapping[str, Any]],
+        look_back_days: float | None,
     ) -> None:
-        self._look_back_days, keys = look_back_days, set(map(key_of, codes))
+        self._look_back_days = look_back_days
+        knows = matcher(code for each in findings for code in each.get("codes") or ())
+        lasting = [each for each in findings if each.get("lasts")]
+        names = [name for each in lasting for name in (*each["codes"], *each.get("aliases", ()))]
         with scratch_folder() as scratch:
-            forms, _ = find_forms(paths, options, scratch, Problems(), lambda c: key_of(c) in keys)
+            forms, _ = find_forms(paths, options, scratch, Problems(), knows)
             parts = (part.drop_nulls("subject") for form in forms for part in form.events())
             events = Partitions(scratch, parts, Progress()).read(0, BUCKETS - 1)
-        events = events.remove(pl.col("code").str.starts_with("aminet|"))
+        code = pl.col("code")
+        lasts = code.is_in([*filter(matcher(with_marks(names)), events["code"].unique()), BIRTH])
+        events = events.with_columns(lasts=lasts).remove(code.str.starts_with("aminet|") & ~lasts)
         self._by_patient = events.partition_by("subject", as_dict=True)
 
     def of(self, patient: str, as_of: datetime, moved_to: datetime) -> dict[str, Any]:
         """`as_of` and the `events` known by then, all moved by whole days to near `moved_to`."""
         events, now = self._by_patient[pl.select(whole(pl.lit(patient))).item(),], instant(as_of)
-        times, is_birth = events["time"].to_numpy(), (events["code"] == BIRTH).to_numpy()
+        times, lasts = events["time"].to_numpy(), events["lasts"].to_numpy()
         counts = in_window(times, now, self._look_back_days)
-        events = events.filter(counts | (is_birth & in_window(times, now, None)))
+        events = events.filter(counts | (lasts & in_window(times, now, None)))
         shift = (instant(moved_to) - now) // DAY * DAY
         moved = moment_of(now + shift)
         times, is_birth = events["time"].to_numpy(), (events["code"] == BIRTH).to_numpy()
