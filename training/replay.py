@@ -45,7 +45,7 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
 
     served = _ask(client, "GET", f"/models/{quote(model, safe='')}")
     horizon = served["horizon_days"] or options.horizon
-    if horizon != options.horizon:
+    if horizon and horizon != options.horizon:
         days, hours = (None, round(horizon * 24, 6)) if horizon % 1 else (horizon, None)
         options = options.model_copy(update={"horizon_days": days, "horizon_hours": hours})
     if options.reads_history and not served.get("history"):

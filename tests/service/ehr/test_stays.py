@@ -165,7 +165,8 @@ def test_a_lasting_result_is_fetched_at_any_date(ward):
     lasting = ward.manifest.model_copy(update={"vocabulary": vocabulary})
     for manifest, is_dated in ((ward.manifest, True), (lasting, False)):
         queries = [each.template for each in queries_of(manifest, MIDNIGHT.date())]
-        assert {"date=ge" in each for each in queries if f"&code={PULSE}&" in each} >= {is_dated}
+        assert any("date=ge" in each for each in queries) == is_dated
+        assert any(f"code={PULSE}" in each for each in queries)
 
 
 def test_a_replay_keeps_the_start_of_the_stay(server, ward, folder):
@@ -184,7 +185,7 @@ def test_every_hour_is_exported_and_can_be_trained_on(server, folder):
         ended = ADMITTED + (21 if number % 3 == 0 else 23) * HOUR
         report = {"outcome": number % 3 == 0, "observed_at": ended.isoformat()}
         server.client.put(f"/predictions/{key}/outcome", json=report).raise_for_status()
-    server.command("outcomes", "export", "ward", "--out", folder / "log.jsonl")
+    server.command("export", "ward", "--out", folder / "log.jsonl")
     lines = list(map(json.loads, (folder / "log.jsonl").read_text().splitlines()))
     assert (len(lines), sum(each["outcome"] for each in lines)) == (90, 20)
     assert {each["follow_up_days"] for each in lines if not each["outcome"]} == {8 / 24}

@@ -128,7 +128,7 @@ def summarise(plan: Plan, _: int, partition: Partition) -> tuple[list[Table], Pr
         found, is_wanted = plan.sampling.mark(found), _IS_KEPT & pl.col("is_sampled")
     batch = (pl.col("is_wanted").cum_sum() // PREDICTIONS_AT_ONCE).min().over("patient")
     found, tables = found.with_columns(is_wanted=is_wanted), []
-    for _, some in found.group_by(batch.alias("batch"), maintain_order=True):
+    for _key, some in found.group_by(batch.alias("batch"), maintain_order=True):
         first, last = some["patient"][0], some["patient"][-1]
         own = events.filter(pl.col("patient").is_between(first, last))
         tables.append(_summarised(summariser, own, some, problems))
