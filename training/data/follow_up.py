@@ -11,6 +11,7 @@ import polars as pl
 from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
+from service.inference.history.events import DAY
 from service.inference.network.targets import FollowUpTarget, duration
 from service.parsing import text
 from service.parsing.dates import shown_order, typed_time
@@ -170,7 +171,9 @@ def check_horizon(labels: FollowUpLabels, where: str) -> None:
 
 def _days(table: Table, needed: Array, options: CohortOptions, horizon: float) -> Array:
     column, known = options.follow_up or "", table.records["days"]
-    days, needed = known.fill_null(0).to_numpy(writable=True), needed & known.is_null().to_numpy()
+    # Polars divides by a reciprocal, which leaves 5 hours a last digit short of that horizon.
+    days = np.round(known.fill_null(0).to_numpy() * DAY) / DAY
+    needed = needed & known.is_null().to_numpy()
     date_format = options.date_format or shown_order(table.records["follow_up"])
     rows = table.records.select("follow_up", "date", "day").rows()
     for row in np.flatnonzero(needed).tolist():
@@ -202,7 +205,7 @@ def _days(table: Table, needed: Array, options: CohortOptions, horizon: float) -
         except ValueError as fault:
             raise TableError(f"{table.place(row)}: the follow-up {column!r} {fault}.") from None
         days[row] = length
-    return days
+    return np.asarray(days)
 
 
 def _length(cell: str, options: CohortOptions, horizon: float) -> float | None:

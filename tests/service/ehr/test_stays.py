@@ -15,7 +15,9 @@ from tests.support.fhir_server import FhirServer
 from tests.support.records import SNOMED, bundle, coded, condition, measured, patient_view, person
 from tests.support.server import ServerThread
 from training.cli.options import ReplayOptions
+from training.data.cohort import read_cohort
 from training.data.history.requests import Requests
+from training.pipeline.options import FitOptions
 
 HOUR, ADMITTED = timedelta(hours=1), datetime(2024, 3, 9, 8, tzinfo=UTC)
 MIDNIGHT = ADMITTED + 16 * HOUR
@@ -147,6 +149,13 @@ def test_the_model_describes_itself_in_hours(server):
     assert known["Pulse, hours since"]["unit"] == "h"
     assert known["Pulse, recent mean"]["recent_hours"] == 1
     assert known["Hours in the stay"]["lasts"]
+
+
+def test_follow_up_that_ends_at_the_horizon_is_not_censored(folder):
+    """Those who stay well leave after 23 hours, which is 5 after the prediction at 18."""
+    study = STUDY | {"horizon_hours": 5, "outcome": {"codes": [f"{SNOMED}|{SHOCK}"], "first": True}}
+    labels = read_cohort([folder / "fhir"], FitOptions(name="m", **study)).labels
+    assert (~labels.follow_up.is_known(labels.horizon_days)).sum() == 30 * 2
 
 
 def test_no_question_asks_for_what_is_worked_out(ward):

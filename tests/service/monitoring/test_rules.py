@@ -10,6 +10,7 @@ import pytest
 from service.db import ids, refusals
 from service.db.logged import VersionLog
 from service.db.outcomes import Observed
+from service.inference.findings.vocabulary import History
 from service.inference.network.targets import BinaryTarget
 from service.monitoring import shadow
 from service.monitoring.causes import changed_unit
@@ -51,7 +52,7 @@ def test_refusals_count_for_a_day(connection, hours, refused):
     ("needed", "lacks"), [(30, False), (365, False), (366, True), (None, True)]
 )
 def test_a_shadow_cannot_look_back_further_than_the_record_was_read(needed, lacks):
-    ours, theirs = (SimpleNamespace(look_back_days=days) for days in (365, needed))
+    ours, theirs = (History(look_back_days=days, concepts=[]) for days in (365, needed))
     assert shadow._needs_more(ours, theirs, {"events": []}) is lacks
 
 

@@ -121,10 +121,10 @@ def connection(engine):
 def predict(connection, as_of=AS_OF, classes=None):
     (key,) = ids.new_ids(as_of, 1)
     shares = classes and orjson.dumps(classes).decode()
-    made = log.Row(
+    made = log.PredictionRow(
         key, as_of, as_of, "m", "v", "P", "V", None, None, "api", 0.5, shares, "{}", "{}"
     )
-    log.write(connection, [log.Entry([made])])
+    log.write(connection, [log.LoggedRequest([made])])
     return key
 
 
