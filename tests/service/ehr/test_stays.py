@@ -151,10 +151,14 @@ def test_the_model_describes_itself_in_hours(server):
     assert known["Hours in the stay"]["lasts"]
 
 
-def test_follow_up_that_ends_at_the_horizon_is_not_censored(folder):
+def test_follow_up_that_ends_at_the_horizon_is_not_censored(tmp_path):
     """Those who stay well leave after 23 hours, which is 5 after the prediction at 18."""
+    for number in range(45):
+        patient, resources = record(number)
+        timed = (each for each in resources if each.get("code") != coded(FALL))
+        (tmp_path / f"{number}.json").write_text(json.dumps(bundle(patient, *timed)))
     study = STUDY | {"horizon_hours": 5, "outcome": {"codes": [f"{SNOMED}|{SHOCK}"], "first": True}}
-    labels = read_cohort([folder / "fhir"], FitOptions(name="m", **study)).labels
+    labels = read_cohort([tmp_path], FitOptions(name="m", **study)).labels
     assert (~labels.follow_up.is_known(labels.horizon_days)).sum() == 30 * 2
 
 

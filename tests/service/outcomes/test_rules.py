@@ -1,6 +1,7 @@
 """The edges of each rule about an outcome's date, with no server."""
 
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import orjson
 import pytest
@@ -11,6 +12,7 @@ from service.db.engine import writing
 from service.db.logged import Logged, VersionLog
 from service.db.migrate import migrated
 from service.db.outcomes import Observed
+from service.inference.history.study import Study
 from service.inference.network.targets import BinaryTarget
 from service.outcomes import dataset, visits
 from service.outcomes.horizon import standing, weigh
@@ -171,6 +173,7 @@ def test_the_window_of_labelled_visits_ends_a_horizon_ago(connection):
     made = {days: predict(connection, day(-days)) for days in (41, 40, 29)}
     outcomes.record(connection, dict.fromkeys(made.values(), Observed(True)), caller=None)
     target = BinaryTarget(name="m", base_rates=[0.1], horizon_days=HORIZON)
-    found = visits.labelled(VersionLog(connection, "m", "v", []), target, AS_OF, 10)
+    manifest = SimpleNamespace(target=target, study=Study())
+    found = visits.labelled(VersionLog(connection, "m", "v", []), manifest, AS_OF, 10)
     assert [each.row.id for each in found.visits] == [made[40]]
     assert (found.predictions, found.waiting) == (1, 1)
