@@ -60,6 +60,8 @@ def main() -> None:
     for reason, count in reader.met.rows_left_out.items():
         print(f"Left out, {reason}: {count:,}")
     print(f"Scored {scored:,} of {records:,} records, into {options.out}")
+    if not records:
+        raise AminetError("The study makes no prediction for these records.")
     if not scored:
         raise AminetError("No record could be scored. The `problem` column says why.")
 

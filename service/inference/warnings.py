@@ -18,6 +18,7 @@ WARNING_CODES = (
     "many_unknown",
     "unusable_event",
     "never_together",
+    "full_bag",
     "denials_as_recorded",
 )
 AS_RECORDED = (

@@ -132,14 +132,14 @@ def test_a_run_that_is_stopped_leaves_nothing(workshop, tmp_path, stop):
 
 
 def test_an_interruption_while_writing_leaves_no_half_version(tmp_path, monkeypatch):
-    write = store._write
+    write = store.write_synced
 
     def interrupted(path, content):
         if path.name == "manifest.json":
             raise KeyboardInterrupt
         write(path, content)
 
-    monkeypatch.setattr(store, "_write", interrupted)
+    monkeypatch.setattr(store, "write_synced", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train(write_csv(tmp_path / "t.csv", cohorts.trial(200)), tmp_path / "models", name="x")
     assert list((tmp_path / "models").iterdir()) == []

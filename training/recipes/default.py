@@ -85,7 +85,8 @@ def distil(teacher: Teacher, transfer: TransferSet, data: TrainingSet) -> Traine
         return _distillation_loss(ours, theirs, scale, offsets)
 
     summed = fit_deep_sets(data, bags, standard, loss_of, steps, ticks(LABELLED, SUMMED))
-    network = fit_student(summed, bags, ceil(STUDENT_STEPS * steps), data.seed, ticks(SUMMED, 1))
+    steps = ceil(STUDENT_STEPS * steps * min(data.copies, 2))  # Hourly bags are large and alike.
+    network = fit_student(summed, bags, steps, data.seed, ticks(SUMMED, 1))
     network.rescale(spread, data.tensor(mean))
     if data.vocabulary.denial_tokens and data.outputs == 1:
         # The network allows for symptoms that were withheld, which the training records have not.

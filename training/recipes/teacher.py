@@ -27,9 +27,11 @@ SMOOTHING = 0.005
 PRIOR_PULL = 30.0
 TREES, ROUNDS = 60, 200  # In each fold.
 LABEL_CHUNK = 20_000
+MOST_COPIES = 5
 
 
-def _new_members(patients: int, classes: int, seed: int) -> list[Member]:
+def _new_members(patients: int, copies: int, classes: int, seed: int) -> list[Member]:
+    """With several `copies` of a patient, leaves are larger, so that none is one patient's."""
     trees = TREES
     forest = {"random_state": seed, "criterion": "entropy"}
     if patients > FOREST_SAMPLE:
@@ -44,7 +46,7 @@ def _new_members(patients: int, classes: int, seed: int) -> list[Member]:
         subsample=0.7,
         colsample_bynode=0.25,
         reg_lambda=5 * size,
-        min_child_weight=0.5,
+        min_child_weight=0.5 * copies**2,
         n_jobs=1,
         random_state=seed,
     )
@@ -53,8 +55,16 @@ def _new_members(patients: int, classes: int, seed: int) -> list[Member]:
     smooth = kernel.KernelRegression(strength=2 if classes == 2 else 10, seed=seed)
     return [
         *([Member(smooth, "ranks", 0.7)] if patients <= kernel.MOST_PATIENTS else []),
-        Member(RandomForestClassifier(trees, min_samples_leaf=5, **forest), "forest", 0.55),
-        Member(ExtraTreesClassifier(trees // 3, min_samples_leaf=3, **forest), "forest", 0.15),
+        Member(
+            RandomForestClassifier(trees, min_samples_leaf=5 * copies, **forest),
+            "forest",
+            0.55,
+        ),
+        Member(
+            ExtraTreesClassifier(trees // 3, min_samples_leaf=3 * copies, **forest),
+            "forest",
+            0.15,
+        ),
         Member(boosting, "boosting", 0.25),
         *(
             Member(LogisticRegression(C=c / size, max_iter=200), "linear", prior)
@@ -78,7 +88,9 @@ class Teacher:
                 return survival.fit_members(features, data.labels[seen], seed, TREES, ROUNDS)
             return [
                 Member(AllClasses(model, classes).fit(features(form), labels[seen]), form, prior)
-                for model, form, prior in _new_members(len(bags), classes, seed)
+                for model, form, prior in _new_members(
+                    len(bags), min(data.copies, MOST_COPIES), classes, seed
+                )
             ]
 
         with warnings.catch_warnings():

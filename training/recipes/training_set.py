@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from service.inference.findings.bags import Array, Bags
@@ -27,6 +28,11 @@ class TrainingSet:
     @property
     def y(self) -> Array:
         return self.labels.values
+
+    @property
+    def copies(self) -> int:
+        """How many records a patient usually has. They are no independent evidence."""
+        return len(self.groups) // len(np.unique(self.groups))
 
     @property
     def classes(self) -> int:

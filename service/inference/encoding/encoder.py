@@ -151,7 +151,7 @@ class Encoder:
             for code in {read[i].code for i in np.flatnonzero(summary.outcomes == outcome)}
             if (concept := self.summariser.concept(code)) and (name := concept.name)
         ]
-        if len({each.time // DAY for each in read if each.code == BIRTH}) > 1:
+        if len({each.time // DAY for each in read if each.code == BIRTH and each.time <= now}) > 1:
             message = "There are two dates of birth. Age is from the later."
             cautions.append(Caution(code="unusable_event", message=message, finding="Age"))
         return summary.statements, sorted(cautions, key=lambda each: each["message"])

@@ -12,7 +12,7 @@ from training.data.io.cells import each
 from training.runtime.progress import Progress
 
 BUCKETS = 4096
-EVENTS_AT_ONCE = 1_000_000
+EVENTS_AT_ONCE = 500_000
 _LATEST = pl.max_horizontal("time", "end").max()
 
 
