@@ -112,6 +112,7 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     aliases: Mapping[str, str] | None = None
     threshold: str = "youden"
     subgroups: Columns = None
+    against: str | None = None
     source: str | None = None
     about: Mapping[str, str] | None = None
     target_name: str | None = None

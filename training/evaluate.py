@@ -22,15 +22,18 @@ def main() -> None:
     model = load_model(name, models_dir=EvaluateOptions.of(given).folder)
     own = inherited(model.manifest, EvaluateOptions, given)
     options = EvaluateOptions.of(own | given)
+    if options.recalibrate:
+        options.check_alert_rate()
 
     from training.data.cohort import check_classes, read_test_cohort
     from training.pipeline.external import validate
 
+    progress = PrintedProgress()
     cohort = read_test_cohort(
-        data, options, model.manifest, optional=set(own) - {"label"}, progress=PrintedProgress()
+        data, options, model.manifest, optional=set(own) - {"label"}, progress=progress
     )
     check_classes(cohort, to_train=options.recalibrate)
-    report, warnings, recalibrated = validate(model, cohort, options)
+    report, warnings, recalibrated = validate(model, cohort, options, progress)
     _write(report, options.out / "report")
     print(*report["verdict"], *(f"Warning: {each}" for each in warnings), sep="\n")
     print(f"The report is {options.out / REPORT_FILE}")

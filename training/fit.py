@@ -22,6 +22,7 @@ def main() -> None:
         # Without its label, patient or exclusions, a file must not train in silence.
         optional = set(parent.options).difference(given, {"label", "id", "exclude"})
         options = FitOptions.of(lasting(parent, given) | {"folds_by": None} | given)
+    options.check_alert_rate()
     if options.name:
         options.store.check_name(options.name, demo=options.demo)
     elif not options.dry_run:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -49,6 +50,9 @@ class Cohort:
     read: list[str] = field(default_factory=list)  # How much a history held.
     rare: list[str] = field(default_factory=list)  # For the terminal alone: never stored.
     whole: "Cohort | None" = None  # Every prediction, with no findings, if these are a sample.
+    # To read it again: its files, and the options that came from a version.
+    paths: list[Path] = field(default_factory=list)
+    inherited: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.table)
@@ -232,6 +236,8 @@ def read_labelled(
         rows_left_out=Counter(excluded.drop_nulls()),
         notes=[*reader.met.notes, *_without_id(table, reader)],
         read=reader.met.counts,
+        paths=[source for source in sources if isinstance(source, Path)],
+        inherited=frozenset(optional),
     )
     _check_labelled_apart(table, labels.values != UNLABELLED)
     cohort = cohort.without(labels.values == UNLABELLED, "no label")

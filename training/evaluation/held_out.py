@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 from service.inference.encoding.encoder import Encoder
 from service.inference.findings.bags import Array, Bags, by_size
 from service.inference.findings.vocabulary import Vocabulary
+from service.inference.network.manifest import Scoring
 from service.inference.network.predictor import Predictor
 from training.data.cohort import Cohort
 from training.data.folds import Fold
@@ -36,6 +37,8 @@ class HeldOut:
     rank_agreement: Array  # By explained patient.
     sign_agreement: Array  # By leading contribution.
     listed: Array | None = None  # (record, output): whether it is in the differential.
+    # By fold, its model and network, where a sampled cohort's other records are still to be scored.
+    models: tuple[tuple[Scoring, bytes], ...] = ()
 
     def __getitem__(self, chosen: Array) -> Self:
         return replace(
@@ -46,6 +49,9 @@ class HeldOut:
             flagged=self.flagged[chosen],
             listed=None if self.listed is None else self.listed[chosen],
         )
+
+    def flagged_from(self, threshold: float) -> Self:
+        return replace(self, flagged=self.probabilities[NETWORK][:, 0] >= threshold)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -65,6 +71,7 @@ class HeldOut:
             np.concatenate([part.rank_agreement for part in parts]),
             np.concatenate([part.sign_agreement for part in parts]),
             stacked(listed) if listed else None,
+            tuple(model for part in parts for model in part.models),
         )
 
 

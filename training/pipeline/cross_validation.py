@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from service.parsing.errors import TableError
@@ -90,6 +91,8 @@ def _job(shared: _Shared, number: int, fold: Fold | None) -> tuple[int, Learned 
     fold = fold._replace(test=fold.test & ~cohort.is_extra)
     progress.say("testing, beside the baselines")
     held = predict_held_out(learned.predictor(), cohort, fold.test, seed=options.seed)
+    if cohort.whole:
+        held = replace(held, models=(learned,))
     vocabulary = learned.scoring.vocabulary
     return number, with_baselines(
         held, vocabulary, cohort, fold, seed=options.seed, threads=threads

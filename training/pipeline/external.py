@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
-from service.inference.findings.bags import Bags
+from service.inference.findings.bags import Array, Bags
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from service.inference.model import ONNX_FILE, Model
 from service.inference.network.manifest import Calibration, Scoring, typed_options
@@ -17,6 +18,7 @@ from training.data.labels import EventLabels
 from training.data.table import Table
 from training.evaluation.held_out import NETWORK, HeldOut, predict_held_out, with_baselines
 from training.evaluation.overlap import Overlap, cohort_sketch, overlap, with_ids_and_dates
+from training.pipeline.alerts import already, by_one_model, check_options, repeats, watch
 from training.pipeline.differential import for_consultations, with_differential
 from training.pipeline.options import EvaluateOptions
 from training.pipeline.versions import Draft, new_manifest, profile_of
@@ -24,6 +26,7 @@ from training.recipes.calibration import calibrate, with_curve
 from training.report.content import Kind, build_report
 from training.report.small_cells import withheld_classes
 from training.report.wording import own_warnings
+from training.runtime.progress import Progress
 
 FOLDS = 5
 
@@ -34,7 +37,11 @@ class Validation(NamedTuple):
     recalibrated: Draft | None
 
 
-def validate(model: Model, cohort: Cohort, options: EvaluateOptions) -> Validation:
+def validate(
+    model: Model, cohort: Cohort, options: EvaluateOptions, progress: Progress
+) -> Validation:
+    if options.recalibrate:
+        check_options(cohort, options)
     manifest, bags = model.manifest, cohort.table.encode(model.encoder).bags
     coverage = _coverage(model, cohort.table)
     shared = _overlap(model, cohort, bags, coverage.missing_columns(cohort.wide_columns))
@@ -46,9 +53,21 @@ def validate(model: Model, cohort: Cohort, options: EvaluateOptions) -> Validati
     is_withheld = not cohort.labels.classes and withheld_classes(cohort).any()
     warnings += cohort.notes if is_withheld else cautions
     held = _beside_local_baselines(model.predictor, cohort, options.seed)
+    watched = None
+    if repeats(cohort, options):
+        risks_of = by_one_model(model.predictor) if cohort.whole else already(held)
+        watched = watch(cohort, options, manifest.vocabulary, risks_of, "saved", progress)
     kind: Kind = "apparent" if shared["status"] == "found" else "external"
     report = build_report(
-        kind, manifest, model.predictor, cohort, held, options, warnings, overlap=shared
+        kind,
+        manifest,
+        model.predictor,
+        cohort,
+        held,
+        options,
+        warnings,
+        overlap=shared,
+        watched=watched,
     )
     said = [*coverage.warnings(cohort.wide_columns), *cautions, *own_warnings(report)]
     if not options.recalibrate:
@@ -56,6 +75,12 @@ def validate(model: Model, cohort: Cohort, options: EvaluateOptions) -> Validati
 
     onnx = (model.folder / ONNX_FILE).read_bytes()
     scoring, crossed = _recalibrate(model.predictor, cohort, held, options)
+    if watched:
+        watched = replace(watched, risks=_moved(watched.risks, manifest, scoring))
+    if watched and options.alert_rate:
+        threshold = watched.timeline.threshold_for(watched.risks, options.alert_rate)
+        scoring = scoring.model_copy(update={"threshold": threshold})
+        crossed = crossed.flagged_from(threshold)
     scoring = for_consultations(Predictor(scoring, onnx), bags, cohort.y, options.seed)
     kept = manifest.model_dump(include={"name", "demo", "source"})
     kept["sketch"] = manifest.sketch and cohort_sketch(bags, cohort.table, manifest.sketch)
@@ -67,9 +92,23 @@ def validate(model: Model, cohort: Cohort, options: EvaluateOptions) -> Validati
     renewed = renewed.model_copy(update={"profile": manifest.profile.model_copy(update=scores)})
     predictor = Predictor(scoring, onnx)
     second = build_report(
-        "recalibration", renewed, predictor, cohort, crossed, options, warnings, overlap=shared
+        "recalibration",
+        renewed,
+        predictor,
+        cohort,
+        crossed,
+        options,
+        warnings,
+        overlap=shared,
+        watched=watched,
     )
     return Validation(report, said, Draft(renewed, onnx, second))
+
+
+def _moved(risks: Array, old: Scoring, new: Scoring) -> Array:
+    """An event's risks under another calibration of the same network."""
+    raw = (logit(risks) - old.calibration.offsets[0]) / old.calibration.scale
+    return np.asarray(expit(new.calibration.apply(raw)))
 
 
 def _overlap(model: Model, cohort: Cohort, bags: Bags, missing: list[str]) -> Overlap:

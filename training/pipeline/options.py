@@ -41,13 +41,14 @@ class FitOptions(TrainingOptions, ReportOptions, ModelOptions):
 
     @model_validator(mode="before")
     @classmethod
-    def _site_is_no_finding(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """A held-out site is one that the model has not seen."""
-        site, dropped = given.get("folds_by"), split_commas(given.get("drop", []))
-        return given | {"drop": [*dropped, site]} if site and site not in dropped else given
+    def _set_aside(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Neither a held-out site nor the score that the model is compared with is a finding."""
+        dropped = split_commas(given.get("drop", []))
+        aside = [n for n in map(given.get, ("folds_by", "against")) if n and n not in dropped]
+        return given | {"drop": [*dropped, *aside]} if aside else given
 
     @property
-    def breakdowns(self) -> list[str]:
+    def groupings(self) -> list[str]:
         return list(dict.fromkeys(filter(None, [*self.subgroups, self.folds_by])))
 
     def stored(self) -> dict[str, Any]:

@@ -1,14 +1,27 @@
 """Cross-validate, train and report: what `fit` and the estimator both do."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from service.inference.model import Model
+from service.inference.network.predictor import Predictor
 from training.data.cohort import Cohort
+from training.data.folds import Fold
 from training.data.follow_up import FollowUpLabels
-from training.evaluation.held_out import NETWORK
+from training.evaluation.held_out import NETWORK, HeldOut
 from training.evaluation.overlap import cohort_sketch
+from training.evaluation.watched import Watched
+from training.pipeline.alerts import (
+    already,
+    by_one_model,
+    check_options,
+    out_of_fold,
+    repeats,
+    watch,
+)
 from training.pipeline.cross_validation import cross_validate, plan_folds
-from training.pipeline.learn import check_device
+from training.pipeline.learn import Learned, check_device
 from training.pipeline.options import FitOptions
 from training.pipeline.score_sheet import probability_columns
 from training.pipeline.versions import Draft, new_manifest
@@ -25,9 +38,15 @@ def train(
 ) -> tuple[Draft, pl.DataFrame | None]:
     """The version and, if there were folds, each record's out-of-fold prediction."""
     check_device(options.device)
+    check_options(cohort, options)
     folds = plan_folds(cohort, options)
     learned, held = cross_validate(cohort, options, folds, progress, final=True)
     assert learned is not None
+    watched = _watch(cohort, options, folds, learned, held, progress)
+    if watched and options.alert_rate:
+        threshold = watched.timeline.threshold_for(watched.risks, options.alert_rate)
+        scoring = learned.scoring.model_copy(update={"threshold": threshold})
+        learned, held = learned._replace(scoring=scoring), held and held.flagged_from(threshold)
     progress.say("writing the report")
     fields = options.model_dump(include={"demo", "source"}) | {"name": options.name or "unsaved"}
     fields["sketch"] = cohort_sketch(cohort.bags, cohort.table)
@@ -42,6 +61,7 @@ def train(
         options,
         warnings,
         active=active,
+        watched=watched,
     )
     draft = Draft(manifest, learned.onnx, report)
     if held is None:
@@ -56,3 +76,26 @@ def train(
         fold=pl.Series([fold.name for fold in folds]).gather(held.folds),
         **probability_columns(manifest.target, held.probabilities[NETWORK], held.flagged),
     )
+
+
+def _watch(
+    cohort: Cohort,
+    options: FitOptions,
+    folds: Sequence[Fold],
+    final: Learned,
+    held: HeldOut | None,
+    progress: Progress,
+) -> Watched | None:
+    """With no folds, the final model scores its own patients, but only to set its threshold."""
+    if not (repeats(cohort, options) and (held or options.alert_rate)):
+        return None
+    vocabulary = final.scoring.vocabulary
+    if held is None:
+        risks_of = by_one_model(final.predictor())
+        return watch(cohort, options, vocabulary, risks_of, "apparent", progress)
+    if cohort.whole:
+        predictors = [Predictor(*model) for model in held.models]
+        risks_of = out_of_fold(cohort, folds, predictors, options.folds_by)
+    else:
+        risks_of = already(held)
+    return watch(cohort, options, vocabulary, risks_of, "out of fold", progress)

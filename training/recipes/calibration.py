@@ -78,7 +78,8 @@ def with_curve(target: Target, logits: Array, labels: Labels) -> Target:
 def choose_threshold(risks: Array, labels: Array, rule: str, weights: Array | None = None) -> float:
     """The risk from which a patient is flagged. The arrays are (row,).
 
-    `rule` is `youden`, or `sensitivity=`, `specificity=` or `risk=` with a proportion.
+    `rule` is `youden`, or `sensitivity=`, `specificity=` or `risk=` with a proportion. `alerts=`
+    needs whole timelines, so Youden's index stands in until the pipeline has scored those.
     """
     name, _, target = rule.partition("=")
     if name == "risk":
@@ -101,5 +102,7 @@ def describe_threshold(rule: str) -> str:
     name, _, target = rule.partition("=")
     if name == "youden":
         return "the highest sum of sensitivity and specificity (Youden's index)"
+    if name == "alerts":
+        return f"{target} alerts for each 100 patient-days at risk"
     share = f"{float(target) * 100:g}%"
     return f"a fixed risk of {share}" if name == "risk" else f"a {name} of {share}"

@@ -13,6 +13,7 @@ from training.data.summary import describe_finding
 from training.evaluation import metrics
 from training.evaluation.held_out import HeldOut
 from training.evaluation.overlap import Overlap
+from training.evaluation.watched import Watched
 from training.recipes.calibration import describe_threshold
 from training.report import participants, wording
 from training.report.against_active import against_active, verdict
@@ -37,6 +38,7 @@ def build_report(
     *,
     active: Model | None = None,
     overlap: Overlap | None = None,
+    watched: Watched | None = None,
 ) -> dict[str, Any]:
     encoded = cohort.table.encode(predictor.encoder)
     target, trained_with = manifest.target, manifest.training
@@ -71,7 +73,7 @@ def build_report(
         "about": options.about.model_dump(),
         "cohort": {"source": options.source} | participants.outline(cohort),
         "by_outcome": participants.by_outcome(
-            cohort, manifest.vocabulary, encoded, options.breakdowns
+            cohort, manifest.vocabulary, encoded, options.groupings
         ),
         "overlap": overlap,
         "influence": influential_findings(predictor, encoded.bags, cohort.table.patients),
@@ -79,7 +81,7 @@ def build_report(
     # Of an event that a few patients had, every figure would give their number away.
     if held is not None and (target.classes or not withheld_classes(cohort).any()):
         report |= {"headline": target.headline} | performance(cohort, held, seed=options.seed)
-        report["subgroups"] = subgroups(cohort, held, options.breakdowns)
+        report["subgroups"] = subgroups(cohort, held, options.groupings)
     report["aim"] = _aim(report, trained_with.threshold, predictor, cohort, encoded.bags)
     report["verdict"] = wording.verdict(report)
     report["warnings"] = wording.for_readers(warnings, cohort.sources)

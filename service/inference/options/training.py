@@ -14,8 +14,10 @@ def _threshold_rule(rule: str) -> str:
         share = float(target[:-1]) / 100 if target.endswith("%") else float(target)
         if 0 < share < 1:
             return f"{name}={share:g}"
+    if name == "alerts" and re.fullmatch(r"\d*\.?\d+", target) and float(target):
+        return rule
     if rule != "youden":
-        raise ValueError("Use youden, sensitivity=0.8, specificity=0.9 or risk=0.1")
+        raise ValueError("Use youden, sensitivity=0.8, specificity=0.9, risk=0.1 or alerts=20")
     return rule
 
 
@@ -40,11 +42,21 @@ class ValidationOptions(Options):
     """Those that also hold when a trained version is evaluated."""
 
     threshold: Annotated[str, AfterValidator(_threshold_rule)] = option(
-        "youden", "RULE", "youden (default), sensitivity=0.8, specificity=0.9 or risk=0.1."
+        "youden",
+        "RULE",
+        "youden (default), sensitivity=0.8, specificity=0.9, risk=0.1, or alerts=20 for each 100 "
+        "patient-days.",
     )
+    against: str | None = option(None, "NAME", "A column or code with the score in use today.")
     subgroups: Names = option([], "A,B", "Columns by which the report breaks performance down.")
     seed: Annotated[int, Field(ge=0, lt=2**28)] = option(0, "N", "Same seed and data, same result.")
     about: About = About()
+
+    @property
+    def alert_rate(self) -> float | None:
+        """The N of a threshold of `alerts=N`."""
+        name, _, target = self.threshold.partition("=")
+        return float(target) if name == "alerts" else None
 
 
 class TrainingOptions(ValidationOptions):

@@ -144,9 +144,11 @@ def learn_concepts(
         is_named = key in targets and key not in map(key_of, codes)
         name = targets[key] if is_named else _name(codes[0], usage)
         concept = _concept(name, codes, usage, options, synonyms)
-        concept = concept.model_copy(
-            update={"summaries": _summaries(concept, usage, patients, options)}
-        )
+        # Of the score that --against names, only the last value is wanted.
+        if key_of(getattr(options, "against", None) or "") not in map(key_of, (name, *codes)):
+            concept = concept.model_copy(
+                update={"summaries": _summaries(concept, usage, patients, options)}
+            )
         for longer in (f"{name} ({codes[0].rpartition('|')[2]})", f"{name} ({codes[0]})"):
             if taken.intersection(map(text.fold, (concept.name, *concept.findings))):
                 concept = concept.model_copy(update={"name": longer})
@@ -190,6 +192,15 @@ def stay_clock(study: Study, codes: Iterable[str]) -> Concept:
     return Concept(
         name=name, kind="number", codes=own, summaries=[summary], lasts=True, is_clock=True
     )
+
+
+def with_score(history: History, code: str | None) -> History:
+    """With a concept for the `code` of --against, if the model was trained without it."""
+    known = {key_of(name) for each in history.concepts for name in (each.name, *each.codes)}
+    if not code or key_of(code) in known:
+        return history
+    score = Concept(name=code, kind="number", codes=[code])
+    return history.model_copy(update={"concepts": [*history.concepts, score]})
 
 
 def _name(code: str, usage: Usage) -> str:

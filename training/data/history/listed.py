@@ -36,7 +36,7 @@ def read_listed(
     if not labelled:
         own |= {"label": None, "follow_up": None}
     own |= {"keep": ["\0"], "drop": [], "numeric": [], "long": None, "join": False}
-    optional = {"keep", "subgroups", *{"encounter", "exclude"}.intersection(inherited)}
+    optional = {"keep", "subgroups", "against", *{"encounter", "exclude"}.intersection(inherited)}
     adds_split = bool(splits) and SPLIT not in header
     if adds_split:
         own |= without_split_rules(options)

@@ -17,7 +17,7 @@ from service.inference.history.interpreter import key_of, matcher
 from service.inference.history.summariser import Summariser
 from service.parsing.errors import TableError
 from training.data.history import work
-from training.data.history.concepts import chosen, learn_concepts, merged, stay_clock
+from training.data.history.concepts import chosen, learn_concepts, merged, stay_clock, with_score
 from training.data.history.files import find_forms
 from training.data.history.folders import scratch_folder
 from training.data.history.form import Form, Problems
@@ -98,7 +98,7 @@ class HistoryReader(Reader):
                 self._check_summarised(flat[0], beside_events=bool(forms))
             if forms:
                 self._has_events = True
-                self._tables.optional = {*self.optional, "subgroups", "folds_by"}
+                self._tables.optional = {*self.optional, "subgroups", "folds_by", "against"}
                 self.met.sources |= {str(path): [] for path in files if path not in flat}
                 yield from self._read(forms, scratch, problems)
                 self.met.notes += problems.notes()
@@ -146,6 +146,8 @@ class HistoryReader(Reader):
             learns=self._learns,
         )
         history = met.history or History(look_back_days=None, concepts=[])
+        if not self._learns:
+            history = with_score(history, getattr(options, "against", None))
         plan = work.Plan(study, history, options.aliases, states_unknown=not self._learns)
         if self._learns:
             plan = self._with_concepts(plan, workload, forms)

@@ -27,6 +27,7 @@ _EXPORT_ROLES = {
     "date": "as_of",
 }
 _NAME_COLUMNS = (
+    "against",
     "folds_by",
     "subgroups",
     "drop",

@@ -1,0 +1,120 @@
+"""Scores all of a repeating study's predictions, since a snooze cannot be applied to a sample."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from service.inference.findings.bags import Array
+from service.inference.findings.vocabulary import Vocabulary
+from service.inference.network.predictor import Predictor
+from service.parsing.errors import TableError
+from training.data.cohort import Cohort
+from training.data.folds import Fold
+from training.data.history.reader import open_reader
+from training.data.table import Table
+from training.evaluation.against import cohort_scores, scores_in
+from training.evaluation.held_out import NETWORK, HeldOut
+from training.evaluation.watched import Scorer, Watched
+from training.report.options import NEEDS_REPEATS, ReportOptions
+from training.runtime.progress import Progress
+
+MOST_PREDICTIONS = 1_000_000
+_ID = pl.col("id").str.to_lowercase()
+
+RisksOf = Callable[[Table], Array]
+
+
+def repeats(cohort: Cohort, options: ReportOptions) -> bool:
+    """Whether the records are a repeating study's, and not those of a table or of --at."""
+    return options.repeats and "truth" in cohort.table.records
+
+
+def check_options(cohort: Cohort, options: ReportOptions) -> None:
+    """Refuse, before any training, a --threshold or an --against that this cohort cannot meet."""
+    options.check_alert_rate()
+    if options.alert_rate and not repeats(cohort, options):
+        raise TableError(NEEDS_REPEATS)
+    if cohort.columns:  # A cohort to train on. The report checks a saved model's.
+        cohort_scores(cohort, options.against, cohort.blank.history)
+
+
+def already(held: HeldOut) -> RisksOf:
+    """For a cohort that is no sample, and so has every risk."""
+    return lambda _: held.probabilities[NETWORK][:, 0]
+
+
+def by_one_model(predictor: Predictor) -> RisksOf:
+    return lambda table: predictor.probabilities(table.encode(predictor.encoder).bags)[:, 0]
+
+
+def out_of_fold(
+    cohort: Cohort, folds: Sequence[Fold], predictors: Sequence[Predictor], site: str | None
+) -> RisksOf:
+    """Each patient is scored by the model of the fold that held them out. One who is not in the
+    sample is new to every model, and gets that of their `site`, or else any."""
+    tested = np.argmax([fold.test for fold in folds], axis=0)
+    known = cohort.table.records.select(_ID, fold=pl.Series(tested)).unique("id", keep="first")
+    by_site = {fold.name: number for number, fold in enumerate(folds)}
+
+    def risks_of(table: Table) -> Array:
+        own = table.records.select(_ID).join(known, "id", "left", maintain_order="left")
+        choices = [pl.col("fold"), (_ID.hash() % len(folds)).cast(pl.Int64)]
+        if site:
+            sites = table.cells_of(site, cohort.options.missing)
+            choices.insert(1, pl.lit(pl.Series(list(map(by_site.get, sites)), dtype=pl.Int64)))
+        chosen, risks = own.select(pl.coalesce(choices)).to_series(), np.empty(len(table))
+        for number in chosen.unique():
+            rows = (chosen == number).to_numpy()
+            risks[rows] = by_one_model(predictors[number])(table[rows])
+        return risks
+
+    return risks_of
+
+
+def watch(
+    cohort: Cohort,
+    options: ReportOptions,
+    vocabulary: Vocabulary,
+    risks_of: RisksOf,
+    scorer: Scorer,
+    progress: Progress,
+) -> Watched:
+    """`risks_of` is given the cohort's own table or, if that is a sample, the files' records, a
+    few patients at a time."""
+    share = MOST_PREDICTIONS / len(cohort.whole) if cohort.whole else 1
+    tables = _read_again(cohort, options, vocabulary, share, progress)
+    parts = []
+    for table in tables if cohort.whole else [cohort.table]:
+        scores = np.full(len(table), np.nan)
+        if options.against:
+            scores = scores_in(table, options.against, vocabulary.history, options.missing)
+        cells = {
+            f"cells:{name}": pl.Series(table.cells_of(name, options.missing), dtype=pl.String)
+            for name in options.groupings
+        }
+        part = table.records.select(
+            "id", "date", "truth", "days", risk=risks_of(table), score=scores, **cells
+        )
+        parts.append(part.filter(_of_study(table)))
+    return Watched.of(parts, options, scorer, is_sample=share < 1)
+
+
+def _of_study(table: Table) -> pl.Series:
+    """A row of the log, or of any table beside the history, is not on the study's clock."""
+    is_censored = pl.col("days").is_not_null() & pl.col("version").is_null()
+    return table.records.select(pl.col("truth").is_not_null() | is_censored).to_series()
+
+
+def _read_again(
+    cohort: Cohort, options: ReportOptions, vocabulary: Vocabulary, share: float, progress: Progress
+) -> Iterator[Table]:
+    progress.say("scoring every prediction, to count alerts")
+    reader = open_reader(
+        options, optional=cohort.inherited, model=vocabulary, labelled=True, progress=progress
+    )
+    is_wanted = pl.col("excluded").is_null() & (_ID.hash(1) / 2.0**64 <= share)
+    for table in reader.stream(cohort.paths):
+        wanted = table.records.select(is_wanted.fill_null(False)).to_series().to_numpy()
+        if "truth" in table.records and wanted.any():
+            yield table if wanted.all() else table[wanted]
