@@ -3,7 +3,7 @@
 import numpy as np
 
 from service.inference.findings.bags import Array
-from service.inference.findings.vocabulary import History
+from service.inference.findings.vocabulary import History, Vocabulary
 from service.inference.history.interpreter import key_of
 from service.parsing import text
 from service.parsing.errors import TableError
@@ -32,6 +32,12 @@ def cohort_scores(cohort: Cohort, name: str | None, history: History | None) -> 
     raise TableError(
         f"--against: no column or code {name!r} has values that differ between predictions."
     )
+
+
+def is_finding(name: str, vocabulary: Vocabulary) -> bool:
+    """Only a saved model can have been trained on the score that it is compared with."""
+    own = text.fold(_stated_as(name, vocabulary.history))
+    return any(text.fold(finding.name) == own for finding in vocabulary.findings)
 
 
 def _stated_as(name: str, history: History | None) -> str:

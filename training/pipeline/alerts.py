@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from service.inference.findings.bags import Array
-from service.inference.findings.vocabulary import Vocabulary
+from service.inference.findings.vocabulary import History, Vocabulary
 from service.inference.network.predictor import Predictor
 from service.parsing.errors import TableError
 from training.data.cohort import Cohort
@@ -30,13 +30,12 @@ def repeats(cohort: Cohort, options: ReportOptions) -> bool:
     return options.repeats and "truth" in cohort.table.records
 
 
-def check_options(cohort: Cohort, options: ReportOptions) -> None:
+def check_options(cohort: Cohort, options: ReportOptions, history: History | None) -> None:
     """Refuse, before any training, a --threshold or an --against that this cohort cannot meet."""
     options.check_alert_rate()
     if options.alert_rate and not repeats(cohort, options):
         raise TableError(NEEDS_REPEATS)
-    if cohort.columns:  # A cohort to train on. The report checks a saved model's.
-        cohort_scores(cohort, options.against, cohort.blank.history)
+    cohort_scores(cohort, options.against, history)
 
 
 def already(held: HeldOut) -> RisksOf:

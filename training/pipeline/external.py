@@ -41,7 +41,7 @@ def validate(
     model: Model, cohort: Cohort, options: EvaluateOptions, progress: Progress
 ) -> Validation:
     if options.recalibrate:
-        check_options(cohort, options)
+        check_options(cohort, options, model.manifest.vocabulary.history)
     manifest, bags = model.manifest, cohort.table.encode(model.encoder).bags
     coverage = _coverage(model, cohort.table)
     shared = _overlap(model, cohort, bags, coverage.missing_columns(cohort.wide_columns))

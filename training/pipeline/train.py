@@ -38,7 +38,7 @@ def train(
 ) -> tuple[Draft, pl.DataFrame | None]:
     """The version and, if there were folds, each record's out-of-fold prediction."""
     check_device(options.device)
-    check_options(cohort, options)
+    check_options(cohort, options, cohort.blank.history)
     folds = plan_folds(cohort, options)
     learned, held = cross_validate(cohort, options, folds, progress, final=True)
     assert learned is not None

@@ -8,19 +8,22 @@ from service.inference.findings.bags import Bags
 from service.inference.model import Model
 from service.inference.network.manifest import Manifest
 from service.inference.network.predictor import Predictor
+from service.inference.network.targets import duration
 from training.data.cohort import Cohort
 from training.data.summary import describe_finding
 from training.evaluation import metrics
+from training.evaluation.against import cohort_scores, is_finding
 from training.evaluation.held_out import HeldOut
 from training.evaluation.overlap import Overlap
 from training.evaluation.watched import Watched
 from training.recipes.calibration import describe_threshold
-from training.report import participants, wording
+from training.report import against, alerts, participants, wording
 from training.report.against_active import against_active, verdict
 from training.report.influence import influential_findings
 from training.report.options import ReportOptions
 from training.report.performance import performance
 from training.report.small_cells import withheld_classes
+from training.report.study import describe_study
 from training.report.subgroups import subgroups
 
 # A saved model's cohort is "external", or "apparent" if the model was fitted to some of it.
@@ -58,6 +61,7 @@ def build_report(
             "history": history and {"look_back_days": history.look_back_days},
             "attention_kind": predictor.attention_kind,
             "denials": vocabulary.lists_denials and (vocabulary.denials or "as-recorded"),
+            "alert_rate": trained_with.alert_rate,
             "threshold_rule": describe_threshold(trained_with.threshold),
             **trained_with.model_dump(include={"recipe", "folds", "seed", "folds_by"}),
             "findings": [
@@ -72,6 +76,10 @@ def build_report(
         },
         "about": options.about.model_dump(),
         "cohort": {"source": options.source} | participants.outline(cohort),
+        "study": {
+            "rules": describe_study(options, is_listed=bool(options.at)) if history else {},
+            "snooze": options.snooze_hours and duration(options.snooze_hours / 24),
+        },
         "by_outcome": participants.by_outcome(
             cohort, manifest.vocabulary, encoded, options.groupings
         ),
@@ -82,8 +90,26 @@ def build_report(
     if held is not None and (target.classes or not withheld_classes(cohort).any()):
         report |= {"headline": target.headline} | performance(cohort, held, seed=options.seed)
         report["subgroups"] = subgroups(cohort, held, options.groupings)
+    if (scores := cohort_scores(cohort, options.against, history)) is not None:
+        name, measured = str(options.against), held if "metrics" in report else None
+        report["against"] = against.against(name, scores, cohort, measured, seed=options.seed)
+        report["against"]["is_finding"] = is_finding(name, vocabulary)
+    if watched and manifest.threshold is not None:
+        direction = report.get("against", {}).get("direction")
+        report["alerts"] = alerts.alerts(
+            watched,
+            manifest.threshold,
+            cohort,
+            options.groupings,
+            direction=direction,
+            seed=options.seed,
+        )
     report["aim"] = _aim(report, trained_with.threshold, predictor, cohort, encoded.bags)
     report["verdict"] = wording.verdict(report)
+    if report.get("alerts"):
+        report["verdict"].append(alerts.verdict(report["alerts"]))
+    if "against" in report:
+        report["verdict"].append(against.verdict(report["against"]))
     report["warnings"] = wording.for_readers(warnings, cohort.sources)
     report["warnings"] += wording.own_warnings(report)
     if held is not None and active and cohort.table.records["version"].is_not_null().any():
@@ -113,5 +139,9 @@ def _aim(
 
 
 def headline_figures(report: dict[str, Any]) -> dict[str, float]:
+    """Only those of held-out patients."""
     figures = report.get("metrics", {})
+    if figures and report.get("alerts"):
+        row = alerts.chosen_row(report["alerts"])
+        figures = figures | {name: row[name] for name in alerts.FIGURES if row[name]}
     return {name: each["value"] for name, each in figures.items() if each["value"] is not None}

@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
-from service.inference.network.targets import with_horizon
+from service.inference.network.targets import duration, with_horizon
 from training.evaluation.metrics import Estimate
 from training.report.plots import plots
 
@@ -21,6 +21,7 @@ def render(report: dict[str, Any]) -> str:
     )
     environment.filters |= {"estimate": _estimate, "number": _number}
     environment.globals |= {"fewest": FEWEST_PATIENTS, "with_horizon": with_horizon}
+    environment.globals |= {"duration": duration}
     return environment.get_template("report.html").render(**report, plots=plots(report))
 
 
@@ -28,8 +29,9 @@ def _number(value: float | None, form: str = ",") -> str:
     return "–" if value is None else format(value, form).replace("-", "−")
 
 
-def _estimate(figure: Estimate | None, form: str = ".3f") -> Markup:
+def _estimate(figure: Estimate | None, form: str = ".3f", unit: float = 1) -> Markup:
+    ends = (figure["value"], figure["low"], figure["high"]) if figure else (None,)
+    parts = [_number(each and each / unit, form) for each in ends]
     if not figure or figure["low"] is None:
-        return Markup("{}").format(_number(figure["value"] if figure else None, form))
-    parts = (_number(each, form) for each in (figure["value"], figure["low"], figure["high"]))
+        return Markup("{}").format(parts[0])
     return Markup('{} <span class="interval">{} to {}</span>').format(*parts)

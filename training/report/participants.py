@@ -1,6 +1,7 @@
 """Who was in the cohort: its size, its dates, and its findings by outcome."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -28,7 +29,9 @@ CHOSEN = "by the analyst's choice"
 
 
 def outline(cohort: Cohort) -> dict[str, Any]:
-    """A count that is withheld is None."""
+    """A count that is withheld is None. Where `cohort` is an even sample, these are of all the
+    predictions, and `sample` is its own size."""
+    sample, cohort = cohort, _whole(cohort)
     left_out = {
         name: CHOSEN if "--" in why else why for name, why in cohort.columns_left_out.items()
     }
@@ -37,7 +40,8 @@ def outline(cohort: Cohort) -> dict[str, Any]:
         "files": [PurePath(source).name for source in cohort.sources],
         "patients": cohort.patients,
         "records": len(cohort),
-        "groups": len(set(cohort.groups.tolist())),
+        "groups": len(set(sample.groups.tolist())),
+        "sample": sample.whole and {"patients": sample.patients, "records": len(sample)},
         "has_ids": bool(cohort.table.records["id"].is_not_null().any()),
         # The first and the last day are each one patient's.
         "period": cohort.period and [f"{day:%Y-%m}" for day in cohort.period],
@@ -53,6 +57,12 @@ def outline(cohort: Cohort) -> dict[str, Any]:
         "rare_findings": len(cohort.rare),
         "columns_left_out": by_reason(left_out),
     }
+
+
+def _whole(cohort: Cohort) -> Cohort:
+    if (whole := cohort.whole) is None:
+        return cohort
+    return replace(cohort, table=whole.table, labels=whole.labels, groups=whole.groups)
 
 
 def _follow_up(labels: Labels, *, is_withheld: bool) -> dict[str, Any] | None:
@@ -99,7 +109,14 @@ def by_outcome(
         )
         for name, cells in (_amounts if finding.knots else _answers)(cohort, finding, values):
             rows.append({"finding": name, "cells": [cells[each] for each in classes]})
-    return {"classes": classes.tolist(), "findings": len(findings), "rows": rows}
+    hidden = withheld_classes(cohort)
+    return {
+        "classes": classes.tolist(),
+        "patients": shown(patients_by_class(cohort), hidden),
+        "records": shown(counts, hidden),
+        "findings": len(findings),
+        "rows": rows,
+    }
 
 
 Rows = Iterator[tuple[str, list[dict[str, float] | None]]]

@@ -32,16 +32,19 @@ def plots(report: dict[str, Any]) -> dict[str, str]:
         "decision": _decision,
         "incidence": _incidence,
     }
-    drawn = {}
+    painters |= {"alerts_caught": _alerts_caught, "alerts_burden": _alerts_burden}
+    curves, drawn = report.get("curves", {}), {}
+    if alerts := report.get("alerts"):
+        curves = curves | {"alerts_caught": alerts, "alerts_burden": alerts}
     for name, paint in painters.items():
-        if name in report.get("curves", {}):
+        if name in curves:
             with rc_context(STYLE):
                 figure = Figure(figsize=(4.4, 3.5), layout="constrained")
                 axes = figure.subplots()
                 axes.spines[["top", "right"]].set_visible(False)
                 axes.xaxis.set_major_formatter(PercentFormatter(1))
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
-                paint(axes, report["curves"][name], report)
+                paint(axes, curves[name], report)
                 svg = io.BytesIO()
                 figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
             drawn[name] = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
@@ -92,6 +95,35 @@ def _decision(axes: Axes, curve: dict[str, list[float]], report: dict[str, Any])
         xlabel="Risk at which you would act", ylabel="Net benefit", ylim=(-0.15 * top, 1.1 * top)
     )
     axes.legend(loc="best")
+
+
+def _alerts_caught(axes: Axes, alerts: dict[str, Any], _: dict[str, Any]) -> None:
+    _by_alert_rate(axes, alerts, "events_caught")
+    axes.set(ylabel="Events with an alert before them", ylim=(0, 1.02))
+
+
+def _alerts_burden(axes: Axes, alerts: dict[str, Any], _: dict[str, Any]) -> None:
+    _by_alert_rate(axes, alerts, "alerts_per_true")
+    axes.yaxis.set_major_formatter(ScalarFormatter())
+    axes.set(ylabel="Alerts for each true one", ylim=(0, None))
+
+
+def _by_alert_rate(axes: Axes, alerts: dict[str, Any], figure: str) -> None:
+    lines = {"thresholds": ("This model", INK), "against": ("The score in use", OTHERS[0])}
+    for key, (label, colour) in lines.items():
+        rows = [r for r in alerts[key] if r["alert_rate"] and r[figure] and r[figure]["value"]]
+        rates = [row["alert_rate"]["value"] for row in rows]
+        if rows:
+            axes.plot(rates, [row[figure]["value"] for row in rows], ".-", c=colour, label=label)
+        for rate, row in zip(rates, rows, strict=True):
+            if row[figure]["low"] is not None:
+                axes.vlines(rate, row[figure]["low"], row[figure]["high"], color=colour, alpha=0.4)
+            if row.get("is_chosen"):
+                axes.plot(rate, row[figure]["value"], "o", color="black", label="At the threshold")
+    axes.xaxis.set_major_formatter(ScalarFormatter())
+    axes.set(xlabel="Alerts for each 100 patient-days", xlim=(0, None))
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="best")
 
 
 def _incidence(axes: Axes, curves: dict[str, Any], report: dict[str, Any]) -> None:

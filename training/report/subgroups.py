@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from service.inference.findings.bags import Array
 from service.parsing import text
@@ -42,13 +43,23 @@ def subgroups(cohort: Cohort, held: HeldOut, names: Sequence[str]) -> list[dict[
 
 
 def _levels(cohort: Cohort, name: str) -> Iterator[tuple[str, Array]]:
-    """A column's commonest values or, if it holds many numbers, its thirds."""
-    key, values = text.fold(name), cohort.table.cells_of(name, cohort.options.missing)
+    values = cohort.table.cells_of(name, cohort.options.missing)
+    return levels_of(cohort, name, values, cohort.table.patients)
+
+
+def levels_of(
+    cohort: Cohort, name: str, values: Array, patients: Array
+) -> Iterator[tuple[str, Array]]:
+    """A column's commonest values or, if it holds many numbers, its thirds.
+
+    `values`, its cells, and `patients` are (record,), and may be of more records than `cohort`.
+    """
+    key = text.fold(name)
     if set(values.tolist()) == {"present", ""}:  # A listed finding, which others simply lack.
         yield "yes", values != ""
         yield "no", values == ""
         return
-    values[values == ""] = NOT_RECORDED
+    values = np.where(values == "", NOT_RECORDED, values)
     counts = Counter(values.tolist())
     numbers = {cell: parsed[0] for cell in counts if (parsed := text.quantity(cell))}
     is_numeric = numbers.keys() >= counts.keys() - text.MISSING_NUMBER - {NOT_RECORDED}
@@ -59,7 +70,7 @@ def _levels(cohort: Cohort, name: str) -> Iterator[tuple[str, Array]]:
         return
     amounts = np.array([numbers.get(cell, np.nan) for cell in values])
     known = ~np.isnan(amounts)
-    held = np.unique([amounts[known], cohort.table.patients[known]], axis=1)[0]
+    held = pl.DataFrame([amounts[known], patients[known]]).unique().to_series().sort().to_numpy()
     thirds = np.quantile(amounts[known], [1 / 3, 2 / 3], method="nearest")
     low, high = (shared_value(cut, held) for cut in thirds.tolist())
     yield f"up to {low:g}", amounts <= low

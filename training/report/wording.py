@@ -7,6 +7,7 @@ from typing import Any
 
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from training.evaluation.held_out import NETWORK
+from training.report.alerts import missed_rate
 
 SUSPICIOUS_AUC = 0.99
 SLOPE_RANGE = (0.8, 1.25)
@@ -59,6 +60,8 @@ def own_warnings(report: dict[str, Any]) -> list[str]:
             f"About {overlap['patients']:,} of these patients are among those that the model was "
             f"fitted to. {effect}"
         )
+    if report.get("alerts"):
+        found += missed_rate(report["alerts"], report["model"]["alert_rate"])
     if "metrics" not in report:
         return found
     if leavers := report.get("left_sooner"):

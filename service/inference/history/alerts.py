@@ -25,6 +25,14 @@ class Tally:
     leads: Array  # By caught event, ascending: the hours from the first such alert.
     lead_patients: Array
 
+    def of_those_present(self) -> "Tally":
+        """Without the patients who have no time at risk here, whom a bootstrap must not draw."""
+        kept = self.days > 0
+        counts = (self.days, self.alerts, self.settled, self.true, self.events, self.caught)
+        days, alerts, settled, true, events, caught = (each[kept] for each in counts)
+        lead_patients = (np.cumsum(kept) - 1)[self.lead_patients]
+        return Tally(days, alerts, settled, true, events, caught, self.leads, lead_patients)
+
     def alert_rate(self, weights: Array) -> float:
         """Alerts for each 100 patient-days at risk."""
         return 100 * _ratio(self.alerts, self.days, weights)
