@@ -112,7 +112,7 @@ def test_the_figures_of_a_ward_counted_by_hand():
 )
 def test_what_a_study_cannot_give_is_refused_before_training(tmp_path, changes, said):
     options = FitOptions.of(STUDY | {"threshold": "alerts=20"} | changes)
-    cohort = read_cohort([write_ward(tmp_path / "w.parquet", 60)], options)
+    cohort = read_cohort([write_ward(tmp_path / "w.parquet", 120)], options)
     with pytest.raises(TableError, match=said):
         check_options(cohort, options, cohort.blank.history)
 

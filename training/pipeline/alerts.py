@@ -17,6 +17,7 @@ from training.evaluation.against import cohort_scores, scores_in
 from training.evaluation.held_out import NETWORK, HeldOut
 from training.evaluation.watched import Scorer, Watched
 from training.report.options import NEEDS_REPEATS, ReportOptions
+from training.report.subgroups import group_cells
 from training.runtime.progress import Progress
 
 MOST_PREDICTIONS = 1_000_000
@@ -89,7 +90,7 @@ def watch(
         if options.against:
             scores = scores_in(table, options.against, vocabulary.history, options.missing)
         cells = {
-            f"cells:{name}": pl.Series(table.cells_of(name, options.missing), dtype=pl.String)
+            f"cells:{name}": pl.Series(group_cells(table, name, options.missing), dtype=pl.String)
             for name in options.groupings
         }
         part = table.records.select(

@@ -48,8 +48,8 @@ def verdict(found: dict[str, Any]) -> str:
     if (figures := found["figures"]) is None:
         return f"Its AUC could not be compared with that of {found['name']}."
     low, high = figures["lead"]["low"], figures["lead"]["high"]
-    judgement = "better than" if low > 0 else "worse than" if high < 0 else "not clearly unlike"
+    judgement = "better" if low > 0 else "worse" if high < 0 else "not clearly better or worse"
     return (
-        f"Where both give a number, its ranking is {judgement} that of {found['name']}: AUC "
+        f"Where {found['name']} is recorded, this model ranks {judgement} than it: AUC "
         f"{figures['model']['value']:.3f}, against {figures['score']['value']:.3f}."
     )

@@ -11,6 +11,7 @@ from service.inference.findings.bags import Array
 from service.parsing import text
 from training.data.cohort import Cohort
 from training.data.knots import shared_value
+from training.data.table import Table
 from training.evaluation import metrics
 from training.evaluation.held_out import HeldOut
 from training.evaluation.scorecards import scorecard
@@ -43,8 +44,17 @@ def subgroups(cohort: Cohort, held: HeldOut, names: Sequence[str]) -> list[dict[
 
 
 def _levels(cohort: Cohort, name: str) -> Iterator[tuple[str, Array]]:
-    values = cohort.table.cells_of(name, cohort.options.missing)
+    values = group_cells(cohort.table, name, cohort.options.missing)
     return levels_of(cohort, name, values, cohort.table.patients)
+
+
+def group_cells(table: Table, name: str, missing: Sequence[str]) -> Array:
+    """(record,) the folded cells. A history states a sex as a finding, such as "Sex: female"."""
+    values = table.cells_of(name, missing)
+    if text.fold(name) == "sex" and not values.any():
+        for finding in {said for said, _, _ in table.statements if said.startswith("Sex: ")}:
+            values[table.cells_of(finding, missing) == "present"] = finding.removeprefix("Sex: ")
+    return values
 
 
 def levels_of(
