@@ -9,12 +9,14 @@ from statistics import NormalDist
 from typing import TypedDict
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from service import measures
 from service.inference.findings.bags import Array
 
 Statistic = Callable[[Array], float]
 RESAMPLED_ROWS = 20_000_000
+_THREADS = ThreadpoolController()
 
 
 class Estimate(TypedDict):
@@ -96,7 +98,8 @@ def resample(statistics: Mapping[str, Statistic], groups: Array, *, seed: int) -
     random, count = np.random.default_rng(seed), len(distinct)
     resamples = int(np.clip(RESAMPLED_ROWS // len(groups), 200, 500))
     drawn = np.empty((1 + resamples, len(statistics)))
-    with np.errstate(all="ignore"):
+    # Thousands of short dot products, which BLAS threads only slow down.
+    with np.errstate(all="ignore"), _THREADS.limit(limits=1, user_api="blas"):
         drawn[0] = [statistic(np.ones(len(groups))) for statistic in statistics.values()]
         for row in drawn[1:]:
             weights = np.bincount(random.integers(count, size=count), minlength=count)[group] * 1.0

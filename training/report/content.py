@@ -3,7 +3,6 @@
 from typing import Any, Literal
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from service.inference.findings.bags import Bags
 from service.inference.model import Model
@@ -31,8 +30,6 @@ from training.report.subgroups import subgroups
 Kind = Literal["cross-validation", "external", "apparent", "recalibration"]
 
 
-# A bootstrap is thousands of short dot products, which BLAS threads only slow down.
-@threadpool_limits.wrap(1, "blas")
 def build_report(
     kind: Kind,
     manifest: Manifest,
