@@ -62,7 +62,8 @@ def alerts(
 
 
 def chosen_row(found: dict[str, Any]) -> dict[str, Any]:
-    return next(row for row in found["thresholds"] if row["is_chosen"])
+    rows: list[dict[str, Any]] = found["thresholds"]
+    return next(row for row in rows if row["is_chosen"])
 
 
 def _rates_around(rate: float, timeline: Timeline) -> list[float]:
