@@ -15,6 +15,10 @@ With --history, a folder gets dated events, and the predictions to learn from th
   python -m training.fit history/events.csv --at history/labels.csv --name dated \\
       --look-back-days 365
 
+With --ward, a folder gets a flowsheet of vital signs, and a file of stays:
+  python -m training.synthetic ward --ward
+  python -m training.fit ward --config models/ward-deterioration.toml --name ward
+
 With --diagnoses, each has one of several everyday diagnoses, and symptoms present and denied:
   python -m training.synthetic visits.csv --diagnoses
   python -m training.fit visits.csv --label diagnosis --id patient --name visits
@@ -30,6 +34,7 @@ from service.drafts import replacing
 from service.inference.history.events import BIRTH, SYSTEMS
 from training.cli import command
 from training.data.made_up_visits import DIAGNOSES, make_visits
+from training.data.made_up_ward import WARNING_HOURS, make_ward
 
 # Each symptom's frequency, and what it adds to the log-odds of relapse.
 SYMPTOMS = {
@@ -166,6 +171,12 @@ def write_history(folder: Path, patients: int, seed: int) -> None:
         _write(folder / f"{name}.csv", rows)
 
 
+def write_ward(folder: Path, patients: int, seed: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, rows in zip(("flowsheet", "stays"), make_ward(patients, seed), strict=True):
+        _write(folder / f"{name}.csv", rows)
+
+
 def _write(path: Path, rows: list[dict[str, str]]) -> None:
     with replacing(path) as draft, draft.open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
@@ -175,19 +186,25 @@ def _write(path: Path, rows: list[dict[str, str]]) -> None:
 
 def main() -> None:
     parser = command.new_parser("synthetic", __doc__)
-    parser.add_argument("out", type=Path, metavar="FILE.csv", help="With --history, a folder.")
+    parser.add_argument("out", type=Path, metavar="FILE.csv", help="Or a folder, for records.")
     parser.add_argument("--patients", type=int, default=2000, metavar="N", help="Default: 2000.")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--follow-up", action="store_true", help="With times, and censoring.")
     form.add_argument("--history", action="store_true", help="As events.csv and labels.csv.")
+    form.add_argument("--ward", action="store_true", help="As flowsheet.csv and stays.csv.")
     form.add_argument("--diagnoses", action="store_true", help="With several diagnoses.")
     arguments = parser.parse_args()
     if not 0 < arguments.patients <= 10**6 or arguments.seed < 0:
         parser.error("--patients is 1 to 1,000,000, and --seed is 0 or more.")
+    if (arguments.history or arguments.ward) and arguments.patients > 10**5:
+        parser.error("With --history or --ward, --patients is 100,000 at most.")
+    if arguments.ward:
+        write_ward(arguments.out, arguments.patients, arguments.seed)
+        print(f"Wrote {arguments.patients:,} made-up patients' stays to {arguments.out}.")
+        print(f"Vital signs drift for up to {WARNING_HOURS} hours before a deterioration.")
+        return
     if arguments.history:
-        if arguments.patients > 10**5:
-            parser.error("With --history, --patients is 100,000 at most.")
         write_history(arguments.out, arguments.patients, arguments.seed)
         planted = [f"{name} {weight:+g}" for name, _, weight in CODES.values() if weight]
         planted.append(f"each mg/dL of the highest creatinine {PER_CREATININE:+g}")
