@@ -138,7 +138,7 @@ class Study(Options):
                 index.having and all(map(matcher(index.without), index.having))
             ),
             "[stay]: a code is both a start and an end": (
-                self.stay and any(map(matcher(self.stay.end), self.stay.start))
+                self.stay and _share_a_code(self.stay.start, self.stay.end)
             ),
         }
         if self.outcome and self.outcome.during_stay:
@@ -148,6 +148,10 @@ class Study(Options):
             if is_found:
                 raise ValueError(message)
         return self
+
+
+def _share_a_code(some: list[str], others: list[str]) -> bool:
+    return any(map(matcher(some), others)) or any(map(matcher(others), some))
 
 
 def _in_days(days: float | None, hours: float | None) -> float | None:

@@ -52,7 +52,8 @@ class Problems:
         self.remarks: list[str] = []
 
     def add(self, what: str, place: str, count: int = 1) -> None:
-        """`what` follows a number, as in "events have no time"."""
+        """`what` follows a number, as in "events have no time". Those were left out, unless it
+        goes on to say what became of them, and ends in a full stop."""
         self.counts[what] += count
         self._places.setdefault(what, place)
 
@@ -69,7 +70,8 @@ class Problems:
 
     def notes(self) -> list[str]:
         return self.remarks + [
-            f"{count:,} {what}, and were left out. The first is {self._places[what]}."
+            f"{count:,} {what}{'' if what.endswith('.') else ', and were left out.'} "
+            f"The first is {self._places[what]}."
             for what, count in self.counts.items()
         ]
 

@@ -23,9 +23,14 @@ def as_of_times(
     Returns:
         `as_of`, and `is_date` where that is a date with no time, as its anchor is.
     """
-    if rule.at == "end":
-        anchors = anchors.filter(_END != NEVER).with_columns(time=_END)
     anchors = anchors.with_columns(as_of=start_of(_TIME), excluded=pl.lit(None, pl.String))
+    if rule.at == "end":
+        # As of its last date, a stay that began at some hour of that date would be still to come.
+        is_early = start_of(_END) < AS_OF
+        return anchors.filter(_END != NEVER).with_columns(
+            as_of=pl.when(is_early).then(_END).otherwise(start_of(_END)),
+            is_date=is_date(_END) & ~is_early,
+        )
     if not (rule.after_hours or rule.interval_days):
         return anchors.with_columns(is_date=is_date(_TIME))
     interval = max(round((rule.interval_days or 0) * DAY), 1)

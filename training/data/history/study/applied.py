@@ -19,6 +19,7 @@ from training.data.history.study.frames import AS_OF, NEVER, leave_out, nearest
 from training.data.history.study.stays import find_stays
 
 MOST_PREDICTIONS = 30_000_000
+_VISIT = r"(?i)admi[st]|visit|encounter"  # An event table has only its code to say so.
 _PLACE = ("subject", "source", "line")
 
 
@@ -80,6 +81,8 @@ class AppliedStudy:
         `truth` within the horizon, which is null where that is not known.
         """
         rules, stays = self.rules, self.stays(events, problems)
+        if given is None and self.needs_labels and not rules.stay:
+            self._check_anchor(events, problems)
         found = self._at_index(events, stays) if given is None else given
         if "is_date" not in found:
             found = found.with_columns(is_date=AS_OF % DAY == 0)
@@ -112,6 +115,17 @@ class AppliedStudy:
     def stays(self, events: pl.DataFrame, problems: Problems) -> pl.DataFrame:
         starts, ends = self.codes.get("[stay] start", ()), self.codes.get("[stay] end")
         return find_stays(events, starts, ends, problems)
+
+    def _check_anchor(self, events: pl.DataFrame, problems: Problems) -> None:
+        """Readmission that is counted from admission, and not from discharge."""
+        shared = set(self.codes["[index]"]).intersection(self.codes["[outcome]"])
+        is_visit = (pl.col("resource") == "Encounter") | pl.col("code").str.contains(_VISIT)
+        problems.without(
+            frames.dated(events, shared),
+            is_visit.fill_null(False),
+            "visits are both an index event and the outcome, so the horizon runs from each one's "
+            'start. For readmission after discharge, give a [stay], and at = "end" under [index].',
+        )
 
     def _at_index(self, events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
         rule = self.rules.index

@@ -16,7 +16,7 @@ _TIME, _CODE = pl.col("time"), pl.col("code")
 def with_a_record(found: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
     first = by_patient(found, events, _TIME.min())
     found = leave_out(found, pl.lit(first.is_null()), frames.UNKNOWN)
-    return leave_out(found, ~has_happened(first), frames.NOTHING_YET)
+    return leave_out(found, ~frames.any_has_happened(found, events), frames.NOTHING_YET)
 
 
 def eligible(
@@ -45,8 +45,7 @@ def eligible(
         found = leave_out(found, ~is_known.fill_null(False), frames.TOO_NEW)
 
     def has_any(codes: Collection[str]) -> pl.Expr:
-        first = by_patient(found, frames.affirmed(events, codes), _TIME.min())
-        return has_happened(first).fill_null(False)
+        return frames.any_has_happened(found, frames.affirmed(events, codes))
 
     if having is not None:
         found = leave_out(found, ~has_any(having), frames.LACKING)
@@ -59,6 +58,9 @@ def _ages(found: pl.DataFrame, events: pl.DataFrame, births: pl.DataFrame) -> pl
     years = age_in_years(born.fill_null(0).to_numpy(), found["as_of"].fill_null(0).to_numpy())
     told = events.filter(_CODE.str.to_lowercase() == "age")
     number = pl.coalesce("number", pl.col("text").cast(pl.Float64, strict=False))
-    told = told.with_columns(number=number).drop_nulls("number")
-    stated = nearest(found, told, "time", pl.col("number").floor(), "<=")
+    told = told.with_columns(number=number, start=frames.start_of(_TIME)).drop_nulls("number")
+    by_date, by_moment = (
+        nearest(found, told, on, pl.col("number").floor(), "<=") for on in ("start", "time")
+    )
+    stated = by_date.zip_with(found["is_date"].fill_null(False), by_moment)
     return pl.Series(years, dtype=pl.Float64).zip_with(born.is_not_null(), stated)

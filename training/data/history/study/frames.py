@@ -97,5 +97,15 @@ def has_happened(times: pl.Series) -> pl.Expr:
     return (time <= AS_OF) | (pl.col("is_date") & (time == AS_OF + DAY - 1))
 
 
+def any_has_happened(found: pl.DataFrame, events: pl.DataFrame) -> pl.Expr:
+    """By prediction. A date is apart from a time, which may be earlier and yet not count."""
+    time = pl.col("time")
+    dates, times = (
+        has_happened(by_patient(found, events.filter(kind), time.min()))
+        for kind in (is_date(time), ~is_date(time))
+    )
+    return (dates | times).fill_null(False)
+
+
 def leave_out(found: pl.DataFrame, rows: pl.Expr, reason: str) -> pl.DataFrame:
     return found.with_columns(excluded=pl.coalesce("excluded", pl.when(rows).then(pl.lit(reason))))

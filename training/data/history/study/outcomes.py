@@ -23,8 +23,9 @@ def with_deaths(found: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _dated(events: pl.DataFrame, codes: Collection[str]) -> pl.DataFrame:
-    """A death with no time of day came no earlier than that day's last timed event."""
-    own = frames.dated(events, codes)
+    """A death with no time of day came no earlier than that day's last timed event.
+    `earliest` keeps the `start` that its own date gives."""
+    own = frames.dated(events, codes).with_columns(earliest=_START)
     is_vague = (pl.col("code") == DEATH) & (_START % DAY == 0)
     if not len(vague := own.filter(is_vague)):
         return own
@@ -46,6 +47,7 @@ def with_outcomes(
         )
     return found.with_columns(
         event=nearest(found, own, "start", _START, ">"),
+        earliest=nearest(found, own, "start", pl.col("earliest"), ">"),
         unsure=pl.lit(nearest(found, own, "start", _TIME.cum_max(), "<")) > AS_OF,
     )
 
@@ -88,8 +90,10 @@ def followed(found: pl.DataFrame, horizon: float) -> pl.DataFrame:
 
 def followed_in_stay(found: pl.DataFrame, horizon: float | None, records_end: int) -> pl.DataFrame:
     """Follow-up ends with the stay or the horizon, and nothing is censored."""
-    due = pl.min_horizontal("stay_end", "death", AS_OF + round(horizon * DAY) if horizon else NEVER)
-    is_event = (pl.col("event") <= due).fill_null(False)
+    due = pl.min_horizontal("death", AS_OF + round(horizon * DAY) if horizon else NEVER)
+    # A death that has only the date of the stay's last day is in it, whatever is charted later.
+    is_in_stay = pl.col("earliest") <= pl.col("stay_end")
+    is_event = ((pl.col("event") <= due) & is_in_stay).fill_null(False)
     # With an event or without, or else the last stays would seem to have too many.
     pending = (pl.col("stay_end") == NEVER) & pl.col("death").is_null() & (due > records_end)
     return found.with_columns(
