@@ -34,7 +34,7 @@ SMALL = {
     "compare": "--models lr --folds 2 --repeats 1",
 }
 # These install or start programs, or need the public data. Other tests and benchmarks cover them.
-NOT_RUN = re.compile(r"docker |dask |python -m venv |/tmp/mlserver/|.*--scheduler|.*musk")
+NOT_RUN = re.compile(r"docker |dask |python -m venv |/tmp/\w+/bin/|.*--scheduler|.*musk")
 
 
 def blocks():

@@ -232,7 +232,7 @@ def test_a_code_that_matches_nothing_is_named(apply):
 
 
 def test_billions_of_predictions_are_refused(apply):
-    with pytest.raises(TableError, match="predictions, which is too many. Give a longer every_"):
+    with pytest.raises(TableError, match=r"predictions, which is too many\. Give a longer every_"):
         apply(READMISSION | {"index": {"every_hours": 1e-6}}, one=[(0, "IN"), (9000, "OUT")])
 
 

@@ -80,7 +80,11 @@ class Concepts:
     def ids_of(self, codes: Sequence[str]) -> set[str]:
         wanted = [canonical(code) for code in codes]
         own = {code.removeprefix("omop|") for code in wanted if code.startswith("omop|")}
-        return own.union(self._all.filter(pl.col("code").is_in(wanted))["id"])
+        is_wanted = pl.col("code").is_in(wanted)
+        for prefix in (code[:-1] for code in wanted if code.endswith("*")):
+            is_wanted |= pl.col("code").str.starts_with(prefix)
+            is_wanted |= ("omop|" + pl.col("id")).str.starts_with(prefix)
+        return own.union(self._all.filter(is_wanted)["id"])
 
     def codes_of(self, ids: Collection[str]) -> list[str]:
         """Every way to write them."""
