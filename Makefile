@@ -49,7 +49,7 @@ demos: install
 	$(FIT) "$(DATA)/history/fhir_bulk_synthea.zip" --config models/synthea-mortality.toml
 	$(BIN)/python -m training.synthetic models/.rebuilt/.visits.csv --diagnoses --patients 4000
 	$(FIT) models/.rebuilt/.visits.csv --config models/everyday-diagnoses.toml
-	$(BIN)/python -m training.synthetic models/.rebuilt/.ward --ward --patients 800
+	$(BIN)/python -m training.synthetic models/.rebuilt/.ward --ward --patients 500
 	$(FIT) models/.rebuilt/.ward --config models/ward-deterioration.toml
 	rm -f models/.rebuilt/*/.lock
 	cp -r models/.rebuilt/* models && rm -r models/.rebuilt
