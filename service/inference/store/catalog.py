@@ -13,6 +13,7 @@ DEMOS = (
     "breast-relapse",
     "synthea-mortality",
     "everyday-diagnoses",
+    "ward-deterioration",
 )
 
 _PACKAGE = Path(__file__).resolve().parents[2]
