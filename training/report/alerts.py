@@ -7,7 +7,7 @@ import numpy as np
 
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
-from service.inference.history.alerts import Tally, Timeline
+from service.inference.history.alerts import AlertCounts, Timeline
 from training.data.cohort import Cohort
 from training.evaluation import metrics
 from training.evaluation.watched import Watched
@@ -108,7 +108,7 @@ def _subgroups(
                 yield row | _figures(tally, seed, hides_events=is_hidden)
 
 
-def _figures(tally: Tally, seed: int, *, hides_events: bool = False) -> dict[str, Any]:
+def _figures(tally: AlertCounts, seed: int, *, hides_events: bool = False) -> dict[str, Any]:
     """A figure that rests on a few patients is None."""
     rests_on = {
         "alert_rate": tally.alerts,

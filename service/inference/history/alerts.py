@@ -12,7 +12,7 @@ HOUR = 3600  # In seconds.
 
 
 @dataclass(frozen=True)
-class Tally:
+class AlertCounts:
     """Counts by patient. Each figure takes (patient,) weights, so a bootstrap only changes those,
     and is NaN where there is nothing to divide by."""
 
@@ -25,13 +25,13 @@ class Tally:
     leads: Array  # By caught event, ascending: the hours from the first such alert.
     lead_patients: Array
 
-    def of_those_present(self) -> "Tally":
+    def of_those_present(self) -> "AlertCounts":
         """Without the patients who have no time at risk here, whom a bootstrap must not draw."""
         kept = self.days > 0
         counts = (self.days, self.alerts, self.settled, self.true, self.events, self.caught)
         days, alerts, settled, true, events, caught = (each[kept] for each in counts)
         lead_patients = (np.cumsum(kept) - 1)[self.lead_patients]
-        return Tally(days, alerts, settled, true, events, caught, self.leads, lead_patients)
+        return AlertCounts(days, alerts, settled, true, events, caught, self.leads, lead_patients)
 
     def alert_rate(self, weights: Array) -> float:
         """Alerts for each 100 patient-days at risk."""
@@ -97,7 +97,7 @@ class Timeline:
         # Halfway to the next risk, so that rounding cannot move a prediction across.
         return float(cuts[max(place - 1, 0) : place + 1].mean())
 
-    def tally(self, alerts: Array, among: Array | None = None) -> Tally:
+    def tally(self, alerts: Array, among: Array | None = None) -> AlertCounts:
         """Of these `alerts`, by index. A subgroup is a mask, `among`, of the predictions: an
         event belongs to that of the first prediction whose horizon holds it."""
         among = np.ones(len(self.patients), bool) if among is None else among
@@ -111,7 +111,7 @@ class Timeline:
             return np.bincount(self.patients[rows], minlength=self.patients[-1] + 1).astype(float)
 
         alerts = alerts[among[alerts]]
-        return Tally(
+        return AlertCounts(
             days=by_patient(among) * self.interval_days,
             alerts=by_patient(alerts),
             settled=by_patient(alerts[self.is_known[alerts]]),

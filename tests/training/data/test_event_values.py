@@ -7,6 +7,7 @@ from service.parsing.answers import answer_in
 from tests.support.cohorts import write_csv
 from tests.training.data.test_histories import (
     BLEED,
+    DRUG,
     STUDY,
     ULCER,
     event,
@@ -100,6 +101,13 @@ def test_a_death_with_no_time_is_after_that_days_last_event(tmp_path):
     path = write_csv(tmp_path / "e.csv", history() + more)
     cohort = read_history(path, at=at, outcome=outcome, horizon_days=1)
     assert (cohort.labels.counts[1], cohort.rows_left_out) == (15, {"died by the as-of time": 5})
+
+
+def test_a_date_on_a_records_last_day_does_not_shorten_it(tmp_path):
+    more = [event(61, "2020-06-01", DRUG), event(61, "2020-06-11", ULCER)]
+    more += [event(61, "2020-06-11T12:00:00", ULCER)]
+    cohort = read_history(write_csv(tmp_path / "e.csv", history() + more), **STUDY)
+    assert cohort.labels.follow_up[cohort.table.records["id"].to_numpy() == "61"].days == 10.5
 
 
 def test_the_dead_and_the_twice_born_are_named(listed):  # noqa: F811

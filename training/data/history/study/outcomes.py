@@ -63,7 +63,8 @@ def with_record_ends(
         end = nearest(found, ends, "time", _TIME, ">=")
         found = found.with_columns(end=end, unobserved=(begun <= ended) | end.is_null())
     else:
-        last = by_patient(found, events, pl.max_horizontal(_TIME, _END).max())
+        surely = pl.max_horizontal(frames.start_of(_TIME), frames.start_of(_END))
+        last = by_patient(found, events, surely.max())
         found = found.with_columns(end=last, unobserved=False)
     if until is None:
         return found
@@ -79,12 +80,10 @@ def followed(found: pl.DataFrame, horizon: float) -> pl.DataFrame:
     has_died = pl.col("died") <= _END
     stop = pl.when(has_event).then("event").when(has_died).then("died")
     label = pl.when(has_event).then(pl.lit(OUTCOME)).when(has_died).then(pl.lit(DIED))
-    found = found.with_columns(
-        label=label.otherwise(pl.lit(CENSORED)),
-        days=(stop.otherwise(frames.start_of(_END)) - AS_OF).clip(0) / DAY,
-    )
-    is_known = (pl.col("label") != CENSORED) | (pl.col("days") >= horizon)
-    is_event = (pl.col("label") == OUTCOME) & (pl.col("days") <= horizon)
+    length, due = (stop.otherwise(frames.start_of(_END)) - AS_OF).clip(0), round(horizon * DAY)
+    found = found.with_columns(label=label.otherwise(pl.lit(CENSORED)), days=length / DAY)
+    is_known = (pl.col("label") != CENSORED) | (length >= due)
+    is_event = (pl.col("label") == OUTCOME) & (length <= due)
     return found.with_columns(truth=pl.when(is_known).then(is_event), pending=False)
 
 
