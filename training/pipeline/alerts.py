@@ -21,6 +21,7 @@ from training.report.subgroups import group_cells
 from training.runtime.progress import Progress
 
 MOST_PREDICTIONS = 1_000_000
+FOR_A_THRESHOLD = 200_000  # Enough where nothing is reported.
 _ID = pl.col("id").str.to_lowercase()
 
 RisksOf = Callable[[Table], Array]
@@ -79,10 +80,11 @@ def watch(
     risks_of: RisksOf,
     scorer: Scorer,
     progress: Progress,
+    most: int = MOST_PREDICTIONS,
 ) -> Watched:
     """`risks_of` is given the cohort's own table or, if that is a sample, the files' records, a
     few patients at a time."""
-    share = MOST_PREDICTIONS / len(cohort.whole) if cohort.whole else 1
+    share = most / len(cohort.whole) if cohort.whole else 1
     tables = _read_again(cohort, options, vocabulary, share, progress)
     parts = []
     for table in tables if cohort.whole else [cohort.table]:

@@ -13,6 +13,7 @@ from training.evaluation.held_out import NETWORK, HeldOut
 from training.evaluation.overlap import cohort_sketch
 from training.evaluation.watched import Watched
 from training.pipeline.alerts import (
+    FOR_A_THRESHOLD,
     already,
     by_one_model,
     check_options,
@@ -92,7 +93,7 @@ def _watch(
     vocabulary = final.scoring.vocabulary
     if held is None:
         risks_of = by_one_model(final.predictor())
-        return watch(cohort, options, vocabulary, risks_of, "apparent", progress)
+        return watch(cohort, options, vocabulary, risks_of, "apparent", progress, FOR_A_THRESHOLD)
     if cohort.whole:
         predictors = [Predictor(*model) for model in held.models]
         risks_of = out_of_fold(cohort, folds, predictors, options.folds_by)
