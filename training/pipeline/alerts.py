@@ -113,9 +113,14 @@ def _read_again(
 ) -> Iterator[Table]:
     progress.say("scoring every prediction, to count alerts")
     reader = open_reader(
-        options, optional=cohort.inherited, model=vocabulary, labelled=True, progress=progress
+        options,
+        optional=cohort.inherited,
+        model=vocabulary,
+        labelled=True,
+        share=share,
+        progress=progress,
     )
-    is_wanted = pl.col("excluded").is_null() & (_ID.hash(1) / 2.0**64 <= share)
+    is_wanted = pl.col("excluded").is_null()
     for table in reader.stream(cohort.paths):
         wanted = table.records.select(is_wanted.fill_null(False)).to_series().to_numpy()
         if "truth" in table.records and wanted.any():

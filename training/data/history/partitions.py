@@ -21,7 +21,10 @@ def bucket_of(subjects: pl.Expr) -> pl.Expr:
 
 
 class Partitions:
-    def __init__(self, folder: Path, parts: Iterable[pl.DataFrame], progress: Progress) -> None:
+    def __init__(
+        self, folder: Path, parts: Iterable[pl.DataFrame], progress: Progress, share: float = 1
+    ) -> None:
+        """Only about this `share` of the patients is kept."""
         self._files: list[Path] = []
         self._sizes = np.zeros(BUCKETS, np.int64)
         self.codes: set[str] = set()
@@ -31,6 +34,8 @@ class Partitions:
             waiting.append(_complete(part))
             self.codes.update(waiting[-1]["code"].unique())
             self.latest = max(self.latest, waiting[-1].select(_LATEST).item() or ALWAYS)
+            if share < 1:
+                waiting[-1] = waiting[-1].filter(pl.col("bucket") < share * BUCKETS)
             self._sizes += np.bincount(waiting[-1]["bucket"], minlength=BUCKETS)
             progress.tick(f"{len(self):,} events read")
             if sum(map(len, waiting)) >= EVENTS_AT_ONCE:

@@ -57,6 +57,7 @@ class HistoryReader(Reader):
         labelled: bool,
         learns: bool,
         samples: bool,
+        share: float,
         progress: Progress,
     ) -> None:
         earlier = model.history if model else None
@@ -75,7 +76,7 @@ class HistoryReader(Reader):
         )
         if self._finds_labels and not (options.horizon or self._in_stay):
             raise TableError("[outcome] needs horizon_days: the time within which it counts.")
-        self._samples = samples
+        self._samples, self._share = samples, share
         self._given, self._inherited, self._progress = options, optional, progress
         self._labelled, self._learns, self._has_events = labelled, learns, False
         named: dict[str, Any] = {"label": options.label or AT_COLUMNS["label"]}
@@ -133,7 +134,7 @@ class HistoryReader(Reader):
             for form in forms
             for part in form.events()
         )
-        partitions = Partitions(scratch, parts, self._progress)
+        partitions = Partitions(scratch, parts, self._progress, self._share)
         if not len(partitions):
             raise TableError(f"{where}: no event. {' '.join(problems.notes())}")
         workload = work.Workload(partitions, at, options.scheduler, self._progress)
@@ -299,12 +300,14 @@ def open_reader(
     labelled: bool,
     learns: bool = False,
     samples: bool = False,
+    share: float = 1,
     progress: Progress | None = None,
 ) -> Reader:
     """For tables, or for a history.
 
     With `learns`, codes that the `model` lacks may be added. With `samples`, only some of a
     repeating study's predictions may get findings. With neither, a history's records stream.
+    Only about a `share` of its patients is read.
     """
     if not (options.reads_history or (model and model.history)):
         return TableReader(options, optional=optional, model=model)
@@ -315,5 +318,6 @@ def open_reader(
         labelled=labelled,
         learns=learns,
         samples=samples,
+        share=share,
         progress=progress or Progress(),
     )
