@@ -27,7 +27,7 @@ from training.data.table import Table
 from training.runtime.progress import Progress
 
 JOBS_AT_ONCE = 32  # On a cluster, whose scheduler holds each job's events.
-PREDICTIONS_AT_ONCE = 8192
+PREDICTIONS_AT_ONCE = 16_384
 _IS_KEPT = pl.col("excluded").is_null()
 _LABEL = ("code", "text", "unit")
 
@@ -126,9 +126,11 @@ def summarise(plan: Plan, _: int, partition: Partition) -> tuple[list[Table], Pr
     events, is_wanted = events.filter(pl.col("code").is_in(wanted)).sort("patient"), _IS_KEPT
     if plan.sampling:
         found, is_wanted = plan.sampling.mark(found), _IS_KEPT & pl.col("is_sampled")
-    batch = (pl.col("is_wanted").cum_sum() // PREDICTIONS_AT_ONCE).min().over("patient")
-    found, tables = found.with_columns(is_wanted=is_wanted), []
-    for _key, some in found.group_by(batch.alias("batch"), maintain_order=True):
+    found = found.with_columns(
+        is_wanted=is_wanted, batch=is_wanted.cum_sum() // PREDICTIONS_AT_ONCE
+    )
+    found, tables = found.with_columns(pl.min("batch").over("patient")), []
+    for some in found.partition_by("batch"):
         first, last = some["patient"][0], some["patient"][-1]
         own = events.filter(pl.col("patient").is_between(first, last))
         tables.append(_summarised(summariser, own, some, problems))
