@@ -7,6 +7,7 @@ Example:
 import argparse
 import csv
 import json
+import math
 import re
 import sys
 import tempfile
@@ -130,6 +131,8 @@ def main() -> None:
             services = client.get("/cds-services").json()["services"]
             queries = next(each["prefetch"] for each in services if each["id"] == MODEL)
             for (patient, as_of), risk in zip(rows, risks, strict=True):
+                if math.isnan(risk):  # `score` gives the dead no risk.
+                    continue
                 own = records[patient]
                 for way, other in (
                     ("`events`", _by_events(client, own, as_of)),

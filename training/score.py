@@ -25,7 +25,7 @@ def main() -> None:
     from training.data.coverage import Coverage
     from training.data.history.reader import open_reader
     from training.pipeline.meds_predictions import write_predictions
-    from training.pipeline.score_sheet import score_rows, write_rows
+    from training.pipeline.score_sheet import score_stream, write_rows
 
     vocabulary = model.manifest.vocabulary
     for_meds = bool(vocabulary.history) and options.out.suffix.lower() == ".parquet"
@@ -38,15 +38,7 @@ def main() -> None:
     records = scored = 0
     parts = []
     with replacing(options.out) as draft, draft.open("wb") as file:
-        for table in reader.stream(paths):
-            encoded = table.encode(model.encoder)
-            coverage.add(table, encoded)
-            lacks_columns = bool(coverage.missing_columns(reader.wide_columns))
-            rows = score_rows(model, table, encoded, lacks_columns=lacks_columns)
-            if vocabulary.history:
-                rows.insert_column(3, table.records["date"].alias("prediction_time"))
-            if "truth" in table.records:
-                rows = rows.with_columns(boolean_value=table.records["truth"])
+        for rows in score_stream(model, reader, paths, coverage):
             if for_meds:
                 parts.append(rows)
             else:

@@ -1,7 +1,8 @@
 """The rows that `training.score` writes."""
 
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import IO
 
@@ -16,11 +17,38 @@ from service.inference.network.manifest import Manifest
 from service.inference.network.predictor import Scores
 from service.inference.network.targets import Target
 from service.inference.prediction import UnknownFinding
+from training.data.coverage import Coverage
+from training.data.io.files import Source
+from training.data.reader import Reader
 from training.data.table import Encoded, Table
 from training.pipeline.patterns import incidence
 
 LEADING = 3
 BLOCK = 1024
+
+
+def score_stream(
+    model: Model, reader: Reader, paths: Sequence[Source], coverage: Coverage
+) -> Iterator[pl.DataFrame]:
+    """The rows for each part of the files, which is scored while the next is read."""
+
+    def scored(table: Table, lacks_columns: bool) -> pl.DataFrame:
+        coverage.add(table, encoded := table.encode(model.encoder))
+        rows = score_rows(model, table, encoded, lacks_columns=lacks_columns)
+        if model.manifest.vocabulary.history:
+            rows.insert_column(3, table.records["date"].alias("prediction_time"))
+        if "truth" in table.records:
+            rows = rows.with_columns(boolean_value=table.records["truth"])
+        return rows
+
+    waiting: deque[Future[pl.DataFrame]] = deque()
+    with ThreadPoolExecutor(1) as pool:
+        for table in reader.stream(paths):
+            lacks_columns = bool(coverage.missing_columns(reader.wide_columns))
+            waiting.append(pool.submit(scored, table, lacks_columns))
+            if len(waiting) > 1:
+                yield waiting.popleft().result()
+        yield from (each.result() for each in waiting)
 
 
 def score_rows(

@@ -13,7 +13,7 @@ import onnxruntime
 from service.inference.findings.bags import Array, Bags, by_size
 
 # Slot pairs in one call: small enough for attention to stay in the processor's cache.
-CALL_CELLS = 65_536
+CALL_CELLS = 131_072
 
 
 class Outputs(NamedTuple):

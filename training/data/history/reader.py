@@ -179,9 +179,9 @@ class HistoryReader(Reader):
     def _summarised(
         self, workload: work.Workload, plan: work.Plan, problems: Problems
     ) -> Iterator[Table]:
-        for tables, found in workload.map(work.summarise, plan):
+        for table, found in chain.from_iterable(workload.map(work.summarise, plan)):
             problems.update(found)
-            yield from tables
+            yield table
 
     def _with_concepts(
         self, plan: work.Plan, workload: work.Workload, forms: Sequence[Form]

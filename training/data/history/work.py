@@ -27,8 +27,9 @@ from training.data.table import Table
 from training.runtime.progress import Progress
 
 JOBS_AT_ONCE = 32  # On a cluster, whose scheduler holds each job's events.
-PREDICTIONS_AT_ONCE = 16_384
+PREDICTIONS_AT_ONCE = 8192
 _IS_KEPT = pl.col("excluded").is_null()
+_WORKING = ("patient", "batch", "is_wanted", "died", "death", "event", "earliest", "end", "unsure")
 _LABEL = ("code", "text", "unit")
 
 
@@ -93,7 +94,13 @@ class Workload:
 
         jobs = map(packed, self._jobs())
         while some := list(islice(jobs, JOBS_AT_ONCE)):
-            yield from on_cluster(address, task, plan, some, self.progress)
+            yield from on_cluster(address, partial(_in_full, task), plan, some, self.progress)
+
+
+def _in_full(task: Callable[..., Any], *arguments: Any) -> Any:
+    """A generator cannot cross a network."""
+    result = task(*arguments)
+    return list(result) if isinstance(result, Iterator) else result
 
 
 def survey(plan: Plan, _: int, partition: Partition) -> Survey:
@@ -115,7 +122,7 @@ def count(plan: Plan, _: int, partition: Partition) -> Counter[bool]:
     return Counter(dict(found.select(IS_EVENT).to_series().value_counts().iter_rows()))
 
 
-def summarise(plan: Plan, _: int, partition: Partition) -> tuple[list[Table], Problems]:
+def summarise(plan: Plan, _: int, partition: Partition) -> Iterator[tuple[Table, Problems]]:
     """The study's predictions as records, a few patients to a table."""
     summariser, problems = Summariser(plan.history, plan.aliases), Problems()
     events, found = _opened(plan, partition, problems)
@@ -129,12 +136,11 @@ def summarise(plan: Plan, _: int, partition: Partition) -> tuple[list[Table], Pr
     found = found.with_columns(
         is_wanted=is_wanted, batch=is_wanted.cum_sum() // PREDICTIONS_AT_ONCE
     )
-    found, tables = found.with_columns(pl.min("batch").over("patient")), []
-    for some in found.partition_by("batch"):
+    for some in found.with_columns(pl.min("batch").over("patient")).partition_by("batch"):
         first, last = some["patient"][0], some["patient"][-1]
         own = events.filter(pl.col("patient").is_between(first, last))
-        tables.append(_summarised(summariser, own, some, problems))
-    return tables, problems
+        yield _summarised(summariser, own, some, problems), problems
+        problems = Problems()
 
 
 def _summarised(
@@ -157,7 +163,12 @@ def _summarised(
             unit = f" ({concept.unit})" if concept.unit else ""
             problems.add(f"results for {concept.name!r}{unit} are {why}", place, len(each))
     rows = kept["place"].to_numpy().astype(np.int32)[summary.rows]
-    return Table(found, summary.statements, rows, summary.statement_ids.astype(np.int32))
+    return Table(
+        found.drop(_WORKING, strict=False),
+        summary.statements,
+        rows,
+        summary.statement_ids.astype(np.int32),
+    )
 
 
 def _as_of(found: pl.DataFrame) -> Array:
