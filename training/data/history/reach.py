@@ -37,7 +37,7 @@ def reach_cautions(vocabulary: Vocabulary) -> list[str]:
 def _is_reached(concept: Concept, aliases: list[str]) -> bool:
     if BIRTH in concept.codes:
         return True
-    is_read = not concept.resources or any(kind in CLINICAL for kind in concept.resources)
+    is_read = not concept.resources or not {*CLINICAL, "Patient"}.isdisjoint(concept.resources)
     return any(map(_has_system, [*aliases, *(concept.codes if is_read else ())]))
 
 
