@@ -14,7 +14,9 @@ from service.api import (
     page,
     predict,
     predictions,
+    runs,
     suggestions,
+    worklist,
 )
 from service.api.context import Context
 from service.api.direct import Shortcut
@@ -39,7 +41,8 @@ def create_app(settings: Settings) -> FastAPI:
         lifespan=lambda _: context.running(),
     )
     app.state.context = context
-    for module in (predict, predictions, outcomes, models, suggestions, fhir, cds, operations):
+    of_the_log = (predictions, outcomes, worklist, runs)
+    for module in (predict, *of_the_log, models, suggestions, fhir, cds, operations):
         app.include_router(module.router)
         start_counting(module.router.routes, context.metrics)
     page.add_page(app)

@@ -11,6 +11,7 @@ Code = Literal[
     "invalid_json", "invalid_request", "invalid_outcome", "idempotency_key_reused",
     "model_required", "no_known_findings", "conflicting_findings", "unreadable_value",
     "too_many_findings", "no_patient", "mixed_patients", "incomplete_record", "prefetch_incomplete",
+    "erased", "purged",
     "internal_error", "database_unavailable", "model_unavailable", "overloaded",
 ]
 # fmt: on

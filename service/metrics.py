@@ -55,6 +55,9 @@ class Metrics:
         self.models_folder_up = gauge(
             "models_folder_up", "0 while the loaded models' folder is gone."
         )
+        self.run_succeeded = gauge(
+            "run_last_success_timestamp_seconds", "A run's last good cycle, or 0.", "model"
+        )
         self.model_load_failures = counter("model_load_failures", "Versions refused.", "model")
 
         # `labels` takes a lock and builds a key, which shows at thousands of requests a second.

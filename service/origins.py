@@ -9,6 +9,7 @@ class Origin(StrEnum):
     API = "api"
     FHIR = "fhir"
     CDS = "cds"
+    RUN = "run"  # By `training.run`, from a hospital's exports.
     PAGE = "page"  # A trial, which counts nowhere.
     REPLAY = "replay"  # Past records, sent again.
 

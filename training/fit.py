@@ -60,7 +60,7 @@ def main() -> None:
 
     with shown_progress() as progress:
         draft, out_of_fold = train(cohort, options, warnings, progress, active)
-        draft.publish(options.store, promote=options.promote)
+        draft.publish(options.store, promote=options.promote, silent=options.silent)
         progress.say("done")
     late = (f"Warning: {each}" for each in own_warnings(draft.report))
     print("", *draft.report["verdict"], *late, sep="\n")

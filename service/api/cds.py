@@ -91,7 +91,7 @@ async def _chart(request: Request, call: hooks.Call, model: Model) -> Chart:
     ),
 )
 async def view_patient(request: Request) -> Response:
-    """A card with the risk, or none if the model knows nothing of the patient's record."""
+    """A card with the risk, or none if the model is silent or knows nothing of the record."""
     context = await _admit(request)
     model = await context.registry.get(request.path_params["id"])
     async with context.bodies.parsed(request) as body:
@@ -108,7 +108,8 @@ async def view_patient(request: Request) -> Response:
             retry_of(request, asked),
             encounter_id=call.context.encounter_id,
         )
-    return schemas.json_response({"cards": [hooks.card(answer, chart)]})
+    is_silent = context.registry.silent.get(model.manifest.name)
+    return schemas.json_response({"cards": [] if is_silent else [hooks.card(answer, chart)]})
 
 
 @router.post(

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from service.api.body import Bodies
 from service.auth.access import Access
 from service.auth.cds import CdsAccess
+from service.db import runs
 from service.db.database import Database
+from service.errors import RefusalError
 from service.logs import describe, log
 from service.metrics import Metrics
 from service.monitoring.monitor import Monitor
@@ -41,6 +43,7 @@ class Context:
             self.cds_access.refresh,
             self.database.check,
             self._gauge_load,
+            self.gauge_runs,
             self.monitor.save_refusals,
             self.service.phrases.refresh,
         )
@@ -63,6 +66,12 @@ class Context:
 
     async def _gauge_load(self) -> None:
         self.metrics.waiting.set(self.service.limits.patients.held)
+
+    async def gauge_runs(self) -> None:
+        with suppress(RefusalError):
+            for model, cycle in (await self.database.reader.run(runs.cycles)).items():
+                seconds = cycle.succeeded_at.timestamp() if cycle.succeeded_at else 0
+                self.metrics.run_succeeded.labels(model).set(seconds)
 
     async def _poll(self, step: Callable[[], Awaitable[None]]) -> None:
         while True:

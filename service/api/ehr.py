@@ -7,7 +7,7 @@ from functools import partial
 
 from fastapi import Request
 
-from service.api.guards import context_of
+from service.api.guards import context_of, silent_refusal
 from service.api.problems import parsed
 from service.db import ids
 from service.db.log import Retry
@@ -58,8 +58,11 @@ async def predict_from(
 
     is_long = len(chart.record.items) > QUICK_RESOURCES
     submission = await asyncio.to_thread(submitted) if is_long else submitted()
-    service, caller = context_of(request).service, request.scope["caller"]
-    (answered,) = await service.predict([submission], caller=caller, retry=retry)
+    context, caller = context_of(request), request.scope["caller"]
+    is_shown_trial = submission.origin == Origin.PAGE and origin != Origin.CDS
+    if is_shown_trial and (refusal := silent_refusal(context, caller, chart.model.manifest.name)):
+        raise refusal
+    (answered,) = await context.service.predict([submission], caller=caller, retry=retry)
     if isinstance(answered, RefusalError):
         raise answered
     answer, manifest = answered.prediction, chart.model.manifest

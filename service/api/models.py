@@ -19,6 +19,7 @@ from service.inference.model import REPORT_FILE, Model
 from service.inference.network.targets import span
 from service.monitoring.report import Report
 from service.parsing.text import fold
+from service.serving.registry import Registry
 
 router = APIRouter(tags=["Models"], responses=schemas.GUARDED)
 _MISSING = schemas.problems(404, 422)
@@ -31,7 +32,7 @@ Name = Annotated[
 
 
 async def _model(
-    _: Annotated[str | None, needs(None)], context: Running, name: Name, version: str | None = None
+    _: Annotated[str | None, needs()], context: Running, name: Name, version: str | None = None
 ) -> Model:
     return await context.registry.get(name, version)
 
@@ -39,11 +40,11 @@ async def _model(
 Named = Annotated[Model, Depends(_model)]
 
 
-@router.get("/models", dependencies=[needs(None)])
+@router.get("/models", dependencies=[needs()])
 async def list_models(context: Running) -> schemas.ModelList:
     """Each model's active version."""
     registry = context.registry
-    summaries = (_summary(model, registry.default) for model in registry.active.values())
+    summaries = (_summary(model, registry) for model in registry.active.values())
     return schemas.ModelList(models=[schemas.ModelSummary(**summary) for summary in summaries])
 
 
@@ -53,7 +54,7 @@ async def read_model(context: Running, model: Named) -> schemas.ModelDetail:
     manifest, target = model.manifest, model.manifest.target
     shadow = context.registry.shadows.get(manifest.name)
     return schemas.ModelDetail(
-        **_summary(model, context.registry.default),
+        **_summary(model, context.registry),
         title=target.title,
         within=target.within,
         risk_days=target.risk_days,
@@ -104,11 +105,12 @@ async def read_monitoring(context: Running, name: Name) -> Report:
     return await context.monitor.report(await context.registry.get(name))
 
 
-def _summary(model: Model, default: str | None) -> dict[str, Any]:
+def _summary(model: Model, registry: Registry) -> dict[str, Any]:
     manifest, target = model.manifest, model.manifest.target
     shared = {"name", "version", "demo", "source", "threshold", "created_at", "performance"}
     return manifest.model_dump(include=shared) | {
-        "default": manifest.name == default,
+        "default": manifest.name == registry.default,
+        "silent": registry.silent.get(manifest.name, False),
         "target": target.name,
         "classes": target.classes,
         "attention_kind": model.predictor.attention_kind,

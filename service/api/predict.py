@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from service.api import schemas
 from service.api.direct import DirectRoute, documented, retry_of
-from service.api.guards import admit, context_of
+from service.api.guards import admit, context_of, run_refusal, silent_refusal
 from service.api.problems import invalid, parsed, problem
 from service.db.keys import Scope
 from service.db.log import Retry
@@ -101,8 +101,16 @@ async def _answers(
                     name = fields.get("model") or context.registry.default
                     context.monitor.count_refusal(name, result.code)
 
+    def permitted(each: Submitted) -> Submitted:
+        if isinstance(each, RefusalError):
+            return each
+        if each.origin == Origin.PAGE:
+            model = each.patient.model or context.registry.default
+            return silent_refusal(context, caller, model) or each
+        return (run_refusal(context, caller) if each.origin == Origin.RUN else None) or each
+
     def validate() -> tuple[list[Submitted], Retry | None]:
-        return [_submission(item) for item in items], retry_of(request, body)
+        return [permitted(_submission(item)) for item in items], retry_of(request, body)
 
     try:
         cost = request.scope["body_bytes"] * BYTE_COST

@@ -2,14 +2,13 @@
 
 import re
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from service.api import schemas
-from service.api.context import Context
-from service.api.guards import Running, needs
+from service.api.guards import Running, audit, needs
 from service.db import ids, records
 from service.db.keys import Scope
 from service.errors import RefusalError
@@ -42,7 +41,7 @@ async def list_predictions(
 ) -> Response:
     """Logged predictions, newest first."""
     page, next_cursor = await context.database.reader.run(partial(records.page, **dict(filters)))
-    await _audit(context, request, "list", page)
+    await audit(request, "list", [each["id"] for each in page])
     return schemas.json_response({"predictions": page, "next_cursor": next_cursor})
 
 
@@ -58,18 +57,5 @@ async def read_prediction(
         found = await context.database.reader.run(partial(records.find, limit=1, id=id.lower()))
     if not found:
         raise RefusalError("prediction_not_found", "No prediction has this id.")
-    await _audit(context, request, "read", found)
+    await audit(request, "read", [found[0]["id"]])
     return schemas.json_response(found[0])
-
-
-async def _audit(
-    context: Context, request: Request, action: records.Action, shown: list[dict[str, Any]]
-) -> None:
-    record = partial(
-        records.record_access,
-        action=action,
-        prediction_ids=[prediction["id"] for prediction in shown],
-        caller=request.scope["caller"],
-        request_id=request.scope["request_id"],
-    )
-    await context.database.writer.run(record)

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from service.api.problems import MEDIA_TYPE
+from service.db.reviews import Review
 from service.inference.findings.vocabulary import Answer, Days, Kind
 from service.inference.prediction import AttentionKind, SentPrediction, UnknownFinding
 from service.outcomes.horizon import CountsAs
@@ -75,13 +76,39 @@ class LoggedPrediction(Prediction, OutcomeFields):
     request: dict[str, Any]
     as_of: datetime
     caller: str | None
-    origin: Annotated[str, Field(description="api, fhir, cds, page or replay.")]
+    origin: Annotated[str, Field(description="api, fhir, cds, run, page or replay.")]
     feedback: Annotated[list[dict[str, Any]], Field(description="On its card, oldest first.")]
+    reviews: Annotated[list[Review], Field(description="From the worklist, oldest first.")]
 
 
 class PredictionPage(Schema):
     predictions: list[LoggedPrediction]
     next_cursor: str | None
+
+
+class RunPrediction(Schema):
+    id: str
+    patient_id: str
+    encounter_id: str | None
+    as_of: datetime
+    outcome: bool | str | None
+    observed_at: datetime | None
+    competing: bool
+
+
+class RunPredictions(Schema):
+    predictions: list[RunPrediction]
+    next: str | None = Field(description="For `after`. Null on the last page.")
+
+
+class RefusedOutcome(Schema):
+    id: str
+    code: str
+
+
+class RunOutcomeResults(Schema):
+    recorded: int
+    refused: list[RefusedOutcome]
 
 
 class History(Schema):
@@ -93,6 +120,7 @@ class ModelSummary(Schema):
     version: str
     default: bool
     demo: bool
+    silent: bool = Field(description="In a silent trial, it gives no CDS card.")
     source: str | None
     target: str
     classes: list[str]

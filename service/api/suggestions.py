@@ -38,7 +38,7 @@ class Suggestions(schemas.Schema):
 )
 async def suggest(request: Request) -> Response:
     """The findings that a phrase may stand for. Nothing is scored or logged."""
-    await admit(context := context_of(request), request.scope, None)
+    await admit(context := context_of(request), request.scope)
     name, version = request.path_params["name"], request.query_params.get("version")
     model = await context.registry.get(name, version)
     async with context.bodies.parsed(request) as body:

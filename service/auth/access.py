@@ -55,14 +55,15 @@ class Access:
 
     async def admit(
         self,
-        scope: keys.Scope | None,
+        scopes: Collection[keys.Scope],
         headers: dict[bytes, bytes],
         peer: str,
         origins: Collection[str] = (),
     ) -> str | None:
         """The name of the caller's key, or None while no key has ever been made.
 
-        Pages from `origins` may then call, as those from this machine may.
+        The key needs one of `scopes`, if there are any. Pages from `origins` may call with no key,
+        as those from this machine may.
         """
         digest = keys.digest(secret) if (secret := bearer(headers)) else None
         if digest and digest not in self._keys and self.fresh:
@@ -75,10 +76,17 @@ class Access:
         key = self._keys.get(digest or "")
         if key is None or key.revoked_at:
             raise RefusalError("unauthorized", "Send a valid key: `Authorization: Bearer KEY`.")
-        if scope is not None and scope not in key.scopes:
-            raise RefusalError("forbidden", f"This key lacks the scope `{scope}`.")
+        if scopes and not any(scope in key.scopes for scope in scopes):
+            wanted = " or ".join(f"`{scope}`" for scope in scopes)
+            raise RefusalError("forbidden", f"This key lacks the scope {wanted}.")
         self.spend(key.name, key.rate_limit)
         return key.name
+
+    def allows(self, caller: str | None, scope: keys.Scope) -> bool:
+        """Whether a caller whom `admit` has named has this scope too."""
+        if caller is None:
+            return True
+        return any(key.name == caller and scope in key.scopes for key in self._keys.values())
 
     async def _reload_for_misses(self, misses: list[None]) -> list[None]:
         """Unknown keys cost at most a few queries a second, however many are tried."""

@@ -59,7 +59,7 @@ class CdsAccess:
     async def _admit_by_key(self, headers: dict[bytes, bytes], peer: str) -> str | None:
         origins = [origin.rstrip("/") for origin in self._settings.cds_origins]
         try:
-            return await self._access.admit(Scope.PREDICT, headers, peer, origins)
+            return await self._access.admit([Scope.PREDICT], headers, peer, origins)
         except RefusalError as refusal:
             if self._settings.cds_clients or refusal.code not in ("unauthorized", "loopback_only"):
                 raise

@@ -71,6 +71,18 @@ def shadow(
 
 
 @app.command()
+def silence(
+    model: str, stop: Annotated[bool, typer.Option("--stop", help="End the trial.")] = False
+) -> None:
+    """Start a silent trial: the model scores, logs and is monitored, but gives no CDS card.
+
+    Example: aminet models silence sepsis
+    """
+    catalog.store_of(model, load_settings().models_dir).silence(model, stop=stop)
+    print(f"{model} is shown to clinicians." if stop else f"{model} is in a silent trial.")
+
+
+@app.command()
 def aliases(
     model: Annotated[str, typer.Argument(metavar="MODEL[@VERSION]")],
     file: Annotated[Path, typer.Argument(metavar="FILE.toml")],
@@ -121,4 +133,5 @@ def _describe(store: ModelStore, name: str, version: str) -> tuple[str, str]:
     notes = [f"{manifest.profile.patients:,} patients"]
     notes += [f"{k} {v:.3f}" for k, v in manifest.performance.items() if k in ("auc", "accuracy")]
     notes += ["not measured"] * (not manifest.performance) + ["demo"] * manifest.demo
+    notes += ["silent"] * (state.silent and version == state.active)
     return roles.get(version, "-"), ", ".join(notes)

@@ -84,6 +84,8 @@ def erase(
     Example: aminet erase A-1042
     """
     with database() as engine:
+        if not dry_run:
+            deletion.bar_from_runs(engine, patient_id)
         theirs, doubtful = patients.predictions_of(
             engine, patient_id, column or (), cache(_id_column)
         )

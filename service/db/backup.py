@@ -16,6 +16,8 @@ from service.drafts import replacing
 from service.errors import AminetError
 
 _REVISION = sa.text("SELECT version_num FROM alembic_version")
+# Earlier schemas that differ only by lacking tables, so their backups are restored as they are.
+_WITH_FEWER_TABLES = ("0001",)
 _COUNT = sa.select(sa.func.count()).select_from(tables.predictions)
 
 
@@ -50,7 +52,7 @@ def restore(database_url: str, path: Path, *, replace: bool) -> int:
         writing(engine) as target,
         _file(path, "ro").connect() as source,
     ):
-        if revision != target.scalar(_REVISION):
+        if revision not in (target.scalar(_REVISION), *_WITH_FEWER_TABLES):
             raise AminetError(
                 f"{path} is of another release. Bring a copy of it up to date with "
                 "AMINET_DATABASE_URL=sqlite:///COPY aminet migrate, and restore that."
@@ -93,7 +95,8 @@ def _checked(path: Path) -> tuple[str, int]:
 
 
 def _copy(source: sa.Connection, target: sa.Connection) -> None:
-    for table in tables.metadata.sorted_tables:
+    present = sa.inspect(source).get_table_names()
+    for table in (each for each in tables.metadata.sorted_tables if each.name in present):
         rows = source.execute(table.select(), execution_options={"yield_per": PAGE})
         for page in rows.partitions():
             target.execute(table.insert(), [row._asdict() for row in page])

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from service.batching import Batcher
 from service.db import log as prediction_log
 from service.db.engine import cause, open_engine
-from service.db.log import LoggedRequest, Replay
+from service.db.log import LoggedRequest, Written
 from service.errors import RefusalError
 from service.logs import log
 from service.metrics import Metrics
@@ -112,10 +112,10 @@ class Database:
         self.monitor = Lane(slow_engine, metrics, threads=1, timeout=MONITORING_SECONDS)
         self._group_commit = Batcher(self._commit, most=REQUESTS_PER_COMMIT)
         self._large_queue, self._large_bytes = asyncio.Lock(), 0
-        self._last_large: asyncio.Future[Replay | None] | None = None
+        self._last_large: asyncio.Future[Written] | None = None
         self.writable = True
 
-    async def log(self, request: LoggedRequest) -> Replay | None:
+    async def log(self, request: LoggedRequest) -> Written:
         """Returns once `request` is durable, or with the earlier one that it repeats.
 
         Waiting requests share a commit, but large ones only up to a size, since all wait for it.
@@ -142,7 +142,7 @@ class Database:
             self.writable |= recovering
         self._metrics.database_up.set(self.writable)
 
-    async def _commit(self, requests: list[LoggedRequest]) -> list[Replay | None]:
+    async def _commit(self, requests: list[LoggedRequest]) -> list[Written]:
         start = time.perf_counter()
         try:
             replays = await self.writer.run(partial(prediction_log.write, requests=requests))

@@ -8,13 +8,20 @@ from datetime import datetime
 import orjson
 import sqlalchemy as sa
 
-from service.db import ids, tables
+from service.db import ids, runs, tables, tombstones
 from service.db.engine import PAGE, chunks, pages, writing
 from service.db.log import stored_results
 from service.db.records import record_access
 from service.db.tables import idempotency_keys, predictions
 
 PAUSE_SECONDS = 0.1
+
+
+def bar_from_runs(engine: sa.Engine, patient_id: str) -> None:
+    """Before their predictions are looked for, so that no run logs another meanwhile."""
+    with writing(engine) as connection:
+        tombstones.add_patient(connection, patient_id)
+        runs.forget_patient(connection, patient_id)
 
 
 def erase(engine: sa.Engine, prediction_ids: Sequence[str], *, caller: str) -> None:
@@ -37,6 +44,8 @@ def purge(engine: sa.Engine, cutoff: datetime, *, caller: str) -> int:
     bound, total = ids.bound(cutoff), 0
     with writing(engine) as connection:
         record_access(connection, "purge", [], caller=caller)
+        tombstones.add_purge(connection, cutoff)
+        runs.forget_lists(connection, cutoff)
     old = sa.select(predictions.c.id).where(predictions.c.id < bound)
     for page in pages(engine, old, predictions.c.id):
         time.sleep(PAUSE_SECONDS if total else 0)

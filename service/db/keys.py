@@ -21,6 +21,7 @@ class Scope(StrEnum):
     PREDICT = "predict"
     OUTCOMES = "outcomes"
     READ = "read"
+    WORKLIST = "worklist"
 
 
 class Key(NamedTuple):

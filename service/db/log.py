@@ -9,15 +9,19 @@ from typing import Any, NamedTuple
 import orjson
 import sqlalchemy as sa
 
-from service.db import ids
-from service.db.engine import insert_new
-from service.db.tables import idempotency_keys, predictions
+from service.db import ids, tombstones
+from service.db.engine import chunks, insert_new
+from service.db.packing import unpack
+from service.db.tables import idempotency_keys, predictions, run_predictions
+from service.origins import Origin
 
 # The drivers keep each size of statement prepared, so there must be few sizes.
 ROWS_AT_ONCE = 32
 # What a patient of a request got: a prediction's id or, in a replay, its response; or a refusal.
 StoredResult = str | dict[str, Any]
 _ERASED = {"code": "prediction_not_found", "message": "This prediction has been erased."}
+_ERASED_PATIENT = {"code": "erased", "message": "This patient has been erased from the log."}
+_PURGED = {"code": "purged", "message": "The log has been purged of predictions this old."}
 _REFUSED = "Refused when this request was first sent. To try again, use a new Idempotency-Key."
 
 
@@ -61,8 +65,14 @@ class Replay(NamedTuple):
     results: list[StoredResult]
 
 
-def write(connection: sa.Connection, requests: Sequence[LoggedRequest]) -> list[Replay | None]:
-    """One whose key was used before is not logged, and gets the earlier result."""
+# Of a request with no key: what stands for each of a run's rows that was not logged, by its id.
+PassedOver = dict[str, StoredResult]
+Written = Replay | PassedOver | None
+
+
+def write(connection: sa.Connection, requests: Sequence[LoggedRequest]) -> list[Written]:
+    """One whose key was used before is not logged, and gets the earlier result. Nor is a run's
+    prediction that is logged already, or was deleted. A run's request has no key."""
     claims: dict[str, LoggedRequest] = {}
     for request in requests:
         if request.retry and request.rows:
@@ -72,13 +82,62 @@ def write(connection: sa.Connection, requests: Sequence[LoggedRequest]) -> list[
     rows = [
         row for request, new in zip(requests, is_new, strict=True) if new for row in request.rows
     ]
-    _insert(connection, rows)
-    return [
-        _replay(connection, request.retry.key, request.results)
-        if request.retry and not new
-        else None
-        for request, new in zip(requests, is_new, strict=True)
+    refused, repeats = _claim_for_runs(connection, [r for r in rows if r.origin == Origin.RUN])
+    _insert(connection, [row for row in rows if row.id not in refused and row.id not in repeats])
+    responses = _responses(connection, list(repeats.values()))
+    passed = refused | {id: responses.get(first, _ERASED) for id, first in repeats.items()}
+    written: list[Written] = []
+    for request, new in zip(requests, is_new, strict=True):
+        if request.retry and not new:
+            written.append(_replay(connection, request.retry.key, request.results))
+        else:
+            written.append({r.id: passed[r.id] for r in request.rows if r.id in passed} or None)
+    return written
+
+
+def _claim_for_runs(
+    connection: sa.Connection, rows: Sequence[PredictionRow]
+) -> tuple[PassedOver, dict[str, str]]:
+    """By the row's id: the refusals, and the ids of the predictions that rows repeat."""
+    refused: PassedOver = {}
+    if not rows:
+        return refused, {}
+    erased, purged_before = tombstones.among(connection, {row.patient_id or "" for row in rows})
+    fields = ("model", "as_of", "patient_id", "encounter_id")
+    keys = {r.id: (r.model, r.as_of, r.patient_id or "", r.encounter_id or "") for r in rows}
+    for row in rows:
+        if row.patient_id in erased:
+            refused[row.id] = _ERASED_PATIENT
+        elif purged_before and row.as_of < purged_before:
+            refused[row.id] = _PURGED
+    # Sorted, so that two replicas that claim the same keys cannot deadlock.
+    claims = [
+        dict(zip(fields, keys[id], strict=True), prediction_id=id)
+        for id in sorted(keys, key=keys.__getitem__)
+        if id not in refused
     ]
+    claim = insert_new(connection, run_predictions).returning(run_predictions.c.prediction_id)
+    won = set(connection.scalars(claim, claims)) if claims else set()
+    first = sa.select(run_predictions.c.prediction_id).filter_by(
+        **{field: sa.bindparam(field) for field in fields}
+    )
+    repeats = {}
+    for id in keys.keys() - won:
+        if refused.get(id) is not _ERASED_PATIENT:
+            if found := connection.scalar(first, dict(zip(fields, keys[id], strict=True))):
+                repeats[id] = found
+            else:
+                refused.setdefault(id, _ERASED)
+    return refused, repeats
+
+
+def _responses(connection: sa.Connection, prediction_ids: Sequence[str]) -> dict[str, str]:
+    query = sa.select(predictions.c.id, predictions.c.response)
+    return {
+        row.id: row.response
+        for some in chunks(prediction_ids)
+        for row in connection.execute(query.where(predictions.c.id.in_(some)))
+    }
 
 
 def _insert(connection: sa.Connection, rows: Sequence[PredictionRow]) -> None:
@@ -105,7 +164,7 @@ LATER_FIELDS = ("horizon_days", "risks", "interval", "differential", "questions"
 
 def read_response(text: str) -> dict[str, Any]:
     """As it was sent, with null for each field that an earlier release did not log."""
-    response: dict[str, Any] = orjson.loads(text)
+    response: dict[str, Any] = unpack(text)
     for field in LATER_FIELDS:
         response.setdefault(field, None)
     return response
@@ -135,9 +194,7 @@ def _replay(connection: sa.Connection, key: str, fresh: Sequence[StoredResult]) 
     if claim is None:
         return None
     results = orjson.loads(claim.results)
-    wanted = predictions.c.id.in_([result for result in results if isinstance(result, str)])
-    found = connection.execute(sa.select(predictions.c.id, predictions.c.response).where(wanted))
-    responses = {row.id: row.response for row in found}
+    responses = _responses(connection, [result for result in results if isinstance(result, str)])
     replayed = [responses.get(r, _ERASED) if isinstance(r, str) else r for r in results]
     # The retry has just been refused for the same reason, and has the words that were not kept.
     for place, (first, again) in enumerate(zip(results, fresh, strict=False)):

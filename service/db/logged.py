@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from service.db import ids
 from service.db.engine import chunks, rows_at_once
 from service.db.outcomes import Observed, from_stored
+from service.db.packing import unpack
 from service.db.tables import outcomes, predictions
 from service.parsing.dates import iso_time
 
@@ -90,7 +91,7 @@ def documents(
     for some in chunks(wanted, PAGE):
         for each, short in rows_at_once(connection, query.where(_C.id.in_(some))):
             if text := short or connection.scalar(sa.select(_C[column]).where(_C.id == each)):
-                yield each, orjson.loads(text)
+                yield each, unpack(text)
 
 
 @dataclass(frozen=True)

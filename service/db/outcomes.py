@@ -29,6 +29,13 @@ def from_stored(text: str | None, at: datetime | None) -> Observed:
     return Observed(orjson.loads(text or "null"), at)
 
 
+def latest_of(prediction_id: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    """Joins a prediction to the row of `outcomes` that stands."""
+    other = outcomes.alias().c
+    last = sa.select(sa.func.max(other.id)).where(other.prediction_id == prediction_id)
+    return outcomes.c.id == last.scalar_subquery()
+
+
 def class_named(name: str, classes: Iterable[str]) -> str | None:
     """As the version that made a prediction spells it."""
     return next((each for each in classes if fold(each) == fold(name)), None)

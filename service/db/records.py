@@ -9,13 +9,14 @@ from typing import Any, Literal
 import orjson
 import sqlalchemy as sa
 
-from service.db import cds, ids, outcomes
+from service.db import cds, ids, outcomes, reviews
 from service.db.engine import pages
 from service.db.log import read_response
+from service.db.packing import unpack
 from service.db.tables import audit, predictions
 from service.origins import WITH_CARDS
 
-Action = Literal["read", "list", "reproduce", "export", "erase", "purge"]
+Action = Literal["read", "list", "worklist", "run", "reproduce", "export", "erase", "purge"]
 PAGE_CHARACTERS = 2**24
 
 
@@ -59,16 +60,18 @@ def find(connection: sa.Connection, *, limit: int, **filters: Any) -> list[dict[
     rows = connection.execute(_newest(sa.select(*shown), limit, **filters)).all()
     histories = outcomes.histories(connection, [row.id for row in rows])
     feedback = cds.feedback_on(connection, [row.id for row in rows if row.origin in WITH_CARDS])
+    reviewed = reviews.histories(connection, [row.id for row in rows])
     return [
         read_response(row.response)
         | {
-            "request": orjson.loads(row.request),
+            "request": unpack(row.request),
             "as_of": row.as_of,
             "caller": row.caller,
             "origin": row.origin,
             "outcome": orjson.loads(row.outcome or "null"),
             "outcome_history": histories[row.id],
             "feedback": feedback[row.id],
+            "reviews": reviewed[row.id],
         }
         for row in rows
     ]

@@ -27,10 +27,10 @@ Serial = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 metadata = sa.MetaData()
 
 
-def _where_given(column: str, *indexed: str) -> sa.Index:
+def _where_given(column: str, *indexed: str, name: str = "") -> sa.Index:
     given = sa.text(f"{column} IS NOT NULL")
     return sa.Index(
-        f"ix_predictions_{column}", *indexed, sqlite_where=given, postgresql_where=given
+        f"ix_predictions_{name or column}", *indexed, sqlite_where=given, postgresql_where=given
     )
 
 
@@ -51,6 +51,7 @@ predictions = sa.Table(
     sa.Column("probabilities", sa.Text),  # JSON, by class. Null for an event.
     sa.Column("outcome", sa.Text),  # JSON: the latest of this prediction's `outcomes`.
     # Text rather than a JSON type, which would not keep the response as it was sent.
+    # A run's are packed, so read both with `packing.unpack`.
     sa.Column("request", sa.Text, nullable=False),
     sa.Column("response", sa.Text, nullable=False),
     sa.Index("ix_predictions_model", "model", "id"),
@@ -59,6 +60,9 @@ predictions = sa.Table(
     _where_given("patient_id", "patient_id", "id"),
     _where_given("encounter_id", "encounter_id", "id"),
     _where_given("outcome", "model", "version", "id", "origin", "as_of"),
+    # For the worklist: who has a prediction in a period, and one patient's in order.
+    _where_given("patient_id", "model", "as_of", "patient_id", "origin", "id", name="recent"),
+    _where_given("patient_id", "model", "patient_id", "as_of", name="timeline"),
 )
 
 outcomes = sa.Table(
@@ -143,5 +147,75 @@ audit = sa.Table(
     sa.Index("ix_audit_prediction_id", "prediction_id"),
 )
 
+reviews = sa.Table(
+    "reviews",
+    metadata,
+    sa.Column("id", Serial, primary_key=True),
+    sa.Column("prediction_id", Id, nullable=False),
+    sa.Column("patient_id", sa.Text),  # The prediction's.
+    sa.Column("status", sa.String(16), nullable=False),
+    sa.Column("note", sa.Text),
+    sa.Column("caller", sa.String(64)),
+    sa.Column("at", UtcTime, nullable=False),
+    sa.Index("ix_reviews_prediction_id", "prediction_id"),
+    sa.Index("ix_reviews_patient_id", "patient_id", "id"),
+)
+
+# What makes a run's prediction the same as another. With no stay, `encounter_id` is empty here
+# and in `run_stays`, as nulls are never equal.
+run_predictions = sa.Table(
+    "run_predictions",
+    metadata,
+    sa.Column("prediction_id", Id, primary_key=True),
+    sa.Column("model", sa.String(64), nullable=False),
+    sa.Column("as_of", UtcTime, nullable=False),
+    sa.Column("patient_id", sa.Text, nullable=False),
+    sa.Column("encounter_id", sa.Text, nullable=False),
+    sa.Index(
+        "ix_run_predictions_once", "model", "as_of", "patient_id", "encounter_id", unique=True
+    ),
+)
+
+# A model's last good cycle. The next two tables hold its lists.
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("model", sa.String(64), primary_key=True),
+    sa.Column("succeeded_at", UtcTime),
+    sa.Column("as_of", UtcTime),
+    sa.Column("problem", sa.Text),  # Of a later cycle that failed.
+)
+
+run_stays = sa.Table(
+    "run_stays",
+    metadata,
+    sa.Column("model", sa.String(64), primary_key=True),
+    sa.Column("patient_id", sa.Text, primary_key=True),
+    sa.Column("encounter_id", sa.Text, primary_key=True),
+    sa.Column("open", sa.Boolean, nullable=False),
+    sa.Column("ended_at", UtcTime),
+)
+
+run_unscored = sa.Table(
+    "run_unscored",
+    metadata,
+    sa.Column("model", sa.String(64), primary_key=True),
+    sa.Column("patient_id", sa.Text, primary_key=True),
+    sa.Column("reason", sa.Text, nullable=False),
+)
+
+erased_patients = sa.Table(
+    "erased_patients", metadata, sa.Column("sha256", sa.String(64), primary_key=True)
+)
+
+# One row, from the first erasure or purge on.
+deletions = sa.Table(
+    "deletions",
+    metadata,
+    sa.Column("name", sa.String(16), primary_key=True),
+    sa.Column("salt", sa.String(64), nullable=False),  # Of the hashes in `erased_patients`.
+    sa.Column("purged_before", UtcTime),
+)
+
 # Deleted with their prediction.
-OF_A_PREDICTION = (outcomes, shadow_scores, card_feedback)
+OF_A_PREDICTION = (outcomes, shadow_scores, card_feedback, reviews, run_predictions)

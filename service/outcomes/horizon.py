@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from service.db.engine import Connection
 from service.db.logged import Logged, documents
 from service.db.outcomes import Observed
+from service.parsing.dates import exact
 
 CountsAs = Literal["event", "no_event", "censored", "class", "nothing"]
 HorizonOf = Callable[[Logged], float | None]
@@ -74,7 +75,7 @@ def _days_between(as_of: datetime, at: datetime) -> tuple[float, bool]:
     """And whether `at` may lie on either side of `as_of`. Midnight is a date with no time."""
     as_of, at = as_of.astimezone(UTC), at.astimezone(UTC)
     if at.time() != time.min or at == as_of:
-        return (at - as_of) / timedelta(days=1), False
+        return (exact(at) - exact(as_of)) / timedelta(days=1), False
     days = (at.date() - as_of.date()).days
     return days, days == 0
 

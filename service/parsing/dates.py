@@ -25,8 +25,21 @@ def in_utc(time: datetime) -> datetime:
     """Midnight in UTC stands for a whole date. So a time with an offset that only happens to fall
     on it moves on by a microsecond, and stays a moment."""
     utc = aware(time).astimezone(UTC)
-    is_midnight = utc.time() == datetime.min.time()
-    return utc.replace(microsecond=1) if is_midnight and time.utcoffset() else utc
+    return moment(utc) if time.utcoffset() else utc
+
+
+def moment(utc: datetime) -> datetime:
+    """Marked, if it falls on midnight, as a moment and not a whole date."""
+    return utc.replace(microsecond=1) if utc.time() == datetime.min.time() else utc
+
+
+def exact(utc: datetime) -> datetime:
+    """Without the mark of `moment`, for arithmetic."""
+    return utc.replace(microsecond=0) if utc == moment(_midnight(utc)) else utc
+
+
+def _midnight(time: datetime) -> datetime:
+    return time.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
 def iso_time(text: str) -> datetime:

@@ -29,7 +29,20 @@ def replayed(replay: Replay, retry: Retry | None) -> list[Answered]:
         raise RefusalError(
             "idempotency_key_reused", "This Idempotency-Key was used with another request."
         )
-    return [_logged(r) if isinstance(r, str) else RefusalError(**r) for r in replay.results]
+    return list(map(from_log, replay.results))
+
+
+def from_log(result: StoredResult) -> Answered:
+    return _logged(result) if isinstance(result, str) else RefusalError(**result)
+
+
+def rounded(answer: Serialised) -> Serialised:
+    """With its findings' weights to six decimals. Further digits would be half of a packed row."""
+    for finding in answer.prediction["findings"]:
+        finding["attention"] = round(finding["attention"], 6)
+        finding["contribution"] = round(finding["contribution"], 6)
+    text = orjson.dumps(answer.prediction, option=orjson.OPT_UTC_Z).decode()
+    return Serialised(answer.prediction, text)
 
 
 def _logged(text: str) -> Serialised:

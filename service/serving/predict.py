@@ -8,13 +8,21 @@ import orjson
 from service.batching import Batcher
 from service.db import ids
 from service.db.database import Database
-from service.db.log import LoggedRequest, PredictionRow, Retry
+from service.db.log import LoggedRequest, PredictionRow, Replay, Retry
+from service.db.packing import pack
 from service.errors import RefusalError
 from service.inference.model import Model
 from service.inference.prediction import Prediction, SentPrediction
 from service.metrics import Metrics
 from service.origins import Origin
-from service.serving.answers import Answered, Serialised, kept_for_retries, replayed
+from service.serving.answers import (
+    Answered,
+    Serialised,
+    from_log,
+    kept_for_retries,
+    replayed,
+    rounded,
+)
 from service.serving.jobs import Asked, ScoringJob, prepare, score
 from service.serving.limits import Admission, Limits
 from service.serving.phrases import PhraseMatcher
@@ -43,8 +51,15 @@ class PredictionService:
         """For each of `submitted`, a prediction that is already committed, or a refusal.
 
         `caller` is the name that the log keeps. With `retry`, a repeat of an earlier request gets
-        that one's answers. A refusal of the whole request is raised.
+        that one's answers. A refusal of the whole request is raised. A run's predictions need no
+        `retry`: a repeat of one gets the answer that is logged.
         """
+        origins = {each.origin for each in submitted if isinstance(each, Submission)}
+        if has_run := Origin.RUN in origins:
+            if retry and len(origins) > 1:
+                message = "With an Idempotency-Key, send a run's predictions apart from others."
+                raise RefusalError("invalid_request", message)
+            retry = None
         with Admission(self.limits) as admission:
             admission.add_patients(len(submitted))
             found = await self._with_models(submitted)
@@ -56,20 +71,24 @@ class PredictionService:
 
             scored = await self._score(jobs, admission) if jobs else []
             answered = _among_refusals(found, _among_refusals(prepared, scored))
-            made = [
-                (submission, answer)
-                for submission, answer in zip(submitted, answered, strict=True)
-                if isinstance(submission, Submission) and isinstance(answer, Serialised)
-            ]
 
-            rows = [_row(submission, answer, caller, retry) for submission, answer in made]
+            if has_run:  # Packing takes about a millisecond for each.
+                rows = await asyncio.to_thread(_rows, submitted, answered, caller, retry)
+            else:
+                rows = _rows(submitted, answered, caller, retry)
+            written = None
             if rows or retry:
                 results = list(map(kept_for_retries, answered)) if retry else []
-                if replay := await self._database.log(LoggedRequest(rows, retry, results)):
-                    return replayed(replay, retry)
+                written = await self._database.log(
+                    LoggedRequest(list(rows.values()), retry, results)
+                )
+            if isinstance(written, Replay):
+                return replayed(written, retry)
 
-        for submission, answer in made:
-            if submission.origin != Origin.PAGE:
+        for place, row in rows.items():
+            if written and row.id in written:
+                answered[place] = from_log(written[row.id])
+            elif row.origin != Origin.PAGE and isinstance(answer := answered[place], Serialised):
                 self._metrics.count_prediction(answer.prediction)
         return answered
 
@@ -137,6 +156,27 @@ def _among_refusals(items: Sequence[object], answered: list[Answered]) -> list[A
         return answered
     in_order = iter(answered)
     return [each if isinstance(each, RefusalError) else next(in_order) for each in items]
+
+
+def _rows(
+    submitted: Sequence[Submitted],
+    answered: list[Answered],
+    caller: str | None,
+    retry: Retry | None,
+) -> dict[int, PredictionRow]:
+    """By their place in the request. A run's answers are rounded in `answered`, so that what is
+    sent is what is logged."""
+    rows = {}
+    for place, (submission, answer) in enumerate(zip(submitted, answered, strict=True)):
+        if isinstance(submission, RefusalError) or isinstance(answer, RefusalError):
+            continue
+        if submission.origin == Origin.RUN:
+            answered[place] = answer = rounded(answer)
+            row = _row(submission, answer, caller, retry)
+            rows[place] = row._replace(request=pack(row.request), response=pack(row.response))
+        else:
+            rows[place] = _row(submission, answer, caller, retry)
+    return rows
 
 
 def _row(

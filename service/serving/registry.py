@@ -21,6 +21,7 @@ class Registry:
         # Replaced whole, never changed in place, because requests read it from another thread.
         self.active: dict[str, Model] = {}
         self.shadows: dict[str, Shadow | None] = {}
+        self.silent: dict[str, bool] = {}
         self._stores: dict[str, ModelStore] = {}
         self._faults: dict[str, str] = {}
         self._stranded: dict[str, ModelStore] = {}  # Served, though their folder has gone.
@@ -131,6 +132,7 @@ class Registry:
         try:
             state = store.state(name)
             earlier, self.shadows[name] = state.previous[-1:], state.shadow
+            self.silent[name] = state.silent
             if model is None or model.manifest.version != state.active:
                 candidate = store.load(name, state.active)
                 if model and candidate.manifest.demo and not model.manifest.demo:

@@ -67,12 +67,16 @@ class Patient(BaseModel):
         None, ge=0, le=MOST_QUESTIONS, description="How many findings to suggest asking about."
     )
     skip: _Names | None = Field(None, description="Findings that were asked and not answered.")
-    origin: Literal["page", "replay"] | None = Field(
-        None, description="Marks a trial, or a replayed table, as not a real patient's."
+    origin: Literal["page", "replay", "run"] | None = Field(
+        None,
+        description="`page` and `replay` mark a trial or a replayed table, as not a real "
+        "patient's. `run` is for `training.run`.",
     )
 
     @model_validator(mode="after")
     def _dated(self) -> Self:
+        if self.origin == Origin.RUN and not (self.patient_id and self.as_of):
+            raise PydanticCustomError("run", "The origin run needs `patient_id` and `as_of`")
         if self.events is not None and self.as_of is None:
             self.as_of = ids.now()
         return self

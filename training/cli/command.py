@@ -74,6 +74,8 @@ def announce(store: ModelStore, manifest: Manifest) -> None:
     print(f"\nWrote {name}@{version}. Its report is {store.folder(name, version) / REPORT_FILE}")
     is_active = store.state(name).active == version
     print("It is active." if is_active else f"To serve it: aminet models promote {name} {version}")
+    if store.state(name).silent:
+        print(f"{name} is in a silent trial. To end that: aminet models silence {name} --stop")
 
 
 def check_out(flag: str, out: Path, data: Sequence[Path]) -> None:

@@ -37,6 +37,7 @@ class FitOptions(TrainingOptions, ReportOptions, ModelOptions):
     predictions: Path | None = option(None, "FILE.csv", "Write the out-of-fold predictions.")
     device: str = option("cpu", "NAME", "Where torch trains, such as cuda. Default: cpu.")
     demo: bool = option(False, "", "Mark the model, and every answer, as not for clinical use.")
+    silent: bool = option(False, "", "Start a silent trial of the model, for all its versions.")
     dry_run: bool = option(False, "", "Print what was understood, and stop.")
 
     @model_validator(mode="before")

@@ -27,10 +27,10 @@ class Draft(NamedTuple):
     onnx: bytes
     report: dict[str, Any]
 
-    def publish(self, store: ModelStore, *, promote: bool) -> Path:
+    def publish(self, store: ModelStore, *, promote: bool, silent: bool = False) -> Path:
         manifest = self.manifest.model_copy(update={"performance": headline_figures(self.report)})
         files = {ONNX_FILE: self.onnx, REPORT_FILE: html.render(self.report).encode()}
-        return store.publish(manifest, files, promote=promote)
+        return store.publish(manifest, files, promote=promote, silent=silent)
 
 
 def new_manifest(scoring: Scoring, onnx: bytes, cohort: Cohort, **fields: Any) -> Manifest:

@@ -1,4 +1,4 @@
-"""Who changed a model's active or shadow version, and when.
+"""Who changed a model's active or shadow version or silenced it, and when.
 
 Kept beside the model, since training has no database, and a rollback must work when it is down.
 """
@@ -14,7 +14,7 @@ from service.errors import ModelError
 from service.inference.findings.vocabulary import Stored
 
 CHANGES_FILE = "changes.jsonl"
-ChangeKind = Literal["promote", "rollback", "shadow"]
+ChangeKind = Literal["promote", "rollback", "shadow", "silence", "unsilence"]
 
 
 class Change(Stored):

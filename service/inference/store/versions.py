@@ -32,6 +32,7 @@ class ModelState(Stored):
     active: str
     previous: list[str] = []  # Oldest first; a rollback takes the last.
     shadow: Shadow | None = None
+    silent: bool = False  # It scores and logs, but no clinician is shown its predictions.
 
 
 class ModelStore:
@@ -96,9 +97,17 @@ class ModelStore:
             raise ModelError(f"{self.root} cannot be written to.")
 
     def publish(
-        self, manifest: Manifest, files: Mapping[str, bytes], *, promote: bool = False
+        self,
+        manifest: Manifest,
+        files: Mapping[str, bytes],
+        *,
+        promote: bool = False,
+        silent: bool = False,
     ) -> Path:
-        """Write a version whole or not at all. A model's first version becomes active."""
+        """Write a version whole or not at all. A model's first version becomes active.
+
+        `silent` starts a silent trial of the model, before this version can be served.
+        """
         self.check_name(manifest.name, demo=manifest.demo)
         folder = self.folder(manifest.name, manifest.version)
         draft = self.root / f".draft-{uuid.uuid4().hex}"
@@ -113,7 +122,13 @@ class ModelStore:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         with self._lock(manifest.name):
-            if promote or not (folder.parent / STATE_FILE).exists():
+            is_first = not (folder.parent / STATE_FILE).exists()
+            if silent:
+                state = (
+                    ModelState(active=manifest.version) if is_first else self.state(manifest.name)
+                )
+                self._silence(manifest.name, state, is_silent=True)
+            if promote or is_first:
                 replaced = self._activate(manifest.name, manifest.version)
                 # Demos are shipped, and their trail would name whoever built them.
                 if promote and not manifest.demo:
@@ -157,6 +172,16 @@ class ModelStore:
             replaced = state.shadow.version if state.shadow else None
             record_change(self.root / name, "shadow", version, replaced)
 
+    def silence(self, name: str, *, stop: bool = False) -> None:
+        """Start a silent trial, or end it. It outlasts promotions and rollbacks."""
+        self.state(name)
+        with self._lock(name):
+            self._silence(name, self.state(name), is_silent=not stop)
+
+    def _silence(self, name: str, state: ModelState, *, is_silent: bool) -> None:
+        self._save(name, state.model_copy(update={"silent": is_silent}))
+        record_change(self.root / name, "silence" if is_silent else "unsilence", state.active, None)
+
     def _activate(self, name: str, version: str) -> str | None:
         """Returns the version that was active."""
         try:
@@ -169,8 +194,10 @@ class ModelStore:
         return state.active
 
     def _save(self, name: str, state: ModelState) -> None:
+        # Left out while false, so that earlier releases still read the file.
+        text = state.model_dump_json(indent=1, exclude=None if state.silent else {"silent"})
         with replacing(self.root / name / STATE_FILE) as draft:
-            write_synced(draft, state.model_dump_json(indent=1).encode() + b"\n")
+            write_synced(draft, text.encode() + b"\n")
 
     def _lock(self, name: str) -> FileLock:
         return FileLock(self.root / name / ".lock")
@@ -178,7 +205,7 @@ class ModelStore:
 
 def _moved(state: ModelState, active: str, previous: list[str]) -> ModelState:
     shadow = state.shadow if state.shadow and state.shadow.version != active else None
-    return ModelState(active=active, previous=previous, shadow=shadow)
+    return ModelState(active=active, previous=previous, shadow=shadow, silent=state.silent)
 
 
 def _checked(name: str) -> str:

@@ -1,0 +1,85 @@
+"""The worklist, and reviews of its predictions."""
+
+import re
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from service.api import schemas
+from service.api.direct import DirectRoute, documented, parameter
+from service.api.guards import Running, admit, audit, context_of, needs, silent_refusal
+from service.api.models import Name
+from service.api.problems import parsed
+from service.db import ids, reviews
+from service.db.keys import Scope
+from service.errors import RefusalError
+from service.parsing.dates import exact
+from service.parsing.fields import Time
+from service.worklist.listing import Worklist, worklist
+
+MAX_NOTE = 2000
+router = APIRouter(tags=["Worklist"])
+
+
+class Listing(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    as_of: Time | None = Field(None, description="By default, now.")
+    limit: int = Field(200, ge=1, le=2000)
+
+
+class NewReview(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    status: reviews.Status
+    note: Annotated[str, Field(max_length=MAX_NOTE, pattern=r"^[^\x00]*$")] | None = None
+
+
+@router.get(
+    "/models/{name}/worklist",
+    dependencies=[needs(Scope.WORKLIST, Scope.READ)],
+    response_model=Worklist,
+    responses=schemas.GUARDED | schemas.problems(404, 422),
+)
+async def read_worklist(
+    request: Request, context: Running, name: Name, listing: Annotated[Listing, Query()]
+) -> Response:
+    """Each current patient's latest prediction, highest risk first."""
+    manifest = (await context.registry.get(name)).manifest
+    if refusal := silent_refusal(context, request.scope["caller"], manifest.name):
+        raise refusal
+    as_of = exact(listing.as_of) if listing.as_of else ids.now()
+    read = partial(worklist, manifest=manifest, as_of=as_of, limit=listing.limit)
+    found = await context.database.reader.run(read)
+    await audit(request, "worklist", [patient["id"] for patient in found["patients"]])
+    return schemas.json_response(found)
+
+
+async def review_prediction(request: Request) -> Response:
+    """Say that a patient was seen, acted on or dismissed. It is not an outcome."""
+    caller = await admit(context := context_of(request), request.scope, Scope.WORKLIST)
+    async with context.bodies.parsed(request) as body:
+        new = parsed(NewReview, body)
+    if re.fullmatch(ids.PATTERN, id := request.path_params["id"].lower()):
+        record = partial(
+            reviews.record, prediction_id=id, status=new.status, note=new.note, by=caller
+        )
+        if review := await context.database.writer.run(record):
+            return schemas.json_response(review)
+    raise RefusalError("prediction_not_found", "No prediction has this id.")
+
+
+router.add_api_route(
+    "/predictions/{id}/review",
+    review_prediction,
+    methods=["PUT"],
+    route_class_override=DirectRoute,
+    response_model=reviews.Review,
+    **documented(
+        NewReview.model_json_schema(),
+        {"status": "seen", "note": "Observations repeated."},
+        parameters=[parameter("id", "path", None, schemas.PASTE_ID)],
+    ),
+)
