@@ -115,7 +115,7 @@ def _has_ended(stay: Stay, point: Point, study: Study, as_of: datetime) -> bool:
     """An end before the prediction was charted late, unless the event can come again."""
     if stay.ended_at is None or stay.ended_at > as_of:
         return False
-    if stay.ended_at > point.as_of:
+    if stay.ended_at >= point.as_of:
         return True
     is_final = not stay.open or bool(study.outcome and study.outcome.first)
     return is_final and _is_of(point, stay)
