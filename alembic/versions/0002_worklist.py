@@ -18,7 +18,7 @@ def upgrade() -> None:
     given = sa.text("patient_id IS NOT NULL")
     indexes = {
         "recent": ["model", "as_of", "patient_id", "origin", "id"],
-        "timeline": ["model", "patient_id", "as_of"],
+        "timeline": ["model", "patient_id", "as_of", "id", "origin"],
     }
     for name, indexed in indexes.items():
         op.create_index(

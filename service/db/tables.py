@@ -62,7 +62,7 @@ predictions = sa.Table(
     _where_given("outcome", "model", "version", "id", "origin", "as_of"),
     # For the worklist: who has a prediction in a period, and one patient's in order.
     _where_given("patient_id", "model", "as_of", "patient_id", "origin", "id", name="recent"),
-    _where_given("patient_id", "model", "patient_id", "as_of", name="timeline"),
+    _where_given("patient_id", "model", "patient_id", "as_of", "id", "origin", name="timeline"),
 )
 
 outcomes = sa.Table(
