@@ -75,7 +75,7 @@ class Patient(BaseModel):
 
     @model_validator(mode="after")
     def _dated(self) -> Self:
-        if self.origin == Origin.RUN and not (self.patient_id and self.as_of):
+        if self.origin == "run" and not (self.patient_id and self.as_of):
             raise PydanticCustomError("run", "The origin run needs `patient_id` and `as_of`")
         if self.events is not None and self.as_of is None:
             self.as_of = ids.now()
