@@ -7,7 +7,7 @@ from service.db import ids, reviews
 from service.db.engine import open_engine
 from service.inference.store.versions import ModelStore
 from service.worklist.listing import worklist
-from tests.service.worklist.conftest import MODEL, asked, at, stay
+from tests.service.worklist.conftest import MODEL, Ward, asked, at, stay
 from tests.support.cohorts import another_version
 from tests.support.server import eventually
 
@@ -167,3 +167,14 @@ def test_its_work_does_not_grow_with_the_log(ward, models):
     ward.report(*({"id": each["id"], "outcome": True} for each in old))
     assert steps() < 1.2 * before
     engine.dispose()
+
+
+def test_no_log_line_has_a_note_or_a_patient(spawn):
+    ward = Ward(spawn(default_model=None))
+    (made,) = ward.send(asked("SECRET-1", 1))
+    for status in ("seen", "wrong"):
+        ward.review(made["id"], status=status, note="SECRET")
+    assert ward.listed(1)["SECRET-1"]["review"]["note"] == "SECRET"
+    eventually(lambda: "/worklist" in ward.server.log)
+    assert "/review" in ward.server.log
+    assert "SECRET" not in ward.server.log + ward.server.get("/metrics").text
