@@ -78,7 +78,7 @@ class LoggedPrediction(Prediction, OutcomeFields):
     caller: str | None
     origin: Annotated[str, Field(description="api, fhir, cds, run, page or replay.")]
     feedback: Annotated[list[dict[str, Any]], Field(description="On its card, oldest first.")]
-    reviews: Annotated[list[Review], Field(description="From the worklist, oldest first.")]
+    reviews: NotRequired[Annotated[list[Review], Field(description="If any, oldest first.")]]
 
 
 class PredictionPage(Schema):

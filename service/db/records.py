@@ -71,8 +71,8 @@ def find(connection: sa.Connection, *, limit: int, **filters: Any) -> list[dict[
             "outcome": orjson.loads(row.outcome or "null"),
             "outcome_history": histories[row.id],
             "feedback": feedback[row.id],
-            "reviews": reviewed[row.id],
         }
+        | ({"reviews": reviewed[row.id]} if row.id in reviewed else {})
         for row in rows
     ]
 
