@@ -29,6 +29,22 @@ class CalibrationBin(ReportPart):
     records: int
 
 
+class Subgroup(ReportPart):
+    """A figure is null where it rests on a few patients, or would give such a figure away."""
+
+    name: str
+    level: str
+    records: int
+    patients: int
+    mean_probability: float | None = None
+    observed_rate: float | None = None
+    auc: float | None = None
+    accuracy: float | None = None
+    sensitivity: float | None = None
+    specificity: float | None = None
+    intervals: dict[str, Interval] = Field({}, description="95%, for each figure above.")
+
+
 class Performance(ReportPart):
     """With several classes, calibration is the likeliest class's and `auc` a mean over classes."""
 
@@ -39,7 +55,10 @@ class Performance(ReportPart):
     waiting: int = Field(description="Made since then, and still within their horizon.")
     outcomes: int = Field(description="How many of `predictions` have one.")
     outcomes_known: float | None = Field(description="Their share.")
-    records: int = Field(description="Those measured: the latest prediction of each visit.")
+    records: int = Field(
+        description="Those measured: each visit's latest, or all if the study repeats them."
+    )
+    is_sample: bool = Field(False, description="Whether they are a sample of whole patients.")
     patients: int
     events: int | None
     censored: int = Field(description="How many of `records` were lost before their horizon ended.")
@@ -54,8 +73,14 @@ class Performance(ReportPart):
     calibration_slope: float | None = None
     mean_probability: float | None = None
     observed_rate: float | None = None
+    alert_rate: float | None = Field(None, description="Alerts for each 100 patient-days.")
+    events_caught: float | None = Field(None, description="The share with an alert before them.")
+    lead_hours: float | None = Field(None, description="The median, from alert to event.")
+    alerts_per_true: float | None = Field(None, description="Alerts for each true one.")
+    alerts_reviewed: float | None = Field(None, description="The share that someone reviewed.")
     intervals: dict[str, Interval] = Field({}, description="95%, for each figure above.")
     calibration: list[CalibrationBin] = []
+    subgroups: list[Subgroup] = Field([], description="Only of the active version.")
     training: dict[str, float] = Field(description="The same figures, from the version's report.")
     alarms: list[Alarm] = []
 
