@@ -21,6 +21,7 @@ from service.inference.findings.vocabulary import Statement
 from service.inference.model import Model
 from service.monitoring.drift import Window, drift
 from service.monitoring.report import Alarm
+from service.outcomes.horizon import Horizon
 from service.outcomes.visits import Labelled, visits_of
 from service.parsing.text import fold, number
 from training.data.cohort import Cohort
@@ -57,7 +58,8 @@ class Trial(NamedTuple):
                 ids.new_ids(now, len(bags)), whose["id"], whose["encounter"], outcomes, strict=True
             )
         ]
-        labelled = Labelled(now, len(visits), 0, len(visits), visits_of(visits, lambda _: None)[0])
+        counted, _ = visits_of(visits, lambda _: Horizon(None))
+        labelled = Labelled(now, len(visits), 0, len(visits), counted)
         return drift(Window(model.explain(bags), sent), visits, labelled, model.manifest).alarms
 
 

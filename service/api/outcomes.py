@@ -15,6 +15,7 @@ from service.db.logged import Logged
 from service.db.outcomes import Observed
 from service.errors import ModelError, RefusalError
 from service.outcomes import reports
+from service.outcomes.horizon import Horizon
 from service.parsing.fields import Identifier, Time
 from service.serving.registry import Registry
 
@@ -129,8 +130,8 @@ async def _record(
     return await context.database.writer.run(report)
 
 
-def _stored_horizon(registry: Registry, row: Logged) -> float | None:
+def _stored_horizon(registry: Registry, row: Logged) -> Horizon:
     try:
-        return registry.store(row.model).manifests(row.model)(row.version).target.horizon_days
+        return Horizon.of(registry.store(row.model).manifests(row.model)(row.version))
     except (KeyError, ModelError, OSError):  # The model is gone, and its outcome is still kept.
-        return None
+        return Horizon(None)

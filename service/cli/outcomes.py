@@ -15,7 +15,7 @@ from service.inference.store.catalog import store_of
 from service.inference.store.changes import operator
 from service.monitoring.performance import performance
 from service.origins import unreal_origins
-from service.outcomes.horizon import horizons
+from service.outcomes.horizon import Horizon, horizons
 from service.outcomes.matching import match
 from service.outcomes.reports import AT_ONCE
 from service.outcomes.sheet import read_outcomes
@@ -57,7 +57,7 @@ def import_outcomes(
     lines = read_outcomes(file, named, encoding=encoding, date_format=date_format)
     with database() as engine:
         with engine.connect() as connection:
-            horizon_of = horizons(connection, lambda r: manifest_of(r.version).target.horizon_days)
+            horizon_of = horizons(connection, lambda row: Horizon.of(manifest_of(row.version)))
             found = match(connection, lines, model, horizon_of, competing.split(","))
         news = [] if dry_run else list(found.outcomes.items())
         for some in chunks(news, AT_ONCE):
@@ -102,6 +102,7 @@ def status(model: str) -> None:
         f"Predictions: {live.waiting:,} waiting for their horizon, {live.predictions:,} past it.\n"
         f"Outcomes: {live.outcomes:,}, and {live.not_counted:,} dated too early to count.\n"
         f"Visits measured: {live.records:,}, of which {live.censored:,} censored."
+        + " They are a sample of whole patients." * live.is_sample
     )
     for name, (low, high) in live.intervals.items():
         print(f"{name}: {getattr(live, name):.3f} ({low:.3f} to {high:.3f})")

@@ -11,8 +11,10 @@ import sqlalchemy as sa
 from service.db import ids
 from service.db.engine import chunks, rows_at_once
 from service.db.outcomes import Observed, from_stored
-from service.db.tables import outcomes, predictions
+from service.db.tables import outcomes, predictions, reviews
 from service.parsing.dates import iso_time
+
+Whose = Literal["patient_id", "encounter_id"]
 
 PAGE = 200
 SHORT_DOCUMENT = 2**15  # In characters. A request with a whole record's events has millions.
@@ -95,7 +97,7 @@ def documents(
 
 @dataclass(frozen=True)
 class VersionLog:
-    """One version's predictions. Every read is bounded, however long the log is."""
+    """One version's predictions. However long the log is, only a bounded number of rows is read."""
 
     connection: sa.Connection
     model: str
@@ -114,6 +116,30 @@ class VersionLog:
         """With `labelled_by`, only those that have an outcome and are dated by then."""
         dated = [_C.as_of <= labelled_by] if labelled_by else []
         return _read(self.connection, self._where(since, bool(dated)) + dated, most)
+
+    def latest_ids(self, since: datetime, most: int) -> list[str]:
+        """In no set order. They come from an index, so that no row is read."""
+        query = sa.select(_C.id).where(*self._where(since, False)).order_by(_C.id.desc())
+        return [each for (each,) in rows_at_once(self.connection, query.limit(most))]
+
+    def named(self, column: Whose, since: datetime) -> list[str]:
+        """The distinct ids of patients or encounters since then, of every model: its index holds
+        no more than that, and the rows are too wide to scan."""
+        given = _C[column].is_not(None), _C.id.concat("") >= ids.bound(since)
+        query = sa.select(_C[column]).where(*given).group_by(_C[column])
+        return [each for (each,) in rows_at_once(self.connection, query)]
+
+    def all_of(self, column: Whose, keys: Sequence[str], since: datetime) -> list[Logged]:
+        """Every prediction since then of these patients or encounters."""
+        ours = _of_model(self.model), _C.version.concat("") == self.version
+        wanted = _C[column].in_(keys), _C.id >= ids.bound(since)
+        return _read(self.connection, (*ours, *wanted, _C.origin.not_in(self.origins_left_out)))
+
+    def reviewed(self, since: datetime) -> set[str]:
+        """The ids of the predictions since then, of every model, that have a review."""
+        query = sa.select(reviews.c.prediction_id).distinct()
+        query = query.where(reviews.c.prediction_id >= ids.bound(since))
+        return {each for (each,) in rows_at_once(self.connection, query)}
 
     def last_of_model(self) -> datetime | None:
         """When any version last scored a patient."""

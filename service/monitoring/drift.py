@@ -14,6 +14,7 @@ from service.inference.findings.vocabulary import Finding, Statement
 from service.inference.network.manifest import Manifest
 from service.inference.prediction import Prediction, UnknownFinding
 from service.monitoring.causes import changed_unit, new_names
+from service.monitoring.estimates import effective_patients
 from service.monitoring.performance import caveat
 from service.monitoring.report import (
     Alarm,
@@ -26,7 +27,7 @@ from service.monitoring.report import (
 )
 from service.monitoring.shift import Shift
 from service.origins import FROM_EHR, Origin
-from service.outcomes.visits import Labelled, patient_of, weights
+from service.outcomes.visits import Labelled, patient_numbers, weights
 from service.parsing.text import fold
 
 FEWEST_PATIENTS = 50
@@ -90,16 +91,18 @@ def drift(
 ) -> Drift:
     """`window` tallies the responses of `recent`, newest first. `labelled` gives the event rate."""
     records, trained = len(window), _trained(manifest)
-    patients = len(set(map(patient_of, recent)))
+    owners = patient_numbers(recent)
+    patients, effective = len(np.unique(owners)), effective_patients(owners)
+    # Long stays weigh as heavily in a repeating study's profile as they do here.
+    evenness = effective / patients if patients and manifest.study.interval_days else 1
     unknown = [
         UnknownName(name=(e := window.spelt[key])["name"], patients=n, suggestions=e["suggestions"])
         for key, n in window.unknown.most_common(MOST_LISTED)
     ]
     # Any whole record is full of codes that a model lacks: they are listed, and are no alarm.
     is_ehr = any(row.origin in FROM_EHR for row in recent)
-    # Several encounters of one patient are no more evidence than one.
     tests = [
-        test._replace(shift=test.shift.thinned(min(patients / records, 1)))
+        test._replace(shift=test.shift.thinned(evenness, min(effective / records, 1)))
         for test in (_tests(window, manifest) if records else ())
         if not (is_ehr and test.check == "unknown_names" and "|" in (test.finding or ""))
     ]
@@ -264,11 +267,11 @@ def _event_rate(
     labelled: Labelled, manifest: Manifest, trained: int, most: int
 ) -> tuple[DriftStatus, list[Alarm]]:
     """Judged by its odds ratio: a rare event that doubles has a small h, and matters much."""
-    visits, target = labelled.visits[:most], manifest.target
+    # A repeating study's latest predictions are only a few patients' last hours.
+    visits = labelled.visits if manifest.study.interval_days else labelled.visits[:most]
+    target = manifest.target
     weight = weights(visits, target.horizon_days)
-    # Kish's effective sample size, as a share of the visits.
-    worth = float(weight.mean() ** 2 / (weight**2).mean()) if weight.any() else 0
-    patients = worth * len({patient_of(visit.row) for visit in visits})
+    patients = effective_patients(patient_numbers(visit.row for visit in visits), weight)
     rarest = min(rate := target.base_rate or 1 / 2, 1 - rate)
     if patients < FEWEST_PATIENTS:
         return "too_little_data", []

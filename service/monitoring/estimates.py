@@ -38,6 +38,12 @@ class Figure(NamedTuple):
         return measures.wilson(share, size, z)
 
 
+def effective_patients(patients: Array, weights: Array | None = None) -> float:
+    """Kish's effective sample size, if a patient's rows are no more evidence than one of them."""
+    sizes = np.bincount(patients, weights)
+    return float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes.any() else 0
+
+
 def _or_equal(weights: Array | None, rows: Array) -> Array:
     return np.ones(len(rows)) if weights is None else weights
 

@@ -21,6 +21,7 @@ from service.monitoring.drift import Window, drift
 from service.monitoring.performance import performance
 from service.monitoring.report import Comparison, Performance, Report
 from service.monitoring.shadow import compare
+from service.monitoring.subgroups import subgroups
 from service.monitoring.traffic import traffic
 from service.origins import unreal_origins
 from service.outcomes import visits
@@ -146,12 +147,13 @@ class Monitor:
             except Exception as error:  # A broken candidate must not hide the active one's drift.
                 log.error("shadow_failed", model=manifest.name, **describe(error))
                 comparison = Comparison(version=shadow.version, since=shadow.since, status="faulty")
+        groups = subgroups(connection, labelled.visits, model)
         report = Report(
             model=manifest.name,
             version=manifest.version,
             computed_at=now,
             traffic=traffic(self._log(connection, manifest), now, settings.silent_hours),
-            performance=performance(labelled, manifest),
+            performance=performance(labelled, manifest).model_copy(update={"subgroups": groups}),
             drift=drift(window, recent, labelled, manifest),
             shadow=comparison,
             other_versions=list(self._other_versions(model, connection)),

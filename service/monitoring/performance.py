@@ -8,10 +8,11 @@ import numpy as np
 from service.inference.network.manifest import Manifest
 from service.measures import risk_groups
 from service.monitoring import estimates
+from service.monitoring.alerts import alert_figures
 from service.monitoring.estimates import Figure
 from service.monitoring.report import Alarm, CalibrationBin, Performance
 from service.origins import Origin
-from service.outcomes.visits import MOSTLY_KNOWN, Labelled, Visit, patient_of, weights
+from service.outcomes.visits import MOSTLY_KNOWN, Labelled, Visit, patient_numbers, weights
 
 FEWEST_OF_EACH = 5  # Patients with the event, and without it.
 # An alarm needs the whole 99% interval to be past these.
@@ -26,11 +27,8 @@ class ScoredVisits:
 
     def __init__(self, visits: Sequence[Visit], manifest: Manifest, horizon: float | None) -> None:
         rows, self.weights = [visit.row for visit in visits], weights(visits, horizon)
-        numbers: dict[object, int] = {}
-        self.patients = np.array(
-            [numbers.setdefault(patient_of(r), len(numbers)) for r in rows], int
-        )
-        self.count = len(numbers)
+        self.patients = patient_numbers(rows)
+        self.count = len(np.unique(self.patients))
         target, self.threshold = manifest.target, manifest.threshold
         self.risks = np.array([row.probability for row in rows])
         by_name = [row.probabilities or {target.name: row.probability} for row in rows]
@@ -59,7 +57,7 @@ class ScoredVisits:
             "auc": estimates.mean_of(each),
             "brier": estimates.mean(((self.shares - self.truth) ** 2).sum(axis=1), weight),
             "calibration_slope": estimates.calibration_slope(self.risks, self.hits, weight),
-            "mean_probability": estimates.mean(self.risks),
+            "mean_probability": estimates.mean(self.risks, weight),
             "observed_rate": estimates.share(self.hits, weight),
         }
         if self.threshold is None:
@@ -76,7 +74,7 @@ def performance(labelled: Labelled, manifest: Manifest) -> Performance:
     sample = ScoredVisits(labelled.visits, manifest, manifest.target.horizon_days)
     renamed = {"ppv": "precision", "macro_auc": "auc"}
     training = {renamed.get(name, name): value for name, value in manifest.performance.items()}
-    measured: dict[str, Any] = {}
+    measured: dict[str, Any] = {"intervals": {}}
     if figures := sample.figures():
         alarms = list(
             _alarms(sample, manifest.target.headline, figures, training, caveat(labelled))
@@ -88,6 +86,8 @@ def performance(labelled: Labelled, manifest: Manifest) -> Performance:
             "status": "degraded" if alarms else "ok",
             "alarms": alarms,
         }
+    for name, (value, interval) in alert_figures(labelled, manifest).items():
+        measured[name], measured["intervals"][name] = value, interval
     return Performance(
         version=manifest.version,
         since=labelled.since,
@@ -96,6 +96,7 @@ def performance(labelled: Labelled, manifest: Manifest) -> Performance:
         outcomes=labelled.outcomes,
         outcomes_known=share_known(labelled),
         records=len(labelled.visits),
+        is_sample=labelled.is_sample,
         patients=sample.count,
         events=None if manifest.target.classes else int(sample.hits.sum()),
         censored=sum(visit.verdict.counts_as == "censored" for visit in labelled.visits),

@@ -19,7 +19,8 @@ from service.inference.network.manifest import Manifest
 from service.inference.store.versions import Shadow
 from service.monitoring.performance import ScoredVisits
 from service.monitoring.report import Comparison
-from service.origins import FROM_EHR
+from service.origins import FROM_EHR, Origin
+from service.outcomes.findings import as_findings
 from service.outcomes.visits import Visit
 
 # In one refresh. Those that must wait are scored in later ones.
@@ -65,14 +66,19 @@ def _score(
     scores: dict[str, ShadowScore] = {}
     bags, classes, events = {}, candidate.manifest.target.classes, 0
     ours, theirs = active.vocabulary.history, candidate.manifest.vocabulary.history
-    # A model of a table gets the findings that the active version made of the events.
-    plain = Encoder(active.vocabulary).without_events if wanted and ours and not theirs else dict
-    for prediction_id, request in documents(connection, "request", sorted(wanted)):
+    requests = documents(connection, "request", sorted(wanted))
+    if wanted and ours and _takes_findings(active, candidate.manifest):
+        encoder = Encoder(active.vocabulary)
+        requests = as_findings(connection, sorted(wanted), lambda _: encoder)
+    for prediction_id, request in requests:
         scores[prediction_id] = None, None
-        if wanted[prediction_id].origin in FROM_EHR and _needs_more(ours, theirs, request):
+        origin = wanted[prediction_id].origin
+        if origin in FROM_EHR and _needs_more(ours, theirs, request):
             continue
+        if origin == Origin.RUN and ours and theirs and ours.look_backs != theirs.look_backs:
+            continue  # Its findings have the same names, and mean something else.
         with suppress(RefusalError):
-            bags[prediction_id] = candidate.encoder.encode(plain(request)).instances
+            bags[prediction_id] = candidate.encoder.encode(request).instances
         if (events := events + len(request.get("events") or ())) >= MOST_EVENTS:
             break
     if bags:
@@ -80,6 +86,15 @@ def _score(
         for prediction_id, shares in zip(bags, every, strict=True):
             scores[prediction_id] = max(shares), dict(zip(classes, shares, strict=False)) or None
     return scores
+
+
+def _takes_findings(active: Manifest, candidate: Manifest) -> bool:
+    """Those that the active version made of the events: it is a model of a table, or would make
+    the same ones."""
+    ours, theirs = active.vocabulary, candidate.vocabulary
+    is_same = (ours.history, ours.aliases) == (theirs.history, theirs.aliases)
+    known = {each.name for each in ours.findings}
+    return not theirs.history or (is_same and all(each.name in known for each in theirs.findings))
 
 
 def _needs_more(ours: History | None, theirs: History | None, request: Mapping[str, Any]) -> bool:

@@ -41,8 +41,12 @@ class Shift(NamedTuple):
         half_g = sum((e + d) * math.log((e + d) / e) for e, d in cells if e > 0 and e + d > 0)
         return math.erfc(math.sqrt(max(half_g, 0)))
 
-    def thinned(self, share: float) -> "Shift":
-        return self._replace(live_patients=share * self.live_patients)
+    def thinned(self, training: float, live: float) -> "Shift":
+        """With these shares of each side's patients."""
+        return self._replace(
+            training_patients=training * self.training_patients,
+            live_patients=live * self.live_patients,
+        )
 
     def is_alarming(self, tests: int) -> bool:
         return self.size >= SMALLEST_SHIFT and self.chance * tests < FALSE_ALARMS

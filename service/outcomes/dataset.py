@@ -10,14 +10,15 @@ import orjson
 
 from service.db import ids, records
 from service.db.engine import Engine, chunks, writing
-from service.db.logged import PAGE, by_id, documents, with_outcomes, without_outcomes
+from service.db.logged import PAGE, by_id, with_outcomes, without_outcomes
 from service.drafts import replacing
 from service.inference.encoding.encoder import Encoder
 from service.inference.network.manifest import Manifest
 from service.inference.network.targets import FollowUpTarget, Target, duration
 from service.inference.store.versions import ModelStore
 from service.origins import Origin, unreal_origins
-from service.outcomes.horizon import horizons
+from service.outcomes.findings import as_findings
+from service.outcomes.horizon import Horizon, horizons
 from service.outcomes.visits import MOSTLY_KNOWN, Visit, due_by, follow_up, unit_of, visits_of
 
 _UNREAL: dict[str, str] = {
@@ -41,17 +42,17 @@ def write_export(
     target, unreal = active.target, unreal_origins(replays_count=replays)
     usable, left_out, by_horizon = [], Counter[str](), defaultdict(list)
     with engine.connect() as connection:
-        horizon_of = horizons(connection, lambda row: manifest_of(row.version).target.horizon_days)
+        horizon_of = horizons(connection, lambda row: Horizon.of(manifest_of(row.version)))
         for row in with_outcomes(connection, model):
             if row.origin in unreal:
                 left_out[_UNREAL[row.origin]] += 1
-            elif row.as_of > due_by(now, horizon_of(row)):
+            elif row.as_of > due_by(now, horizon_of(row).days):
                 left_out["horizon not yet passed"] += 1
             else:
                 usable.append(row)
         visits, void = visits_of(usable, horizon_of, unit_of(active))
         for visit in visits:
-            by_horizon[horizon_of(visit.row)].append(visit)
+            by_horizon[horizon_of(visit.row).days].append(visit)
         silent = without_outcomes(connection, model, unreal, due_by(now, target.horizon_days))
     left_out += Counter(
         {
@@ -77,11 +78,10 @@ def write_export(
     with replacing(out, mode=0o600) as draft, draft.open("wb") as file:
         for some in chunks(visits[::-1], PAGE):
             page = {visit.row.id: visit for visit in some}
-            lines = {}
+            lines, encoders = {}, {key: encoder_of(each.row.version) for key, each in page.items()}
             with engine.connect() as connection:
-                for key, request in documents(connection, "request", list(page)):
-                    encoder = encoder_of(page[key].row.version)
-                    lines[key] = _line(page[key], days.get(key), request, encoder)
+                for key, request in as_findings(connection, list(page), encoders.__getitem__):
+                    lines[key] = _line(page[key], days.get(key), request, encoders[key])
             with writing(engine) as connection:
                 kept = by_id(connection, list(lines))  # Some may have been erased meanwhile.
                 records.record_access(connection, "export", list(kept), caller=caller)
@@ -92,7 +92,7 @@ def write_export(
 
 def _look_backs(manifest: Manifest) -> tuple[float | None, float | None]:
     history = manifest.vocabulary.history
-    return (history.look_back_days, history.recent_hours) if history else (None, None)
+    return history.look_backs if history else (None, None)
 
 
 def _days(horizon: float | None, visits: Sequence[Visit]) -> Iterator[tuple[str, float]]:
@@ -127,7 +127,7 @@ def _notes(horizon: float | None, visits: Sequence[Visit], active: Target) -> It
 
 
 def _line(visit: Visit, days: float | None, request: dict[str, Any], encoder: Encoder) -> bytes:
-    row, request = visit.row, encoder.without_events(request)
+    row = visit.row
     lists = {"present": request.get("symptoms") or [], "absent": request.get("absent") or []}
     values = {}
     # A whole row may have been sent, with lists in columns of its own.

@@ -5,15 +5,18 @@ Reports are stored as they were given, and weighed whenever they are used.
 
 from collections.abc import Callable
 from datetime import UTC, datetime, time, timedelta
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from service.db.engine import Connection
 from service.db.logged import Logged, documents
 from service.db.outcomes import Observed
+from service.errors import ModelError
+from service.inference.network.manifest import Manifest
+from service.origins import Origin
 
 CountsAs = Literal["event", "no_event", "censored", "class", "nothing"]
-HorizonOf = Callable[[Logged], float | None]
 
+_DAY = timedelta(days=1)
 _EARLY = "It is dated at or before the prediction's as-of time, so it is not its outcome."
 _LATE_CLASS = "It is dated after the horizon's end, and still counts."
 _SAME_DAY = (
@@ -41,24 +44,61 @@ class Verdict(NamedTuple):
         return self.note == _LATE_CLASS
 
 
-def weigh(observed: Observed, as_of: datetime, horizon: float | None) -> Verdict:
-    """What a report counts as, for a prediction at `as_of` with a horizon in days, or none."""
+class Horizon(NamedTuple):
+    """Until when a version's event counts."""
+
+    days: float | None
+    in_stay: bool = False  # It ends at discharge, if that is sooner.
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        rule = manifest.study.outcome
+        return cls(manifest.target.horizon_days, bool(rule and rule.during_stay))
+
+    def weigh(self, observed: Observed, prediction: Logged) -> Verdict:
+        is_moment = prediction.origin == Origin.RUN
+        return weigh(
+            observed, prediction.as_of, self.days, in_stay=self.in_stay, is_moment=is_moment
+        )
+
+
+HorizonOf = Callable[[Logged], Horizon]
+
+
+def weigh(
+    observed: Observed,
+    as_of: datetime,
+    horizon: float | None,
+    *,
+    in_stay: bool = False,
+    is_moment: bool = False,
+) -> Verdict:
+    """What a report counts as, for a prediction at `as_of` with a horizon in days, or none.
+
+    Args:
+        in_stay: Only an event during the stay counts, so a dated false is a discharge, and final.
+        is_moment: A time of midnight is that moment, and not a whole day.
+    """
     outcome, at, competing = observed
     if outcome is None:
         return Verdict("nothing")
     kind: CountsAs = "class" if isinstance(outcome, str) else "event" if outcome else "no_event"
     if at is None:
         return Verdict(kind, outcome, horizon if outcome is False else None)
-    days, is_same_day = _days_between(as_of, at)
-    if not horizon:
+    days, is_same_day = ((at - as_of) / _DAY, False) if is_moment else _days_between(as_of, at)
+    if not (horizon or in_stay):
         return Verdict(kind, outcome, note=_NOT_WEIGHED if days < 0 and outcome is True else None)
     if days <= 0 and not is_same_day:
         return Verdict("nothing", note=_EARLY)
     note = _SAME_DAY if is_same_day else None
-    if horizon % 1 and not is_same_day and at.astimezone(UTC).time() == time.min:
+    if not horizon:
+        return Verdict(kind, outcome, note=note)
+    if horizon % 1 and not (is_moment or is_same_day) and at.astimezone(UTC).time() == time.min:
         # Counted in calendar days, the next midnight would always lie past a horizon of hours.
-        days, note = (at - as_of) / timedelta(days=1), _DAY_START
+        days, note = (at - as_of) / _DAY, _DAY_START
     if outcome is False:
+        if in_stay and not competing:
+            return Verdict(kind, outcome, horizon)
         if days < horizon and not competing:
             note = "It is dated before the horizon's end, so the event may still have followed."
             return Verdict("censored", None, days, note)
@@ -74,30 +114,36 @@ def _days_between(as_of: datetime, at: datetime) -> tuple[float, bool]:
     """And whether `at` may lie on either side of `as_of`. Midnight is a date with no time."""
     as_of, at = as_of.astimezone(UTC), at.astimezone(UTC)
     if at.time() != time.min or at == as_of:
-        return (at - as_of) / timedelta(days=1), False
+        return (at - as_of) / _DAY, False
     days = (at.date() - as_of.date()).days
     return days, days == 0
 
 
-def standing(observed: Observed, prediction: Logged, horizon: float | None) -> Observed:
+def standing(observed: Observed, prediction: Logged, horizon: Horizon) -> Observed:
     """What stands after a report. Repeating one without its date keeps the date, if it counts
     the same either way."""
     before = prediction.observed
     if observed.at or observed.outcome != before.outcome or observed.competing > before.competing:
         return observed
-    old, new = (weigh(each, prediction.as_of, horizon).counts_as for each in (before, observed))
+    old, new = (horizon.weigh(each, prediction).counts_as for each in (before, observed))
     return before if old == new else observed
 
 
-def horizons(connection: Connection, otherwise: HorizonOf) -> HorizonOf:
+def horizons(connection: Connection, stored: HorizonOf) -> HorizonOf:
     """Each prediction's horizon as it was answered, which outlasts its version's folder. Answers
-    that an earlier release logged do not have it."""
-    known: dict[tuple[str, str], float | None] = {}
+    that an earlier release logged do not have it, and only the `stored` version knows of stays."""
+    known: dict[tuple[str, str], Horizon] = {}
 
-    def horizon_of(row: Logged) -> float | None:
+    def horizon_of(row: Logged) -> Horizon:
         if (key := (row.model, row.version)) not in known:
             answer = dict(documents(connection, "response", [row.id])).get(row.id, {})
-            known[key] = answer["horizon_days"] if "horizon_days" in answer else otherwise(row)
+            try:
+                own = stored(row)
+            except (ModelError, OSError):
+                if "horizon_days" not in answer:
+                    raise
+                own = Horizon(None)
+            known[key] = own._replace(days=answer.get("horizon_days", own.days))
         return known[key]
 
     return horizon_of

@@ -12,7 +12,7 @@ from service.db.engine import Connection, chunks
 from service.db.logged import Logged, having
 from service.db.outcomes import Observed, class_named
 from service.origins import unreal_origins
-from service.outcomes.horizon import CountsAs, HorizonOf, Verdict, standing, weigh
+from service.outcomes.horizon import CountsAs, Horizon, HorizonOf, Verdict, standing
 from service.outcomes.reports import AT_ONCE, is_future
 from service.outcomes.sheet import OutcomeRow
 from service.outcomes.spellings import respelling, spellings
@@ -75,11 +75,11 @@ def match(
     return matches
 
 
-def _settle(matches: Matches, prediction: Logged, made: list[Claim], horizon: float | None) -> None:
+def _settle(matches: Matches, prediction: Logged, made: list[Claim], horizon: Horizon) -> None:
     best, before = max(made, key=lambda claim: _rank(claim.verdict)), prediction.observed
     if any(_contradicts(claim, best) for claim in made):
         raise _UnmatchedError("lines disagree about one prediction")
-    observed, on_record = best.observed, weigh(before, prediction.as_of, horizon)
+    observed, on_record = best.observed, horizon.weigh(before, prediction)
     if all(claim.by_date for claim in made):
         denies = best.verdict.outcome is observed.outcome is False and not observed.competing
         if denies and on_record.counts_as == "event":
@@ -88,13 +88,13 @@ def _settle(matches: Matches, prediction: Logged, made: list[Claim], horizon: fl
             )
         if on_record.counts_as != "class" and _rank(on_record) >= _rank(best.verdict):
             observed = before  # A later event, or older news, takes nothing away.
-        elif horizon and observed.outcome is True and best.verdict.outcome is False:
+        elif horizon.days and observed.outcome is True and best.verdict.outcome is False:
             # The patient's event, but not this prediction's.
-            observed = Observed(False, prediction.as_of + timedelta(days=horizon))
+            observed = Observed(False, prediction.as_of + timedelta(days=horizon.days))
     observed = matches.outcomes[prediction.id] = standing(observed, prediction, horizon)
-    verdict = weigh(observed, prediction.as_of, horizon)
+    verdict = horizon.weigh(observed, prediction)
     matches.counts_as[verdict.counts_as] += 1
-    matches.waiting += prediction.as_of > due_by(ids.now(), horizon)
+    matches.waiting += prediction.as_of > due_by(ids.now(), horizon.days)
     matches.unchanged += observed == before
     matches.corrections += observed != before and before.outcome is not None
     if verdict == best.verdict and verdict.note and verdict.counts_as in ("nothing", "event"):
@@ -178,16 +178,16 @@ def _claims(
     if len({each.patient_id for each in logged} - {None}) > 1:
         raise _UnmatchedError("several patients have this encounter id; add the patient's")
     by_date = by == "patient_id"
-    if by_date and not (line.date and any(map(horizon_of, logged))):
+    if by_date and not (line.date and any(horizon_of(each).days for each in logged)):
         raise _UnmatchedError("matching by patient needs a date, and a model with a horizon")
     claims, is_rival = [], text.fold(line.outcome or "") in rivals
     for each in logged:
         competing, horizon = is_rival and each.probabilities is None, horizon_of(each)
         outcome = False if competing else _outcome(line.outcome or "", each)
         observed = Observed(outcome, line.date, competing)
-        verdict = weigh(observed, each.as_of, horizon)
+        verdict = horizon.weigh(observed, each)
         if not by_date or (
-            horizon and verdict.counts_as != "nothing" and not verdict.is_late_class
+            horizon.days and verdict.counts_as != "nothing" and not verdict.is_late_class
         ):
             claims.append((each, Claim(line.number, observed, verdict, by_date)))
     if not claims:

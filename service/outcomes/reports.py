@@ -11,7 +11,7 @@ from service.db.engine import Connection, chunks
 from service.db.logged import Logged, by_id
 from service.db.outcomes import Observed
 from service.errors import RefusalError
-from service.outcomes.horizon import HorizonOf, horizons, standing, weigh
+from service.outcomes.horizon import Horizon, HorizonOf, horizons, standing
 
 AT_ONCE = 500  # Outcomes in one query, or in one transaction of an import.
 MOST_OF_ONE_PREDICTION = 10  # In one batch, as each answer holds the whole history.
@@ -99,8 +99,8 @@ def _checked(observed: Observed, prediction: Logged) -> Observed:
     return observed._replace(outcome=outcome)
 
 
-def _weighed(observed: Observed, prediction: Logged, horizon: float | None) -> dict[str, Any]:
-    before, now = (weigh(o, prediction.as_of, horizon) for o in (prediction.observed, observed))
+def _weighed(observed: Observed, prediction: Logged, horizon: Horizon) -> dict[str, Any]:
+    before, now = (horizon.weigh(o, prediction) for o in (prediction.observed, observed))
     note = now.note
     # A second event may have been meant, rather than a correction of the first one's date.
     if note and before.counts_as == "event" != now.counts_as:

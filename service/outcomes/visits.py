@@ -5,19 +5,25 @@ that counts as something. If a study repeats its predictions, each is a visit of
 last hour is nothing like the hours that the model was trained on.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import heapq
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from hashlib import blake2b
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
-from service.db.logged import Logged, VersionLog
+from service.db.engine import chunks
+from service.db.logged import Logged, VersionLog, Whose, by_id
 from service.inference.findings.bags import Array
 from service.inference.network.manifest import Manifest
-from service.outcomes.horizon import HorizonOf, Verdict, weigh
+from service.outcomes.horizon import Horizon, HorizonOf, Verdict
 
 MOST_OUTCOMES = 20_000
+MOST_REPEATED = 100_000  # Predictions of a repeating study. Past that, patients are sampled.
+PATIENTS_AT_ONCE = 50
+REPEATED_SPAN = 100  # Such a study's drift window is drawn from this many times its size.
 MOSTLY_KNOWN = 0.8  # With a smaller share of outcomes, those that are missing may mislead.
 # A window is filled from at most this many times its size, so that one patient's repeats,
 # or a batch sent twice, cannot empty it.
@@ -40,6 +46,10 @@ class Labelled(NamedTuple):
     outcomes: int
     visits: list[Visit]  # Newest first.
     not_counted: int = 0  # Reports that count as nothing. They are not among `outcomes`.
+    # Of a repeating study: all of the patients' predictions, with an outcome or without.
+    watched: Sequence[Logged] = ()
+    reviewed: Collection[str] = ()  # Prediction ids.
+    is_sample: bool = False
 
 
 def patient_of(row: Logged) -> tuple[str, str]:
@@ -47,6 +57,12 @@ def patient_of(row: Logged) -> tuple[str, str]:
     if row.patient_id is not None:
         return "patient", row.patient_id
     return ("encounter", row.encounter_id) if row.encounter_id else ("prediction", row.id)
+
+
+def patient_numbers(rows: Iterable[Logged]) -> Array:
+    """(row,) each one's patient, numbered from 0 in the order in which they come."""
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(patient_of(row), len(numbers)) for row in rows], int)
 
 
 def visit_of(row: Logged) -> Hashable:
@@ -80,7 +96,7 @@ def visits_of(
     rows: Iterable[Logged], horizon_of: HorizonOf, unit: Unit = visit_of
 ) -> tuple[list[Visit], int]:
     """Newest first, and how many of the rows' reports count as nothing."""
-    weighed = [Visit(row, weigh(row.observed, row.as_of, horizon_of(row))) for row in rows]
+    weighed = [Visit(row, horizon_of(row).weigh(row.observed, row)) for row in rows]
     counted = {each.row.id: each for each in weighed if each.verdict.counts_as != "nothing"}
     latest = latest_of_each((each.row for each in counted.values()), unit)
     return [counted[row.id] for row in latest], len(weighed) - len(counted)
@@ -88,13 +104,42 @@ def visits_of(
 
 def labelled(log: VersionLog, manifest: Manifest, now: datetime, days: int) -> Labelled:
     """The visits whose horizon ended in about the last `days`, with the counts behind them."""
-    horizon = manifest.target.horizon_days
-    since, due = now - timedelta(days=days + (horizon or 0)), due_by(now, horizon)
+    horizon = Horizon.of(manifest)
+    since, due = now - timedelta(days=days + (horizon.days or 0)), due_by(now, horizon.days)
     made, past = log.count(since, due, labelled=False)
     _, reports = log.count(since, due, labelled=True)
-    rows = log.latest(since, MOST_OUTCOMES, labelled_by=due) if reports else []
+    watched, is_sample = list[Logged](), False
+    if manifest.study.interval_days and made:
+        is_sample = made > MOST_REPEATED
+        watched = _whole_patients(log, since) if is_sample else log.latest(since, MOST_REPEATED)
+        rows = [row for row in watched if row.observed.outcome is not None and row.as_of <= due]
+    else:
+        rows = log.latest(since, MOST_OUTCOMES, labelled_by=due) if reports else []
     visits, void = visits_of(rows, lambda _: horizon, unit_of(manifest))
-    return Labelled(since, past, made - past, max(reports - void, 0), visits, void)
+    reviewed = log.reviewed(since) if watched else ()
+    outcomes = max(reports - void, 0)
+    return Labelled(since, past, made - past, outcomes, visits, void, watched, reviewed, is_sample)
+
+
+def _whole_patients(log: VersionLog, since: datetime) -> list[Logged]:
+    """About `MOST_REPEATED` predictions: all those of a random sample of the window's patients.
+
+    Where no prediction names a patient it samples encounters, and failing that takes the latest.
+    """
+    rows: list[Logged] = []
+    for column in get_args(Whose):
+        for keys in chunks(sorted(log.named(column, since), key=_draw), PATIENTS_AT_ONCE):
+            rows += log.all_of(column, keys, since)
+            if len(rows) >= MOST_REPEATED:
+                break
+        if rows:
+            return rows
+    return log.latest(since, MOST_REPEATED)
+
+
+def _draw(key: str) -> bytes:
+    """A random rank that every refresh and worker agrees on, so that a sample holds still."""
+    return blake2b(key.encode(), digest_size=8).digest()
 
 
 def follow_up(visits: Sequence[Visit], horizon: float) -> FollowUp:
@@ -124,10 +169,12 @@ def weights(visits: Sequence[Visit], horizon: float | None) -> Array:
 
 def recent(log: VersionLog, since: datetime, size: int, manifest: Manifest) -> list[Logged]:
     """The latest prediction of each of the latest encounters, or of patients with none. Of a
-    repeating study, an even sample of the latest predictions, so that it spans more patients."""
+    repeating study, an even sample of the latest predictions: whole stays would be too few."""
     if manifest.study.interval_days:
-        rows = latest_of_each(log.latest(since, REPEATS * size), moment_of)
-        return [rows[i] for i in np.sort(np.random.default_rng(0).permutation(len(rows))[:size])]
+        span = log.latest_ids(since, min(REPEATED_SPAN * size, MOST_REPEATED))
+        drawn = chunks(heapq.nsmallest(size, span, key=_draw))
+        rows = [row for some in drawn for row in by_id(log.connection, some).values()]
+        return latest_of_each(rows, moment_of)
     for most in (2 * size, REPEATS * size):
         rows = log.latest(since, most)
         stays = latest_of_each(rows, lambda row: (patient_of(row), row.encounter_id))

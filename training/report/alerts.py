@@ -8,11 +8,11 @@ import numpy as np
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from service.inference.history.alerts import AlertCounts, Timeline
+from service.inference.findings.small_cells import FEWEST_SHOWN, is_small, withheld
 from training.data.cohort import Cohort
 from training.evaluation import metrics
 from training.evaluation.watched import Watched
-from training.report.small_cells import is_small, withheld
-from training.report.subgroups import FEWEST_SHOWN, levels_of
+from training.report.subgroups import levels_of
 
 FIGURES = ("alert_rate", "events_caught", "lead_hours", "alerts_per_true")
 ROUND_RATES = np.outer(10.0 ** np.arange(-4, 5), [1, 2, 5]).ravel()

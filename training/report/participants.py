@@ -16,13 +16,8 @@ from training.data.follow_up import FollowUpLabels
 from training.data.labels import Labels
 from training.data.summary import by_reason
 from training.data.table import Encoded
-from training.report.small_cells import (
-    is_small,
-    patients_by_class,
-    shown,
-    withheld,
-    withheld_classes,
-)
+from service.inference.findings.small_cells import is_small, withheld
+from training.report.small_cells import patients_by_class, shown, withheld_classes
 
 MOST_FINDINGS, MOST_CATEGORIES, MOST_CLASSES = 30, 6, 6
 CHOSEN = "by the analyst's choice"

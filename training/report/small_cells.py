@@ -1,23 +1,10 @@
-"""Small-cell suppression: a count of a few patients could identify one of them."""
+"""Small-cell suppression of a cohort's counts."""
 
 import numpy as np
 
 from service.inference.findings.bags import Array
-from service.inference.findings.vocabulary import FEWEST_PATIENTS
+from service.inference.findings.small_cells import is_small, withheld
 from training.data.cohort import Cohort
-
-
-def is_small(patients: Array) -> Array:
-    return np.asarray((patients > 0) & (patients < FEWEST_PATIENTS))
-
-
-def withheld(small: Array, counts: Array) -> Array:
-    """Which of `counts` to hide: the `small` ones, and a complementary cell beside a lone one."""
-    others = np.flatnonzero(~small & (counts > 0))
-    hidden = small.copy()
-    if small.sum() == 1 and len(others):
-        hidden[others[counts[others].argmin()]] = True
-    return hidden
 
 
 def patients_by_class(cohort: Cohort, chosen: Array | slice = slice(None)) -> Array:

@@ -9,18 +9,14 @@ import polars as pl
 
 from service.inference.findings.bags import Array
 from service.parsing import text
+from service.inference.findings.small_cells import FEWEST_SHOWN, MOST_LEVELS, NOT_RECORDED, is_small, withheld
 from training.data.cohort import Cohort
 from training.data.knots import shared_value
 from training.data.table import Table
 from training.evaluation import metrics
 from training.evaluation.held_out import HeldOut
 from training.evaluation.scorecards import scorecard
-from training.report.small_cells import is_small, patients_by_class, withheld
-
-# Smaller groups are not shown: their figures mean little, and could point to a person.
-FEWEST_SHOWN = 20
-MOST_LEVELS = 12
-NOT_RECORDED = "not recorded"
+from training.report.small_cells import patients_by_class
 
 
 def subgroups(cohort: Cohort, held: HeldOut, names: Sequence[str]) -> list[dict[str, Any]]:

@@ -89,6 +89,10 @@ class History(Stored):
     may_be_empty: bool = False  # Whether training had patients with nothing in the look-back.
     at_moments: bool = False  # Whether an as-of time of midnight is that moment, and not a date.
 
+    @property
+    def look_backs(self) -> tuple[float | None, float | None]:
+        return self.look_back_days, self.recent_hours
+
 
 class Vocabulary(Stored):
     findings: list[Finding]

@@ -13,6 +13,7 @@ from sksurv.util import Surv
 from service.db.logged import Logged
 from service.db.outcomes import Observed
 from service.monitoring.performance import performance
+from service.outcomes.horizon import Horizon
 from service.outcomes.visits import Labelled, follow_up, visits_of
 from tests.support import cohorts
 from tests.support.traffic import renamed, send, watched
@@ -39,7 +40,7 @@ def visits_from(risks, reports):
         Logged(f"{n:06}", AS_OF, "", None, None, "api", risk, None, observed)
         for n, (risk, observed) in enumerate(zip(risks, reports, strict=True))
     ]
-    return visits_of(rows, lambda _: HORIZON)[0]
+    return visits_of(rows, lambda _: Horizon(HORIZON))[0]
 
 
 def live(model, risks, ends, days):

@@ -15,7 +15,7 @@ from service.db.outcomes import Observed
 from service.inference.history.study import Study
 from service.inference.network.targets import BinaryTarget
 from service.outcomes import dataset, visits
-from service.outcomes.horizon import standing, weigh
+from service.outcomes.horizon import Horizon, standing, weigh
 from service.outcomes.matching import match
 from service.outcomes.reports import is_future
 from service.outcomes.sheet import OutcomeRow
@@ -34,7 +34,7 @@ def row(key, observed, as_of=AS_OF, patient=None):
 
 def visits_of(*reports):
     rows = [row(f"{999 - n}", each) for n, each in enumerate(reports)]
-    return visits.visits_of(rows, lambda _: HORIZON)[0]
+    return visits.visits_of(rows, lambda _: Horizon(HORIZON))[0]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_bare_date_is_compared_with_the_predictions_day_in_utc():
     ],
 )
 def test_an_undated_repeat_keeps_a_date_that_counts_the_same(before, repeat, keeps_its_date):
-    assert standing(repeat, row("1", before), HORIZON) == (before if keeps_its_date else repeat)
+    assert standing(repeat, row("1", before), Horizon(HORIZON)) == (before if keeps_its_date else repeat)
 
 
 @pytest.mark.parametrize(("hours", "refused"), [(23, False), (25, True)])
@@ -83,7 +83,7 @@ def test_a_visit_is_the_latest_prediction_of_a_patients_day_that_counts():
     event = Observed(True, day(1.2))
     times = {"1": 0, "2": 0.1, "3": 1, "4": 1.3}
     rows = [row(key, event, day(days), "P") for key, days in times.items()]
-    found, void = visits.visits_of(rows, lambda _: HORIZON)
+    found, void = visits.visits_of(rows, lambda _: Horizon(HORIZON))
     assert ([each.row.id for each in found], void) == (["3", "2"], 1)
 
 
@@ -135,7 +135,7 @@ def matched(connection, lines, encounter=None):
         OutcomeRow(number, outcome, None, "P", encounter, day(days))
         for number, (outcome, days) in enumerate(lines)
     ]
-    return match(connection, rows, "m", lambda _: HORIZON, ["died"])
+    return match(connection, rows, "m", lambda _: Horizon(HORIZON), ["died"])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,246 @@
+"""A study that predicts every hour: monitoring and the export count as training did."""
+
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from service.db.logged import Logged
+from service.db.outcomes import Observed
+from service.inference.encoding.encoder import Encoder
+from service.inference.store.catalog import load_model
+from service.monitoring.alerts import alert_figures
+from service.monitoring.estimates import effective_patients
+from service.monitoring.performance import ScoredVisits
+from service.monitoring.subgroups import _measured
+from service.outcomes.horizon import Horizon
+from service.outcomes.visits import Labelled, moment_of, visits_of
+from tests.support import cohorts
+from tests.support.server import ServerThread
+from tests.support.traffic import watched
+
+NAME, HOUR = "ward-deterioration", timedelta(hours=1)
+DEMOS = Path(__file__).parents[3] / "models"
+MIDNIGHT = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - 240 * HOUR
+MANIFEST = load_model(NAME, models_dir=DEMOS).manifest
+
+
+def hours_of(patient):
+    """Every fourth patient's signs worsen until their event, and some others have a scare."""
+    length, has_event = 6 + patient * 7 % 23, patient % 4 == 0
+    start = MIDNIGHT + patient * HOUR
+    end = start + (length - 0.5) * HOUR
+    for hour in range(length):
+        worse = max(0, 1 - (length - hour) / (4 + patient % 9)) * (has_event or patient % 5 == 0)
+        request = {
+            "model": NAME,
+            "origin": "run",
+            "version": MANIFEST.version,
+            "patient_id": f"P{patient}",
+            "encounter_id": start.isoformat(),
+            "as_of": (start + hour * HOUR).isoformat(),
+            "symptoms": ["Sex: female" if patient % 3 else "Sex: male"],
+            "values": {
+                "age": 20 + patient,
+                "Hours in the stay": hour,
+                "Heart rate, last": 75 + 50 * worse + patient % 7,
+                "Respiratory rate, last": 15 + 14 * worse,
+                "Oxygen saturation, last": 97 - 9 * worse,
+                "Systolic pressure, last": 125 - 40 * worse,
+            },
+        }
+        left = length - 0.5 - hour
+        yield SimpleNamespace(
+            request=request, end=end, left=left, has_event=has_event, truth=has_event and left <= 12
+        )
+
+
+@pytest.fixture(scope="module")
+def ward(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ward")
+    shutil.copytree(DEMOS / NAME, folder / "models" / NAME)
+    path = folder / "models" / NAME / MANIFEST.version / "manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["options"]["subgroups"] = ["age", "sex"]
+    path.write_text(json.dumps(manifest))
+    settings = {"default_model": NAME, "monitoring_seconds": 0.5}
+    server = ServerThread(folder, models_dir=folder / "models", **settings).wait()
+    stays = [list(hours_of(patient)) for patient in range(72)]
+    hours = [hour for stay in stays for hour in stay]
+    for start in range(0, len(hours), 500):
+        some = hours[start : start + 500]
+        sent = server.post("/predict/batch", json={"patients": [each.request for each in some]})
+        for hour, result in zip(some, sent.raise_for_status().json()["results"], strict=True):
+            hour.id, hour.risk, hour.flagged = (result[k] for k in ("id", "probability", "flagged"))
+        reports = [
+            {"id": each.id, "outcome": each.has_event, "observed_at": each.end.isoformat()}
+            for each in some
+        ]
+        server.post("/outcomes/batch", json={"outcomes": reports}).raise_for_status()
+    yield SimpleNamespace(server=server, stays=stays, hours=hours, folder=folder)
+    server.close()
+
+
+def alerts_of(stay):
+    alerts = []
+    for hour in stay:
+        if hour.flagged and (not alerts or alerts[-1].left - hour.left >= 8):
+            alerts.append(hour)
+    return alerts
+
+
+def test_every_hour_counts_and_alerts_follow_the_snooze(ward):
+    by_stay = list(map(alerts_of, ward.stays))
+    alerts = [alert for own in by_stay for alert in own]
+    leads = [true[0] for own in by_stay if (true := [each.left for each in own if each.truth])]
+    stay = next(stay for stay in ward.stays if alerts_of(stay) and alerts_of(stay)[0].left > 1)
+    review = ward.server.put(f"/predictions/{stay[-1].id}/review", json={"status": "seen"})
+    review.raise_for_status()
+    report = watched(ward.server, NAME)
+    live, truth = report["performance"], [hour.truth for hour in ward.hours]
+    expected = {
+        "records": len(truth),
+        "censored": 0,
+        "auc": roc_auc_score(truth, [hour.risk for hour in ward.hours]),
+        "observed_rate": np.mean(truth),
+        "alert_rate": 100 * len(alerts) / (len(truth) / 24),
+        "events_caught": len(leads) / 18,
+        "lead_hours": np.median(leads),
+        "alerts_per_true": len(alerts) / sum(each.truth for each in alerts),
+        "alerts_reviewed": 1 / len(alerts),
+    }
+    assert {name: live[name] for name in expected} == pytest.approx(expected)
+    assert all(low <= live[name] <= high for name, (low, high) in live["intervals"].items())
+    assert live["training"]["lead_hours"] == MANIFEST.performance["lead_hours"]
+    assert report["drift"]["patients"] == 72
+
+
+def test_subgroups_are_read_from_the_logged_findings(ward):
+    rows = watched(ward.server, NAME)["performance"]["subgroups"]
+    men = [hour for stay in ward.stays[::3] for hour in stay]
+    found = next(row for row in rows if row["level"] == "male")
+    assert (found["name"], found["patients"], found["records"]) == ("sex", 24, len(men))
+    assert found["auc"] == pytest.approx(roc_auc_score(*zip(*((h.truth, h.risk) for h in men))))
+    assert sum(row["records"] for row in rows if row["name"] == "age") == len(ward.hours)
+
+
+def test_past_the_cap_whole_patients_are_sampled_from_across_the_window(ward, monkeypatch):
+    monkeypatch.setattr("service.outcomes.visits.MOST_REPEATED", 400)
+    monkeypatch.setattr("service.outcomes.visits.PATIENTS_AT_ONCE", 5)
+    seen = []
+
+    def spied(labelled, manifest):
+        seen.append(labelled)
+        return alert_figures(labelled, manifest)
+
+    monkeypatch.setattr("service.monitoring.performance.alert_figures", spied)
+    live = watched(ward.server, NAME)["performance"]
+    patients = {int(row.patient_id[1:]) for row, _ in seen[-1].visits}
+    assert live["is_sample"]
+    assert 400 <= live["records"] == sum(len(ward.stays[each]) for each in patients) < 550
+    assert min(patients) < 18 < 54 < max(patients)
+
+
+def test_retraining_on_the_export_keeps_the_event_rate(ward):
+    ward.server.command("export", NAME, "--out", "export.jsonl")
+    lines = map(json.loads, (ward.folder / "export.jsonl").read_text().splitlines())
+    assert {line["id"]: line["outcome"] for line in lines} == {h.id: h.truth for h in ward.hours}
+    flags = "--from", NAME, "--name", "again", "--dry-run", "--models-dir", "models"
+    result = cohorts.run("fit", "export.jsonl", *flags, cwd=ward.folder)
+    assert result.returncode == 0, result.stderr
+    print(result.stdout, result.stderr)
+    assert f"{len(ward.hours):,} records" in result.stdout
+
+
+def test_an_export_does_not_summarise_a_history_again(ward, monkeypatch):
+    as_of = MIDNIGHT + 90.5 * HOUR
+    events = [
+        {"code": "Heart rate", "time": (as_of - n * HOUR).isoformat(), "value": 70 + n}
+        for n in range(1, 4)
+    ]
+    request = {"events": events, "as_of": as_of.isoformat(), "values": {"age": 70, "bed": "4"}}
+    expected = Encoder(MANIFEST.vocabulary).without_events(request)["values"]
+    key = ward.server.post("/predict", json=request | {"patient_id": "H"}).json()["id"]
+    ward.server.put(f"/predictions/{key}/outcome", json={"outcome": False}).raise_for_status()
+    monkeypatch.delattr(Encoder, "event_statements")
+    ward.server.command("export", NAME, "--out", "again.jsonl")
+    ward.server.command("erase", "H")
+    lines = map(json.loads, (ward.folder / "again.jsonl").read_text().splitlines())
+    assert next(line for line in lines if line["id"] == key)["values"] == expected
+
+
+def row(patient, hour, observed, risk=0.5, origin="run"):
+    as_of = MIDNIGHT + hour * HOUR
+    return Logged(f"{patient} {hour:03}", as_of, "", patient, "", origin, risk, None, observed)
+
+
+@pytest.mark.parametrize(
+    ("horizon", "origin", "outcome", "hour", "expected"),
+    [
+        (Horizon(0.5), "run", False, 20, "censored"),
+        (Horizon(0.5, in_stay=True), "run", False, 20, "no_event"),
+        (Horizon(None, in_stay=True), "run", False, 20, "no_event"),
+        (Horizon(None, in_stay=True), "run", True, 200, "event"),
+        (Horizon(None, in_stay=True), "run", True, 17, "nothing"),
+        (Horizon(1), "run", True, 0, "nothing"),
+        (Horizon(1), "api", True, 0, "event"),
+        (Horizon(1), "run", False, 24, "censored"),
+        (Horizon(1), "api", False, 24, "no_event"),
+    ],
+)
+def test_a_discharge_is_final_and_a_runs_midnight_is_a_moment(
+    horizon, origin, outcome, hour, expected
+):
+    observed = Observed(outcome, MIDNIGHT + hour * HOUR)
+    assert horizon.weigh(observed, row("A", 18, observed, origin=origin)).counts_as == expected
+
+
+@pytest.mark.parametrize(("at", "lead"), [(MIDNIGHT + 5 * HOUR, 3), (None, None)])
+def test_a_stays_event_is_one_event_with_no_horizon_or_no_date(at, lead):
+    target = MANIFEST.target.model_copy(update={"horizon_days": None})
+    rows = [
+        row(f"P{patient}", hour, Observed(True, at), risk=0.9 * (hour >= 2 and patient < 6))
+        for patient in range(8)
+        for hour in range(5)
+    ]
+    labelled = Labelled(MIDNIGHT, 40, 0, 40, [], watched=rows)
+    found = alert_figures(labelled, MANIFEST.model_copy(update={"target": target}))
+    assert found["events_caught"][0] == 6 / 8
+    assert found.get("lead_hours", [None])[0] == lead
+    assert "alerts_per_true" not in found
+
+
+def test_a_small_cell_and_the_one_beside_it_are_hidden():
+    def measured(*cells):
+        rows = [
+            row(f"{level} {n}", 0, Observed(n < events), risk=n / 100)
+            for level, (patients, events) in enumerate(cells)
+            for n in range(patients)
+        ]
+        visits, _ = visits_of(rows, lambda _: Horizon(0.5), moment_of)
+        own = np.array([visit.row.patient_id[0] for visit in visits])
+        found = _measured("bed", {level: own == level for level in "012"}, visits, MANIFEST)
+        return [(each.observed_rate, each.auc is not None) for each in found]
+
+    assert measured((20, 4), (30, 6), (40, 10)) == [(None, False), (None, True), (0.25, True)]
+    assert measured((19, 9), (30, 6), (40, 10)) == [(None, True), (0.25, True)]
+
+
+def test_a_long_stay_is_little_more_evidence_than_one_patient():
+    assert effective_patients(np.repeat([0, 1, 2], 50)) == 3
+    assert effective_patients(np.repeat([0, 1, 2], [98, 1, 1])) < 1.1
+
+
+def test_the_mean_risk_is_weighted_for_censoring():
+    reports = [Observed(True, MIDNIGHT + HOUR), Observed(False, MIDNIGHT + 2 * HOUR)]
+    kinds = list(zip([*reports, Observed(False)], (0.9, 0.6, 0.3), strict=True))
+    rows = [row(f"P{n}", 0, *kind) for n, kind in enumerate(kinds * 5)]
+    visits, _ = visits_of(rows, lambda _: Horizon(0.5))
+    assert ScoredVisits(visits, MANIFEST, 0.5).figures()["mean_probability"].value == pytest.approx(
+        (0.9 + 2 * 0.3) / 3
+    )
