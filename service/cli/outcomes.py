@@ -102,7 +102,8 @@ def status(model: str) -> None:
         f"Predictions: {live.waiting:,} waiting for their horizon, {live.predictions:,} past it.\n"
         f"Outcomes: {live.outcomes:,}, and {live.not_counted:,} dated too early to count.\n"
         f"Visits measured: {live.records:,}, of which {live.censored:,} censored."
-        + " They are a sample of whole patients." * live.is_sample
+        + " They are a sample of whole patients."
+        * live.is_sample
     )
     for name, (low, high) in live.intervals.items():
         print(f"{name}: {getattr(live, name):.3f} ({low:.3f} to {high:.3f})")

@@ -10,6 +10,13 @@ import numpy as np
 from service.db.engine import Connection
 from service.db.logged import documents
 from service.inference.findings.bags import Array
+from service.inference.findings.small_cells import (
+    FEWEST_SHOWN,
+    MOST_LEVELS,
+    NOT_RECORDED,
+    is_small,
+    withheld,
+)
 from service.inference.model import Model
 from service.inference.network.manifest import Manifest
 from service.monitoring import estimates
@@ -17,7 +24,6 @@ from service.monitoring.performance import ScoredVisits
 from service.monitoring.report import Subgroup
 from service.outcomes.visits import Visit, visit_of
 from service.parsing import text
-from service.inference.findings.small_cells import FEWEST_SHOWN, MOST_LEVELS, NOT_RECORDED, is_small, withheld
 
 _SEX = "sex: "  # A history states a sex as a finding, such as "Sex: female".
 

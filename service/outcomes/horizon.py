@@ -12,7 +12,7 @@ from service.db.logged import Logged, documents
 from service.db.outcomes import Observed
 from service.errors import ModelError
 from service.inference.network.manifest import Manifest
-from service.origins import Origin
+from service.parsing.dates import exact
 
 CountsAs = Literal["event", "no_event", "censored", "class", "nothing"]
 
@@ -56,28 +56,18 @@ class Horizon(NamedTuple):
         return cls(manifest.target.horizon_days, bool(rule and rule.during_stay))
 
     def weigh(self, observed: Observed, prediction: Logged) -> Verdict:
-        is_moment = prediction.origin == Origin.RUN
-        return weigh(
-            observed, prediction.as_of, self.days, in_stay=self.in_stay, is_moment=is_moment
-        )
+        return weigh(observed, prediction.as_of, self.days, in_stay=self.in_stay)
 
 
 HorizonOf = Callable[[Logged], Horizon]
 
 
 def weigh(
-    observed: Observed,
-    as_of: datetime,
-    horizon: float | None,
-    *,
-    in_stay: bool = False,
-    is_moment: bool = False,
+    observed: Observed, as_of: datetime, horizon: float | None, *, in_stay: bool = False
 ) -> Verdict:
     """What a report counts as, for a prediction at `as_of` with a horizon in days, or none.
 
-    Args:
-        in_stay: Only an event during the stay counts, so a dated false is a discharge, and final.
-        is_moment: A time of midnight is that moment, and not a whole day.
+    With `in_stay`, only an event during the stay counts: a dated false is a discharge, and final.
     """
     outcome, at, competing = observed
     if outcome is None:
@@ -85,7 +75,7 @@ def weigh(
     kind: CountsAs = "class" if isinstance(outcome, str) else "event" if outcome else "no_event"
     if at is None:
         return Verdict(kind, outcome, horizon if outcome is False else None)
-    days, is_same_day = ((at - as_of) / _DAY, False) if is_moment else _days_between(as_of, at)
+    days, is_same_day = _days_between(as_of, at)
     if not (horizon or in_stay):
         return Verdict(kind, outcome, note=_NOT_WEIGHED if days < 0 and outcome is True else None)
     if days <= 0 and not is_same_day:
@@ -93,7 +83,7 @@ def weigh(
     note = _SAME_DAY if is_same_day else None
     if not horizon:
         return Verdict(kind, outcome, note=note)
-    if horizon % 1 and not (is_moment or is_same_day) and at.astimezone(UTC).time() == time.min:
+    if horizon % 1 and not is_same_day and at.astimezone(UTC).time() == time.min:
         # Counted in calendar days, the next midnight would always lie past a horizon of hours.
         days, note = (at - as_of) / _DAY, _DAY_START
     if outcome is False:
@@ -114,7 +104,7 @@ def _days_between(as_of: datetime, at: datetime) -> tuple[float, bool]:
     """And whether `at` may lie on either side of `as_of`. Midnight is a date with no time."""
     as_of, at = as_of.astimezone(UTC), at.astimezone(UTC)
     if at.time() != time.min or at == as_of:
-        return (at - as_of) / _DAY, False
+        return (exact(at) - exact(as_of)) / _DAY, False
     days = (at.date() - as_of.date()).days
     return days, days == 0
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from service.inference.findings.bags import Array
+from service.inference.findings.small_cells import FEWEST_SHOWN, is_small, withheld
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from service.inference.history.alerts import AlertCounts, Timeline
-from service.inference.findings.small_cells import FEWEST_SHOWN, is_small, withheld
 from training.data.cohort import Cohort
 from training.evaluation import metrics
 from training.evaluation.watched import Watched

@@ -8,8 +8,14 @@ import numpy as np
 import polars as pl
 
 from service.inference.findings.bags import Array
+from service.inference.findings.small_cells import (
+    FEWEST_SHOWN,
+    MOST_LEVELS,
+    NOT_RECORDED,
+    is_small,
+    withheld,
+)
 from service.parsing import text
-from service.inference.findings.small_cells import FEWEST_SHOWN, MOST_LEVELS, NOT_RECORDED, is_small, withheld
 from training.data.cohort import Cohort
 from training.data.knots import shared_value
 from training.data.table import Table

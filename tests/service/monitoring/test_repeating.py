@@ -81,7 +81,8 @@ def ward(tmp_path_factory):
             {"id": each.id, "outcome": each.has_event, "observed_at": each.end.isoformat()}
             for each in some
         ]
-        server.post("/outcomes/batch", json={"outcomes": reports}).raise_for_status()
+        sent = server.post(f"/models/{NAME}/runs/outcomes", json={"outcomes": reports})
+        assert sent.json()["recorded"] == len(some)
     yield SimpleNamespace(server=server, stays=stays, hours=hours, folder=folder)
     server.close()
 
@@ -174,30 +175,26 @@ def test_an_export_does_not_summarise_a_history_again(ward, monkeypatch):
     assert next(line for line in lines if line["id"] == key)["values"] == expected
 
 
-def row(patient, hour, observed, risk=0.5, origin="run"):
+def row(patient, hour, observed, risk=0.5):
     as_of = MIDNIGHT + hour * HOUR
-    return Logged(f"{patient} {hour:03}", as_of, "", patient, "", origin, risk, None, observed)
+    return Logged(f"{patient} {hour:03}", as_of, "", patient, "", "run", risk, None, observed)
 
 
 @pytest.mark.parametrize(
-    ("horizon", "origin", "outcome", "hour", "expected"),
+    ("horizon", "outcome", "hour", "expected"),
     [
-        (Horizon(0.5), "run", False, 20, "censored"),
-        (Horizon(0.5, in_stay=True), "run", False, 20, "no_event"),
-        (Horizon(None, in_stay=True), "run", False, 20, "no_event"),
-        (Horizon(None, in_stay=True), "run", True, 200, "event"),
-        (Horizon(None, in_stay=True), "run", True, 17, "nothing"),
-        (Horizon(1), "run", True, 0, "nothing"),
-        (Horizon(1), "api", True, 0, "event"),
-        (Horizon(1), "run", False, 24, "censored"),
-        (Horizon(1), "api", False, 24, "no_event"),
+        (Horizon(0.5), False, 20, "censored"),
+        (Horizon(0.5, in_stay=True), False, 20, "no_event"),
+        (Horizon(None, in_stay=True), False, 20, "no_event"),
+        (Horizon(None, in_stay=True), True, 200, "event"),
+        (Horizon(None, in_stay=True), True, 17, "nothing"),
     ],
 )
-def test_a_discharge_is_final_and_a_runs_midnight_is_a_moment(
-    horizon, origin, outcome, hour, expected
+def test_a_discharge_is_final_if_the_event_counts_only_in_the_stay(
+    horizon, outcome, hour, expected
 ):
     observed = Observed(outcome, MIDNIGHT + hour * HOUR)
-    assert horizon.weigh(observed, row("A", 18, observed, origin=origin)).counts_as == expected
+    assert horizon.weigh(observed, row("A", 18, observed)).counts_as == expected
 
 
 @pytest.mark.parametrize(("at", "lead"), [(MIDNIGHT + 5 * HOUR, 3), (None, None)])

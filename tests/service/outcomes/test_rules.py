@@ -71,7 +71,9 @@ def test_a_bare_date_is_compared_with_the_predictions_day_in_utc():
     ],
 )
 def test_an_undated_repeat_keeps_a_date_that_counts_the_same(before, repeat, keeps_its_date):
-    assert standing(repeat, row("1", before), Horizon(HORIZON)) == (before if keeps_its_date else repeat)
+    assert standing(repeat, row("1", before), Horizon(HORIZON)) == (
+        before if keeps_its_date else repeat
+    )
 
 
 @pytest.mark.parametrize(("hours", "refused"), [(23, False), (25, True)])
