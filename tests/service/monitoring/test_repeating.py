@@ -100,7 +100,7 @@ def test_every_hour_counts_and_alerts_follow_the_snooze(ward):
     alerts = [alert for own in by_stay for alert in own]
     leads = [true[0] for own in by_stay if (true := [each.left for each in own if each.truth])]
     stay = next(stay for stay in ward.stays if alerts_of(stay) and alerts_of(stay)[0].left > 1)
-    review = ward.server.put(f"/predictions/{stay[-1].id}/review", json={"status": "seen"})
+    review = ward.server.client.put(f"/predictions/{stay[-1].id}/review", json={"status": "seen"})
     review.raise_for_status()
     report = watched(ward.server, NAME)
     live, truth = report["performance"], [hour.truth for hour in ward.hours]
@@ -126,7 +126,8 @@ def test_subgroups_are_read_from_the_logged_findings(ward):
     men = [hour for stay in ward.stays[::3] for hour in stay]
     found = next(row for row in rows if row["level"] == "male")
     assert (found["name"], found["patients"], found["records"]) == ("sex", 24, len(men))
-    assert found["auc"] == pytest.approx(roc_auc_score(*zip(*((h.truth, h.risk) for h in men))))
+    auc = roc_auc_score([hour.truth for hour in men], [hour.risk for hour in men])
+    assert found["auc"] == pytest.approx(auc)
     assert sum(row["records"] for row in rows if row["name"] == "age") == len(ward.hours)
 
 
@@ -154,7 +155,8 @@ def test_retraining_on_the_export_keeps_the_event_rate(ward):
     flags = "--from", NAME, "--name", "again", "--dry-run", "--models-dir", "models"
     result = cohorts.run("fit", "export.jsonl", *flags, cwd=ward.folder)
     assert result.returncode == 0, result.stderr
-    print(result.stdout, result.stderr)
+    events = [hour.truth for hour in ward.hours]
+    assert f"{sum(events)} events ({np.mean(events):.1%})" in result.stdout
     assert f"{len(ward.hours):,} records" in result.stdout
 
 
@@ -167,7 +169,7 @@ def test_an_export_does_not_summarise_a_history_again(ward, monkeypatch):
     request = {"events": events, "as_of": as_of.isoformat(), "values": {"age": 70, "bed": "4"}}
     expected = Encoder(MANIFEST.vocabulary).without_events(request)["values"]
     key = ward.server.post("/predict", json=request | {"patient_id": "H"}).json()["id"]
-    ward.server.put(f"/predictions/{key}/outcome", json={"outcome": False}).raise_for_status()
+    ward.server.client.put(f"/predictions/{key}/outcome", json={"outcome": False}).raise_for_status()
     monkeypatch.delattr(Encoder, "event_statements")
     ward.server.command("export", NAME, "--out", "again.jsonl")
     ward.server.command("erase", "H")

@@ -66,9 +66,7 @@ def test_a_moment_at_midnight_is_weighed_exactly(outcome, as_of, counts_as):
     assert weigh(observed, iso_time(at(as_of)), 0.5).counts_as == counts_as
 
 
-def test_what_is_erased_or_purged_stays_away_and_a_backup_keeps_the_rest(
-    each_ward, serve, tmp_path
-):
+def test_what_is_erased_or_purged_stays_away_and_a_backup_keeps_the_rest(each_ward, serve, tmp_path):
     ward, server = each_ward, each_ward.server
     for made in ward.send(asked("gone", 1), asked("kept", 1)):
         ward.review(made["id"], status="seen", note="A note.")

@@ -104,9 +104,7 @@ def test_scopes_and_a_silent_trial(ward, models):
         "valueQuantity": {"value": 90, "unit": "/min"},
     }
     observations = next(key for key in queries if key.startswith("Observation"))
-    call["prefetch"][observations] = call["prefetch"][observations] | {
-        "entry": [{"resource": pulse}]
-    }
+    call["prefetch"][observations] = call["prefetch"][observations] | {"entry": [{"resource": pulse}]}
 
     def seen():
         lists = [server.get(path, headers=key).status_code for key in (nurse, committee, ehr)]
@@ -146,10 +144,7 @@ def test_a_first_version_can_be_silent_from_the_start(models, tmp_path):
 
 
 def test_its_work_does_not_grow_with_the_log(ward, models):
-    manifest, engine = (
-        ModelStore(models).load(MODEL).manifest,
-        open_engine(ward.server.database_url),
-    )
+    manifest, engine = ModelStore(models).load(MODEL).manifest, open_engine(ward.server.database_url)
 
     def steps():
         """Of SQLite's virtual machine."""
