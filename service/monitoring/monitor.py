@@ -66,8 +66,8 @@ class Monitor:
         return report
 
     async def poll(self) -> None:
-        seconds = self._settings.monitoring_seconds
         for model in self._registry.active.values():
+            seconds = self._pause(model)
             if self._held(model, seconds) or not self._database.writable:
                 continue
             try:
@@ -80,6 +80,11 @@ class Monitor:
                 return  # The database's failure is already logged and counted.
             except Exception as error:
                 log.error("monitoring_failed", model=model.manifest.name, **describe(error))
+
+    def _pause(self, model: Model) -> float:
+        """Seconds between refreshes. A large one holds the GIL for longer, so it is rarer."""
+        records = held.performance.records if (held := self._held(model)) else 0
+        return self._settings.monitoring_seconds * max(records / visits.MOST_OUTCOMES, 1)
 
     def _shadow(self, model: Model) -> Shadow | None:
         return self._registry.shadows.get(model.manifest.name)
