@@ -70,6 +70,8 @@ def ward(tmp_path_factory):
     path.write_text(json.dumps(manifest))
     settings = {"default_model": NAME, "monitoring_seconds": 0.5}
     server = ServerThread(folder, models_dir=folder / "models", **settings).wait()
+    cohorts.another_version(folder / "models", "candidate", NAME)
+    server.command("models", "shadow", NAME, "candidate")
     stays = [list(hours_of(patient)) for patient in range(72)]
     hours = [hour for stay in stays for hour in stay]
     for start in range(0, len(hours), 500):
@@ -119,6 +121,8 @@ def test_every_hour_counts_and_alerts_follow_the_snooze(ward):
     assert all(low <= live[name] <= high for name, (low, high) in live["intervals"].items())
     assert live["training"]["lead_hours"] == MANIFEST.performance["lead_hours"]
     assert report["drift"]["patients"] == 72
+    assert report["shadow"]["records"] == len(truth)
+    assert report["shadow"]["shadow"] == pytest.approx(live["auc"], abs=1e-3)
 
 
 def test_subgroups_are_read_from_the_logged_findings(ward):
