@@ -173,7 +173,9 @@ def test_an_export_does_not_summarise_a_history_again(ward, monkeypatch):
     request = {"events": events, "as_of": as_of.isoformat(), "values": {"age": 70, "bed": "4"}}
     expected = Encoder(MANIFEST.vocabulary).without_events(request)["values"]
     key = ward.server.post("/predict", json=request | {"patient_id": "H"}).json()["id"]
-    ward.server.client.put(f"/predictions/{key}/outcome", json={"outcome": False}).raise_for_status()
+    ward.server.client.put(
+        f"/predictions/{key}/outcome", json={"outcome": False}
+    ).raise_for_status()
     monkeypatch.delattr(Encoder, "event_statements")
     ward.server.command("export", NAME, "--out", "again.jsonl")
     ward.server.command("erase", "H")
