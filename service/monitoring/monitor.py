@@ -21,6 +21,7 @@ from service.monitoring.drift import Window, drift
 from service.monitoring.performance import performance
 from service.monitoring.report import Comparison, Performance, Report
 from service.monitoring.shadow import compare
+from service.monitoring.subgroups import subgroups
 from service.monitoring.traffic import traffic
 from service.origins import unreal_origins
 from service.outcomes import visits
@@ -65,8 +66,8 @@ class Monitor:
         return report
 
     async def poll(self) -> None:
-        seconds = self._settings.monitoring_seconds
         for model in self._registry.active.values():
+            seconds = self._pause(model)
             if self._held(model, seconds) or not self._database.writable:
                 continue
             try:
@@ -79,6 +80,11 @@ class Monitor:
                 return  # The database's failure is already logged and counted.
             except Exception as error:
                 log.error("monitoring_failed", model=model.manifest.name, **describe(error))
+
+    def _pause(self, model: Model) -> float:
+        """Seconds between refreshes. A large one holds the GIL for longer, so it is rarer."""
+        records = held.performance.records if (held := self._held(model)) else 0
+        return self._settings.monitoring_seconds * max(records / visits.MOST_OUTCOMES, 1)
 
     def _shadow(self, model: Model) -> Shadow | None:
         return self._registry.shadows.get(model.manifest.name)
@@ -146,12 +152,13 @@ class Monitor:
             except Exception as error:  # A broken candidate must not hide the active one's drift.
                 log.error("shadow_failed", model=manifest.name, **describe(error))
                 comparison = Comparison(version=shadow.version, since=shadow.since, status="faulty")
+        groups = subgroups(connection, labelled.visits, model)
         report = Report(
             model=manifest.name,
             version=manifest.version,
             computed_at=now,
             traffic=traffic(self._log(connection, manifest), now, settings.silent_hours),
-            performance=performance(labelled, manifest),
+            performance=performance(labelled, manifest).model_copy(update={"subgroups": groups}),
             drift=drift(window, recent, labelled, manifest),
             shadow=comparison,
             other_versions=list(self._other_versions(model, connection)),

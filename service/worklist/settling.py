@@ -11,6 +11,7 @@ from service.inference.history.study import Study
 from service.inference.network.manifest import Manifest
 from service.origins import Origin
 from service.outcomes import reports
+from service.outcomes.horizon import Horizon
 from service.parsing.dates import exact, moment
 
 
@@ -33,7 +34,7 @@ def settle(
     return reports.report(
         connection,
         checked,
-        stored_horizon=lambda row: manifest_of(row.version).target.horizon_days,
+        stored_horizon=lambda row: Horizon.of(manifest_of(row.version)),
         caller=caller,
     )
 
