@@ -1,6 +1,10 @@
 """What a user does on the page."""
 
+from pathlib import Path
+
 from playwright.sync_api import expect
+
+AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
 
 
 def add(page, name):
@@ -14,3 +18,12 @@ def shows(page, server, **request):
     shown = "<0.1%" if risk < 0.001 else ">99.9%" if risk > 0.999 else f"{risk:.1%}"
     expect(page.locator("#result[aria-busy=false] #probability")).to_have_text(shown)
     return answer
+
+
+def assert_accessible(page, width):
+    """The page must have been opened with the script `AXE`."""
+    found = page.evaluate("axe.run({iframes: false})")["violations"]
+    serious = [each for each in found if each["impact"] in ("serious", "critical")]
+    faults = [(each["id"], each["nodes"][0]["html"]) for each in serious]
+    assert faults == [], faults
+    assert page.locator("html").evaluate("each => each.scrollWidth") == width

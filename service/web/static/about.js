@@ -6,6 +6,12 @@ import { count, percent, plain, share } from "./words.js";
 const MOST_NAMED = 15;
 const NOTES = { intended_use: "Intended use", setting: "Setting", limits: "Limits" };
 
+/** The banners that stand above every view. */
+export function showCautions(model) {
+  byId("demo").hidden = !model?.demo;
+  byId("silent").hidden = !model?.silent;
+}
+
 export function showAbout(model) {
   const notes = Object.entries(NOTES).filter(([key]) => model.about[key]);
   const isLong = model.classes.length > MOST_NAMED;

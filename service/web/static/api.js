@@ -43,12 +43,12 @@ function askForKey() {
 }
 
 /** The response's JSON or text. Whatever goes wrong is a Refusal. */
-export async function call(path, body) {
+export async function call(path, body, method = body ? "POST" : "GET") {
   const key = sessionStorage.getItem(KEY);
   let response, content;
   try {
     response = await fetch(path, {
-      method: body ? "POST" : "GET",
+      method,
       body: body && JSON.stringify(body),
       headers: {
         "Content-Type": "application/json",
@@ -64,7 +64,7 @@ export async function call(path, body) {
   }
   if (response.ok) return content;
   if (response.status === 401 && (key !== sessionStorage.getItem(KEY) || (await askForKey()))) {
-    return call(path, body);
+    return call(path, body, method);
   }
   throw new Refusal(
     content.detail ? content : { detail: `The service answered ${response.status}.` },

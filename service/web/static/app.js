@@ -1,10 +1,12 @@
 // The frame of the page. The address alone says which model and which view are shown.
 
+import { showCautions } from "./about.js";
 import { call, forgetKey, hasKey, modelPath, turns } from "./api.js";
 import { byId, failure, html, ignoreRepeats, notice, show } from "./dom.js";
 import { stopHealth, watchHealth } from "./health.js";
 import { startPatient } from "./patient.js";
 import { showReport } from "./report.js";
+import { stopWorklist, watchWorklist } from "./worklist.js";
 
 const takeTurn = turns();
 let models = null;
@@ -12,12 +14,15 @@ let model = null;
 
 async function showView() {
   const [, place, version] = /^#(health|report)(?:\/([\w.-]+))?$/.exec(location.hash) ?? [];
-  const view = place ? "health" : "patient";
+  const view = place ? "health" : location.hash === "#worklist" ? "worklist" : "patient";
   for (const link of document.querySelectorAll("nav a")) {
     link.setAttribute("aria-current", link.hash === `#${view}` ? "page" : "false");
   }
-  byId("patient-view").hidden = !model || view !== "patient";
-  byId("health-view").hidden = !model || view !== "health";
+  for (const each of ["patient", "worklist", "health"]) {
+    byId(`${each}-view`).hidden = !model || view !== each;
+  }
+  if (model && view === "worklist") watchWorklist(model);
+  else stopWorklist();
   if (!model || !place) return stopHealth();
   await Promise.all([watchHealth(model.name), showReport(model.name, version ?? model.version)]);
   if (place === "report") byId("report-title").scrollIntoView();
@@ -34,7 +39,7 @@ function invitation() {
 function showModel(chosen, ...trouble) {
   model = chosen;
   document.title = model ? `${model.name} · aminet` : "aminet";
-  byId("demo").hidden = !model?.demo;
+  showCautions(model);
   show(byId("invitation"), model?.demo && !model.classes.length && invitation());
   show(byId("trouble"), trouble);
   showView();
@@ -57,7 +62,9 @@ async function followAddress() {
     show(
       byId("model"),
       html("option", { value: "", hidden: "" }, "Choose…"),
-      models.map((m) => html("option", { value: m.name }, m.name, m.demo && " (demo)")),
+      models.map(({ name: value, demo, silent }) =>
+        html("option", { value }, value, demo && " (demo)", silent && " (silent trial)"),
+      ),
     ).value = isServed ? name : "";
     if (!models.length) throw new Error("No model is served yet.");
     if (!isServed) {

@@ -16,6 +16,12 @@ export function show(node, ...children) {
   return node;
 }
 
+/** As `show`, but the same words stay as they are: they keep the focus, and are not read out again. */
+export function redraw(node, ...children) {
+  const drawn = html("div", {}, children);
+  if (drawn.textContent !== node.textContent) show(node, [...drawn.childNodes]);
+}
+
 export const html = (tag, attributes = {}, ...children) =>
   filled(document.createElement(tag), attributes, children);
 

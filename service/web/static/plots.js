@@ -52,6 +52,27 @@ export function riskPlot(risks, spans) {
   return frame(label, "Time from now", top, curve, points, marks, ticks);
 }
 
+/** A sparkline from zero, which always holds the threshold, so that a low risk looks low. */
+export function trendPlot(points, threshold) {
+  const [width, height, margin] = [120, 32, 3];
+  const times = points.map(({ as_of: time }) => Date.parse(time));
+  const span = times.at(-1) - times[0] || 1;
+  const top = Math.max(threshold ?? 0, ...points.map(({ probability }) => probability)) || 1;
+  const level = (risk) => height - margin - (risk / top) * (height - 2 * margin);
+  const places = points.map(({ probability }, i) => [
+    margin + ((times[i] - times[0]) / span) * (width - 2 * margin),
+    level(probability),
+  ]);
+  const [cx, cy] = places.at(-1);
+  return svg(
+    "svg",
+    { class: "plot spark", viewBox: `0 0 ${width} ${height}`, "aria-hidden": true },
+    threshold !== null && line("ideal", 0, level(threshold), width, level(threshold)),
+    svg("polyline", { class: "curve", points: places.join(" ") }),
+    svg("circle", { class: "live", cx, cy, r: margin }),
+  );
+}
+
 export function calibrationPlot(bins) {
   const top = ceiling(bins.flatMap((bin) => [bin.predicted, bin.interval[1]]));
   const said = bins.map(

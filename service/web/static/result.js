@@ -54,7 +54,7 @@ export function showEmpty(model) {
 }
 
 export function showRefusal(error, correction, retry) {
-  const mayPass = error.problem?.status !== 422;
+  const mayPass = ![403, 422].includes(error.problem?.status);
   settle(
     `No prediction. ${error.message}`,
     card(
@@ -191,7 +191,7 @@ function classes({ probabilities, differential, target, base_rate: rate }) {
   ];
 }
 
-function weights(findings) {
+export function weights(findings) {
   // At least 1, so that a slight contribution never fills its bar.
   const widest = 2 * Math.max(1, ...findings.map(({ contribution }) => Math.abs(contribution)));
   const rows = findings.map(({ name, state, value, attention, contribution }) => [

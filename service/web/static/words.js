@@ -10,6 +10,8 @@ export const share = (part) => `${(100 * part).toFixed(0)}%`;
 
 export const count = (number) => number.toLocaleString("en");
 
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
 export function signed(number) {
   const digits = Math.abs(number).toFixed(2);
   return digits === "0.00" ? digits : (number < 0 ? "−" : "+") + digits;
@@ -40,3 +42,13 @@ export const plain = (value) => (typeof value === "number" ? +value.toPrecision(
 
 export const when = (time) =>
   new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+/** How long before `now`, which is in milliseconds, a time was. */
+export function ago(time, now, ending = "ago") {
+  const minutes = Math.floor((now - Date.parse(time)) / 60_000);
+  const hours = Math.floor(minutes / 60);
+  if (minutes < 1) return `under 1 min ${ending}`;
+  if (hours >= 48) return `${count(Math.floor(hours / 24))} days ${ending}`;
+  const parts = [hours && `${hours} h`, minutes % 60 && `${minutes % 60} min`, ending];
+  return parts.filter(Boolean).join(" ");
+}

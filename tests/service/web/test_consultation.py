@@ -1,13 +1,9 @@
 """A consultation: nothing is lost, and nothing is added unchosen."""
 
-from pathlib import Path
-
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import add, shows
-
-AXE = Path(__file__).parents[3] / "node_modules" / "axe-core" / "axe.min.js"
+from tests.support.page import AXE, add, assert_accessible, shows
 
 
 def rows(page):
@@ -243,12 +239,6 @@ def test_axe_finds_nothing_serious(page, visit, demos, width):
     if not AXE.exists():
         pytest.skip("axe-core is not installed: run npm ci")
 
-    def check():
-        found = page.evaluate("axe.run({iframes: false})")["violations"]
-        serious = [each for each in found if each["impact"] in ("serious", "critical")]
-        assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == []
-        assert page.locator("html").evaluate("each => each.scrollWidth") == width
-
     page.set_viewport_size({"width": width, "height": 800})
     page.add_init_script(path=AXE)
     visit(demos)
@@ -257,11 +247,11 @@ def test_axe_finds_nothing_serious(page, visit, demos, width):
     page.locator("#values").get_by_label("Age").fill("580")
     expect(page.get_by_text("Check this value.")).to_be_visible()
     page.locator("#search").press("ArrowDown")
-    check()
+    assert_accessible(page, width)
     page.get_by_role("link", name="Try a consultation").click()
     page.get_by_role("button", name="Load an example").click()
     expect(page.locator("#questions:not([inert]) .question").first).to_be_visible()
-    check()
+    assert_accessible(page, width)
     page.get_by_role("link", name="Report and health").click()
     expect(page.locator(".tiles")).to_be_visible()
-    check()
+    assert_accessible(page, width)

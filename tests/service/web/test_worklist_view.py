@@ -1,0 +1,182 @@
+"""The worklist, in Chromium, against a real service."""
+
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.page import AXE, assert_accessible
+from tests.support.server import eventually
+
+MODEL = "ward-deterioration"
+WELL = {"Heart rate, last": 72, "Respiratory rate, last": 15, "Respiratory rate, change": 0}
+ILL = {"Heart rate, last": 125, "Respiratory rate, last": 27, "Respiratory rate, change": 9}
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+class Ward:
+    """A service, and what a run would send it."""
+
+    def __init__(self, server):
+        self.server, self.now = server, datetime.now(UTC)
+        self.version = server.get(f"/models/{MODEL}").json()["version"]
+
+    def before(self, hours):
+        return (self.now - timedelta(hours=hours)).isoformat()
+
+    def post(self, path, **body):
+        return self.server.post(path, json=body).raise_for_status()
+
+    def score(self, *predictions):
+        common = {"model": MODEL, "version": self.version, "origin": "run", "encounter_id": "stay"}
+        patients = [
+            common | {"patient_id": patient, "as_of": self.before(hours), "values": values}
+            for patient, hours, values in predictions
+        ]
+        self.post("/predict/batch", patients=patients)
+
+    def finish(self, staying=(), *, left=(), hours=0, problem=None, unscored=()):
+        ends = dict.fromkeys(staying) | dict.fromkeys(left, self.before(0))
+        stays = [
+            {"patient_id": patient, "encounter_id": "stay", "open": not end, "ended_at": end}
+            for patient, end in ends.items()
+        ]
+        unscored = [{"patient_id": patient, "reason": MARKUP} for patient in unscored]
+        cycle = {"as_of": self.before(hours), "problem": problem}
+        self.post(f"/models/{MODEL}/runs", **cycle, stays=stays, unscored=unscored)
+
+    def fill(self):
+        self.score(("A1", 2.5, WELL), ("A1", 0.5, ILL), ("B2", 0.5, WELL), (MARKUP, 5, WELL))
+        self.finish(["A1", "B2", MARKUP], unscored=["D4"])
+
+    def listed(self):
+        patients = self.server.get(f"/models/{MODEL}/worklist").json()["patients"]
+        return {each["patient_id"]: each for each in patients}
+
+
+@pytest.fixture
+def ward(serve, tmp_path):
+    shutil.copytree(Path(__file__).parents[3] / "models" / MODEL, tmp_path / "ward" / MODEL)
+    return Ward(serve(models_dir=tmp_path / "ward", default_model=MODEL))
+
+
+def row(page, patient):
+    return page.locator("#worklist > tbody", has=page.get_by_role("button", name=patient))
+
+
+def give_key(page, key):
+    page.get_by_label("API key").fill(key["Authorization"].removeprefix("Bearer"))
+    page.keyboard.press("Enter")
+
+
+def test_a_nurse_reviews_by_keyboard_with_a_worklist_key_and_prints(page, visit, ward):
+    if not AXE.exists():
+        pytest.skip("axe-core is not installed: run npm ci")
+    ward.fill()
+    listed, keys = ward.listed(), page.keyboard
+    key = ward.server.key("nurse", "worklist")
+    ward.server.get("/models", headers=key).raise_for_status()  # The key is now in force.
+    page.add_init_script(path=AXE)
+    visit(ward.server, "#worklist")
+    give_key(page, key)
+    expect(page.locator(".summary th")).to_have_text(list(listed))
+    expect(page.locator("#worklist-count")).to_contain_text("1 flagged, of 3 patients, and 1 not")
+    first, before = row(page, "A1"), listed["A1"]["trend"][0]["probability"]
+    expect(first.locator(".risk")).to_have_text(f"{listed['A1']['probability']:.1%} Flagged")
+    expect(first.locator(".trend")).to_have_text(f"Up from {before:.1%}, 2 h before")
+    expect(first.locator(".leading")).to_contain_text(listed["A1"]["findings"][0]["name"])
+    expect(first.locator(".age")).to_contain_text("30 min ago")
+    expect(row(page, MARKUP).locator(".age")).to_contain_text("5 h ago Stale")
+    expect(page.locator("#worklist-gaps p")).to_have_count(1)
+    expect(page.locator("#worklist-gaps")).to_contain_text("1 patient with a stale risk")
+    expect(page.locator("#unscored li")).to_have_text(f"D4: {MARKUP}")
+
+    page.get_by_role("button", name="Print").focus()
+    for each in ("Tab", "Enter", "Tab"):
+        keys.press(each)
+    keys.type(MARKUP)
+    for each in ("Tab", "Tab", "Enter"):
+        keys.press(each)
+    expect(first.locator(".review")).to_contain_text("Acted onnurse, ")
+    expect(first.locator(".note")).to_have_text(MARKUP)
+    expect(first.get_by_role("button", name="Acted on")).to_be_focused()
+    expect(first.get_by_role("textbox")).to_have_value("")
+    assert page.locator("main img").count() == 0
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert_accessible(page, width)
+
+    page.emulate_media(media="print")
+    expect(page.locator("#worklist tfoot")).to_be_visible()
+    expect(page.locator("#worklist tfoot")).to_contain_text(f"{MODEL}@{ward.version}, as of ")
+    for part in ("#demo", "#worklist-gaps", "#unscored", ".note"):
+        expect(page.locator(part)).to_be_visible()
+    expect(first.locator(".detail")).to_be_hidden()
+
+
+def test_a_note_outlasts_renewals_a_discharge_and_an_outage(page, visit, ward):
+    ward.fill()
+    page.clock.install()
+    visit(ward.server, "#worklist")
+    page.get_by_role("button", name="B2").click()
+    note = page.get_by_label("Note on B2")
+    note.press_sequentially("Doctor ")
+    ward.score(("B2", 0.1, ILL), ("A1", 0.1, WELL))
+    page.clock.fast_forward(30_000)
+    expect(page.locator(".summary th").first).to_have_text("B2")
+    page.keyboard.type("called")
+    expect(note).to_have_value("Doctor called")
+
+    ward.finish(["A1", MARKUP], left=["B2"])
+    page.clock.fast_forward(30_000)
+    expect(row(page, "B2").locator(".summary")).to_have_text("B2No longer in this list")
+    expect(note).to_be_focused()
+
+    ward.server.close()
+    page.clock.fast_forward("02:00:00")
+    expect(page.locator("#worklist-gaps")).to_contain_text("This list is out of date.")
+    expect(row(page, "A1").locator(".age")).to_contain_text("2 h 6 min ago")
+    page.get_by_role("button", name="Seen").click()
+    expect(row(page, "B2")).to_contain_text("Not saved. The service did not answer.")
+    expect(note).to_have_value("Doctor called")
+
+
+def test_an_empty_or_short_list_says_why(page, visit, ward):
+    visit(ward.server, "#worklist")
+    gaps = page.locator("#worklist-gaps")
+    expect(gaps).to_contain_text("No run has finished")
+    expect(gaps).to_contain_text("That does not mean that all are well.")
+
+    patients = [f"P{number}" for number in range(102)]
+    ward.score(*((patient, 3, ILL) for patient in patients))
+    ward.finish(patients, hours=3)
+    ward.finish(problem="stays.csv is empty.")
+    page.get_by_role("button", name="Refresh").click()
+    expect(gaps).to_contain_text("The last run failed. stays.csv is empty.")
+    expect(gaps).to_contain_text("The run may have stopped.")
+    expect(gaps).to_contain_text("2 more patients not shown. Some may be flagged")
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator(".summary")).to_have_count(102)
+    expect(gaps).not_to_contain_text("not shown")
+
+
+def test_a_model_that_is_silenced_takes_its_list_away_and_says_why(page, visit, ward):
+    ward.fill()
+    key = ward.server.key("nurse", "worklist", "predict")
+    ward.server.get("/models", headers=key).raise_for_status()
+    visit(ward.server, "#worklist")
+    give_key(page, key)
+    expect(page.locator(".summary")).to_have_count(3)
+    expect(page.locator("#silent")).to_be_hidden()
+
+    ward.server.command("models", "silence", MODEL)
+    eventually(lambda: ward.server.get(f"/models/{MODEL}", headers=key).json()["silent"])
+    page.get_by_role("button", name="Refresh").click()
+    expect(page.locator("#worklist-gaps")).to_contain_text("silent trial, so its list needs")
+    expect(page.locator("#silent")).to_be_visible()
+    expect(page.locator(".summary")).to_have_count(0)
+    page.get_by_role("link", name="Patient").click()
+    page.get_by_role("button", name="Load an example").click()
+    expect(page.locator("#result")).to_contain_text("silent trial")
