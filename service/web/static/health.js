@@ -4,7 +4,7 @@ import { call, modelPath, turns } from "./api.js";
 import { bar, byId, card, empty, failure, fine, html, measure } from "./dom.js";
 import { notice, show, table } from "./dom.js";
 import { calibrationPlot, legend, sharesPlot } from "./plots.js";
-import { count, share, when } from "./words.js";
+import { count, share, tenths, when } from "./words.js";
 
 const MOST_FINDINGS = 10;
 const ALARMS_IN_SIGHT = 3;
@@ -34,6 +34,14 @@ const FIGURES = {
   mean_probability: "Mean probability",
   observed_rate: "Observed rate",
 };
+const ALERT_FIGURES = {
+  alert_rate: ["Alerts for each 100 patient-days", tenths],
+  events_caught: ["Events with an alert before them", share],
+  lead_hours: ["Median warning, in hours", tenths],
+  alerts_per_true: ["Alerts for each true one", tenths],
+  alerts_reviewed: ["Alerts reviewed", share],
+};
+const SUBGROUP_FIGURES = ["auc", "accuracy", "sensitivity", "specificity", "mean_probability", "observed_rate"];
 const takeTurn = turns();
 let renewal;
 
@@ -138,7 +146,7 @@ function health({ model, version, computed_at: time, traffic, performance: live,
         STATES[live.status],
         live.auc === null
           ? "It needs more outcomes."
-          : `AUC ${decimal(live.auc)}, on ${count(live.patients)} patients.`,
+          : `AUC ${decimal(live.auc)}, on ${live.is_sample ? "a sample of " : ""}${count(live.patients)} patients.`,
       ),
       tile(
         "Outcomes known",
@@ -168,6 +176,7 @@ function health({ model, version, computed_at: time, traffic, performance: live,
       "div",
       { class: "panels" },
       card("Accuracy", live.auc === null ? empty("Too few outcomes so far.") : figures(live)),
+      alerts(live),
       card(
         "Calibration",
         live.calibration.length
@@ -194,19 +203,49 @@ function health({ model, version, computed_at: time, traffic, performance: live,
         drift.unknown_names.length ? unknown(drift.unknown_names) : empty("None so far."),
       ),
     ),
+    live.subgroups.length > 0 && subgroups(live.subgroups),
     fine(`${model}@${version}, as of ${when(time)}. Renewed every ${RENEW_MS / 1000} seconds.`),
   ];
 }
 
+const estimate = (figures, key, write = decimal) => [
+  write(figures[key]),
+  " ",
+  html("small", {}, figures.intervals[key]?.map((end) => write(end)).join(" to ")),
+];
+
 function figures(live) {
   const rows = Object.entries(FIGURES)
     .filter(([key]) => live[key] !== null)
-    .map(([key, label]) => [
-      label,
-      [decimal(live[key]), " ", html("small", {}, live.intervals[key]?.map(decimal).join(" to "))],
-      decimal(live.training[key]),
-    ]);
+    .map(([key, label]) => [label, estimate(live, key), decimal(live.training[key])]);
   return table("figures", ["Figure", "Live, 95% interval", "Report"], rows);
+}
+
+function alerts(live) {
+  const keys = Object.keys(ALERT_FIGURES);
+  if (keys.every((key) => live[key] === null && !(key in live.training))) return null;
+  const rows = Object.entries(ALERT_FIGURES).map(([key, [label, write]]) => [
+    label,
+    live[key] === null ? "–" : estimate(live, key, write),
+    key in live.training ? write(live.training[key]) : "–",
+  ]);
+  return card("Alerts", table("figures", ["Figure", "Live", "Report"], rows));
+}
+
+function subgroups(groups) {
+  const keys = SUBGROUP_FIGURES.filter((key) => groups.some((group) => group[key] !== null));
+  const rows = groups.map((group) => [
+    `${group.name}: ${group.level}`,
+    count(group.patients),
+    ...keys.map((key) => estimate(group, key)),
+  ]);
+  const headings = ["Subgroup", "Patients", ...keys.map((key) => FIGURES[key])];
+  const region = { class: "wide", role: "region", "aria-label": "Subgroups", tabindex: 0 };
+  return card(
+    "Subgroups",
+    html("div", region, table("figures", headings, rows)),
+    fine("Live, with 95% intervals. A dash hides a figure that rests on too few patients."),
+  );
 }
 
 function moved(findings) {

@@ -8,7 +8,7 @@ import { ago, percent, plain, when } from "./words.js";
 
 const STATUSES = { seen: "Seen", acted: "Acted on", dismissed: "Dismissed" };
 const FINDINGS_IN_SIGHT = 3;
-const LONGEST_NOTE = 1000;
+const LONGEST_NOTE = 2000;
 const COLUMNS = ["risk", "trend", "leading", "age", "review"];
 
 let made = 0;
@@ -150,11 +150,13 @@ function leading(findings) {
   return html("ul", {}, findings.slice(0, FINDINGS_IN_SIGHT).map(item));
 }
 
-function review({ review: given, flagged }) {
+function review({ review: given, flagged, as_of: time }) {
   if (!given) return flagged ? html("b", {}, "Not reviewed") : fine("Not reviewed");
   return [
     pill("", STATUSES[given.status]),
     fine(given.by && `${given.by}, `, when(given.at)),
+    // A review stands through the snooze, while the risk may rise.
+    Date.parse(given.at) < Date.parse(time) && fine("Before this prediction"),
     given.note && html("p", { class: "note" }, given.note),
   ];
 }

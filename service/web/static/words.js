@@ -8,6 +8,8 @@ export function percent(probability) {
 
 export const share = (part) => `${(100 * part).toFixed(0)}%`;
 
+export const tenths = (number) => number.toFixed(1);
+
 export const count = (number) => number.toLocaleString("en");
 
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;

@@ -8,7 +8,7 @@ import { ago, count, counted, percent, when } from "./words.js";
 
 const RENEW_MS = 30_000;
 const FIRST_LIMIT = 100;
-const MOST_LISTED = 1000;
+const MOST_LISTED = 2000;
 const RUN_OVERDUE_MS = 60 * 60_000;
 
 const takeTurn = turns();
@@ -52,7 +52,7 @@ function draw() {
   const { model, list, error, receivedAt } = ward;
   // By the service's clock, since a ward's computer may have the wrong time.
   const now = list && Date.parse(list.as_of) + Date.now() - receivedAt;
-  show(byId("worklist-title"), `Worklist: risk of ${model.title}`);
+  show(byId("worklist-title"), "Worklist", !model.classes.length && `: risk of ${model.title}`);
   show(byId("worklist-count"), list ? tally(list, model) : !error && "Loading…");
   show(byId("worklist-stamp"), list && stamp(list, model, now));
   redraw(byId("worklist-gaps"), error && failed(error, list, model), list && gaps(list));
@@ -89,7 +89,7 @@ function arrange(table, nodes) {
   nodes[held].after(...nodes.slice(held + 1));
 }
 
-function tally({ patients, total, unscored }, { threshold }) {
+function tally({ patients, total, unscored }, { threshold, classes }) {
   const flagged = patients.filter((patient) => patient.flagged).length;
   const listed = counted(total, "patient");
   return [
@@ -103,6 +103,8 @@ function tally({ patients, total, unscored }, { threshold }) {
     ),
     threshold !== null &&
       ` A risk of ${percent(threshold)} or more is flagged. A lower risk does not rule it out.`,
+    classes.length > 0 &&
+      " This model flags nobody. Its figure is the chance of the likeliest diagnosis, not how ill a patient is.",
   ];
 }
 
