@@ -59,7 +59,7 @@ class Ward:
 @pytest.fixture
 def ward(serve, tmp_path):
     shutil.copytree(Path(__file__).parents[3] / "models" / MODEL, tmp_path / "ward" / MODEL)
-    return Ward(serve(models_dir=tmp_path / "ward", default_model=MODEL))
+    return Ward(serve(models_dir=tmp_path / "ward", default_model=MODEL, monitoring_seconds=0.2))
 
 
 def row(page, patient):
