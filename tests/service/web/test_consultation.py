@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import AXE, add, assert_accessible, shows
+from tests.support.page import AXE, add, assert_accessible, needs_axe, shows
 
 
 def rows(page):
@@ -235,10 +235,8 @@ def test_a_link_to_a_report_asks_for_the_key_and_it_can_be_kept(page, visit, ser
 
 
 @pytest.mark.parametrize("width", [360, 1200])
+@needs_axe
 def test_axe_finds_nothing_serious(page, visit, demos, width):
-    if not AXE.exists():
-        pytest.skip("axe-core is not installed: run npm ci")
-
     page.set_viewport_size({"width": width, "height": 800})
     page.add_init_script(path=AXE)
     visit(demos)

@@ -2,13 +2,13 @@
 
 import shutil
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import AXE, assert_accessible
-from tests.support.server import eventually
+from service.inference.store.catalog import bundled
+from tests.support.page import AXE, assert_accessible, needs_axe
+from tests.support.server import eventually, query
 
 MODEL = "ward-deterioration"
 WELL = {"Heart rate, last": 72, "Respiratory rate, last": 15, "Respiratory rate, change": 0}
@@ -35,16 +35,16 @@ class Ward:
             common | {"patient_id": patient, "as_of": self.before(hours), "values": values}
             for patient, hours, values in predictions
         ]
-        self.post("/predict/batch", patients=patients)
+        return self.post("/predict/batch", patients=patients).json()["results"]
 
-    def finish(self, staying=(), *, left=(), hours=0, problem=None, unscored=()):
+    def finish(self, staying=(), *, left=(), problem=None, unscored=()):
         ends = dict.fromkeys(staying) | dict.fromkeys(left, self.before(0))
         stays = [
             {"patient_id": patient, "encounter_id": "stay", "open": not end, "ended_at": end}
             for patient, end in ends.items()
         ]
         unscored = [{"patient_id": patient, "reason": MARKUP} for patient in unscored]
-        cycle = {"as_of": self.before(hours), "problem": problem}
+        cycle = {"as_of": self.before(0), "problem": problem}
         self.post(f"/models/{MODEL}/runs", **cycle, stays=stays, unscored=unscored)
 
     def fill(self):
@@ -57,9 +57,13 @@ class Ward:
 
 
 @pytest.fixture
-def ward(serve, tmp_path):
-    shutil.copytree(Path(__file__).parents[3] / "models" / MODEL, tmp_path / "ward" / MODEL)
-    return Ward(serve(models_dir=tmp_path / "ward", default_model=MODEL, monitoring_seconds=0.2))
+def models(tmp_path):
+    return shutil.copytree(bundled("models") / MODEL, tmp_path / "models" / MODEL).parent
+
+
+@pytest.fixture
+def ward(serve):
+    return Ward(serve(default_model=MODEL, monitoring_seconds=0.2))
 
 
 def row(page, patient):
@@ -71,9 +75,8 @@ def give_key(page, key):
     page.keyboard.press("Enter")
 
 
+@needs_axe
 def test_a_nurse_reviews_by_keyboard_with_a_worklist_key_and_prints(page, visit, ward):
-    if not AXE.exists():
-        pytest.skip("axe-core is not installed: run npm ci")
     ward.fill()
     listed, keys = ward.listed(), page.keyboard
     key = ward.server.key("nurse", "worklist")
@@ -151,7 +154,8 @@ def test_an_empty_or_short_list_says_why(page, visit, ward):
 
     patients = [f"P{number}" for number in range(102)]
     ward.score(*((patient, 3, ILL) for patient in patients))
-    ward.finish(patients, hours=3)
+    ward.finish(patients)
+    query(ward.server.database_url, "UPDATE runs SET succeeded_at = datetime('now', '-61 minutes')")
     ward.finish(problem="stays.csv is empty.")
     page.get_by_role("button", name="Refresh").click()
     expect(gaps).to_contain_text("The last run failed. stays.csv is empty.")
@@ -180,3 +184,32 @@ def test_a_model_that_is_silenced_takes_its_list_away_and_says_why(page, visit, 
     page.get_by_role("link", name="Patient").click()
     page.get_by_role("button", name="Load an example").click()
     expect(page.locator("#result")).to_contain_text("silent trial")
+
+
+@needs_axe
+def test_the_health_view_has_live_alerts_and_subgroups(page, visit, ward):
+    patients = [
+        (f"P{n}", 20, (ILL if n % 2 else WELL) | {"age": 40 if n < 80 else 80}) for n in range(110)
+    ]
+    outcomes = [
+        {"id": answer["id"], "outcome": n < 80 and n % 4 > 0, "observed_at": ward.before(14)}
+        for n, answer in enumerate(ward.score(*patients))
+    ]
+    ward.post(f"/models/{MODEL}/runs/outcomes", outcomes=outcomes)
+
+    def measured():
+        live = ward.server.get(f"/models/{MODEL}/monitoring").json()["performance"]
+        return live["subgroups"] and live
+
+    live = eventually(measured)
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.add_init_script(path=AXE)
+    visit(ward.server, "#health")
+    caught = page.get_by_role("row", name="Events with an alert before them").get_by_role("cell")
+    expect(caught).to_contain_text(
+        [f"{each['events_caught']:.0%}" for each in (live, live["training"])]
+    )
+    younger = page.get_by_role("row", name="age: 40").get_by_role("cell")
+    expect(younger).to_contain_text(["80", f"{live['subgroups'][0]['auc']:.2f}"])
+    expect(page.get_by_role("row", name="age: 80").get_by_role("cell").nth(1)).to_have_text("–")
+    assert_accessible(page, 360)
