@@ -229,7 +229,11 @@ function alerts(live) {
     live[key] === null ? "–" : estimate(live, key, write),
     key in live.training ? write(live.training[key]) : "–",
   ]);
-  return card("Alerts", table("figures", ["Figure", "Live", "Report"], rows));
+  return card(
+    "Alerts",
+    table("figures", ["Figure", "Live, 95% interval", "Report"], rows),
+    fine("A live figure is left out while it rests on too few patients."),
+  );
 }
 
 function subgroups(groups) {

@@ -8,6 +8,7 @@ import { ago, percent, plain, when } from "./words.js";
 
 const STATUSES = { seen: "Seen", acted: "Acted on", dismissed: "Dismissed" };
 const FINDINGS_IN_SIGHT = 3;
+const RISKS_IN_SIGHT = 8;
 const LONGEST_NOTE = 2000;
 const COLUMNS = ["risk", "trend", "leading", "age", "review"];
 
@@ -103,7 +104,7 @@ export class Row {
           "It describes the model, not what a treatment would do.",
         ),
       ),
-      table("", ["Predicted", "Risk"], rows.reverse()),
+      table("", ["Predicted", "Risk"], rows.reverse().slice(0, RISKS_IN_SIGHT)),
     );
   }
 
@@ -132,10 +133,14 @@ const pill = (tone, words) => html("span", { class: `pill ${tone}` }, words);
 function trend({ trend: points, probability, as_of: time }, threshold) {
   if (points.length < 2) return fine("No earlier prediction");
   const [first] = points;
-  const [before, after] = [first.probability, probability].map(percent);
-  const way = probability > first.probability ? "Up from" : "Down from";
-  const words = `${before === after ? "Also" : way} ${before}`;
-  return [trendPlot(points, threshold), fine(`${words}, ${ago(first.as_of, Date.parse(time), "before")}`)];
+  // The two ends alone would hide a peak between them.
+  const peak = Math.max(...points.map((point) => point.probability));
+  const isPast = ![first.probability, probability].map(percent).includes(percent(peak));
+  return [
+    trendPlot(points, threshold),
+    fine(`${percent(first.probability)}, ${ago(first.as_of, Date.parse(time), "before")}`),
+    isPast && fine(`Peak ${percent(peak)}`),
+  ];
 }
 
 function leading(findings) {
@@ -145,7 +150,7 @@ function leading(findings) {
       {},
       `${name}: `,
       html("b", {}, plain(value) ?? state),
-      contribution < 0 && html("small", {}, " (lowers the risk)"),
+      contribution < 0 && html("small", {}, " (lowers risk)"),
     );
   return html("ul", {}, findings.slice(0, FINDINGS_IN_SIGHT).map(item));
 }

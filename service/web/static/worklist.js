@@ -174,7 +174,9 @@ function cut(patients, total) {
   return gap(
     "warning",
     `${counted(total - patients.length, "more patient")} not shown.`,
-    patients.at(-1)?.flagged ? "Some may be flagged or stale. " : "Their risks are lower, but may be stale. ",
+    patients.at(-1)?.flagged
+      ? "Some may be flagged or stale. "
+      : "Their risks are no higher, but may be stale. ",
     ward.limit < MOST_LISTED && renewing("Show more", MOST_LISTED),
   );
 }

@@ -63,7 +63,7 @@ def models(tmp_path):
 
 @pytest.fixture
 def ward(serve):
-    return Ward(serve(default_model=MODEL, monitoring_seconds=0.2))
+    return Ward(serve(default_model=MODEL))
 
 
 def row(page, patient):
@@ -88,7 +88,7 @@ def test_a_nurse_reviews_by_keyboard_with_a_worklist_key_and_prints(page, visit,
     expect(page.locator("#worklist-count")).to_contain_text("1 flagged, of 3 patients, and 1 not")
     first, before = row(page, "A1"), listed["A1"]["trend"][0]["probability"]
     expect(first.locator(".risk")).to_have_text(f"{listed['A1']['probability']:.1%} Flagged")
-    expect(first.locator(".trend")).to_have_text(f"Up from {before:.1%}, 2 h before")
+    expect(first.locator(".trend")).to_have_text(f"{before:.1%}, 2 h before")
     expect(first.locator(".leading")).to_contain_text(listed["A1"]["findings"][0]["name"])
     expect(first.locator(".age")).to_contain_text("30 min ago")
     expect(row(page, MARKUP).locator(".age")).to_contain_text("5 h ago Stale")
@@ -187,7 +187,8 @@ def test_a_model_that_is_silenced_takes_its_list_away_and_says_why(page, visit, 
 
 
 @needs_axe
-def test_the_health_view_has_live_alerts_and_subgroups(page, visit, ward):
+def test_the_health_view_has_live_alerts_and_subgroups(page, visit, serve):
+    ward = Ward(serve(default_model=MODEL, monitoring_seconds=0.5))
     patients = [
         (f"P{n}", 20, (ILL if n % 2 else WELL) | {"age": 40 if n < 80 else 80}) for n in range(110)
     ]
