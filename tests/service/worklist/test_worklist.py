@@ -93,7 +93,7 @@ def test_scopes_and_a_silent_trial(ward, models):
     committee, ehr = server.key("committee", "read", "predict"), server.key("ehr", "predict")
     call = {"hook": "patient-view", "hookInstance": "x", "context": {"patientId": "C"}}
     queries = server.get("/cds-services", headers=ehr).json()["services"][0]["prefetch"]
-    call["prefetch"] = dict.fromkeys(queries, {"resourceType": "Bundle", "type": "searchset"})
+    call["prefetch"] = {key: {"resourceType": "Bundle", "type": "searchset"} for key in queries}
     call["prefetch"]["Patient"] = {"resourceType": "Patient", "id": "C", "birthDate": "1950-01-01"}
     pulse = {
         "resourceType": "Observation",
