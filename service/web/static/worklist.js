@@ -62,7 +62,7 @@ function draw() {
   const rows = list ? updatedRows(now) : [];
   arrange(byId("worklist"), rows.map(({ node }) => node));
   byId("worklist").hidden = !rows.length;
-  show(byId("worklist-page-stamp"), list && [error && "Out of date. ", source(list, model)]);
+  show(byId("worklist-page-stamp"), list && sheetStamp(list, model, error));
 }
 
 /** The listed patients' rows, then those of any who left the list while their row was in use. */
@@ -109,6 +109,12 @@ function tally({ patients, total, unscored }, { threshold, classes }) {
 }
 
 const source = (list, { name, version }) => `${name}@${version}, as of ${when(list.as_of)}.`;
+
+const sheetStamp = (list, model, error) => [
+  error && "Out of date. ",
+  (model.demo || model.silent) && "Not for clinical use. ",
+  source(list, model),
+];
 
 function stamp(list, model, now) {
   const last = list.last_run_at;
