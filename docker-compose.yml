@@ -122,6 +122,31 @@ services:
     network_mode: none
     volumes: ["models:/var/lib/aminet/models"]
 
+  # AMINET_RUN_MODEL=sepsis AMINET_RUN_EXPORT=/srv/export docker compose --profile run up -d
+  run:
+    profiles: [run]
+    build:
+      context: .
+      target: train
+    entrypoint: [python, -m, training.run]
+    command:
+      - ${AMINET_RUN_MODEL:-ward-deterioration}
+      - /data
+      - --url=http://service:8000
+      - --every=${AMINET_RUN_EVERY:-15}
+    environment:
+      AMINET_API_KEY: ${AMINET_RUN_KEY:-}
+    volumes:
+      - models:/var/lib/aminet/models:ro
+      # A folder, so that each cycle sees the files that have replaced the last ones.
+      - ${AMINET_RUN_EXPORT:-./export}:/data:ro
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    depends_on:
+      service:
+        condition: service_healthy
+    restart: unless-stopped
+
 networks:
   database:
     internal: true

@@ -141,3 +141,12 @@ groups:
         annotations:
           summary: "{{ $labels.model }} is served but not watched: its health figures are old or missing."
           action: Look for monitoring_failed or database_failed in the log.
+
+      # For a run every 15 minutes. For a rarer one, allow a few of its intervals.
+      - alert: AminetRunStopped
+        expr: time() - max by (model) (aminet_run_last_success_timestamp_seconds) > 3600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} has had no good run for an hour, so its worklist is out of date."
+          action: Tell the ward. The worklist's problem names a faulty export. If it has none, restart training.run.

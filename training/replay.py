@@ -7,7 +7,6 @@ Example:
   python -m training.replay trial cohort.csv --label relapse --id patient --rate 20
 """
 
-import os
 import sys
 import time
 from collections import Counter
@@ -15,7 +14,6 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 import httpx
 
@@ -24,14 +22,13 @@ from service.errors import AminetError
 from service.origins import Origin
 from service.parsing.dates import aware
 from training.cli import command
+from training.cli.client import ask, connect, route_of
 from training.cli.options import ReplayOptions
 from training.cli.progress import PrintedProgress
 
 if TYPE_CHECKING:
     from training.data.follow_up import FollowUpLabels
     from training.data.table import Table
-
-TRIES = 10
 
 
 def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: httpx.Client) -> None:
@@ -43,7 +40,7 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
     from training.data.history.requests import Requests
     from training.data.labels import UNLABELLED
 
-    served = _ask(client, "GET", f"/models/{quote(model, safe='')}")
+    served = ask(client, "GET", route_of(model))
     horizon = served["horizon_days"] or options.horizon
     if horizon and horizon != options.horizon:
         days, hours = (None, round(horizon * 24, 6)) if horizon % 1 else (horizon, None)
@@ -69,7 +66,7 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
         labels = read.values
     histories = None
     if options.reads_history:
-        known = _ask(client, "GET", f"/models/{quote(model, safe='')}/vocabulary")["findings"]
+        known = ask(client, "GET", f"{route_of(model)}/vocabulary")["findings"]
         histories = Requests(paths, options, known, served["history"]["look_back_days"])
     # Dated back, since an outcome counts only once its horizon has passed.
     as_of = datetime.now(UTC) - timedelta(days=horizon or 0)
@@ -82,7 +79,7 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
         request = common | {"patient_id": patient, "encounter_id": encounter}
         request |= histories.of(patient, date, as_of) if histories else _findings(table, row)
         own_as_of = aware(datetime.fromisoformat(request["as_of"]))
-        answer = _ask(client, "POST", "/predict", request, may_refuse=True)
+        answer = ask(client, "POST", "/predict", request, may_refuse=True)
         counts[answer.get("code", "Predictions")] += 1
         if "id" in answer and labels[row] != UNLABELLED:
             outcome = classes[labels[row]] if classes else bool(labels[row])
@@ -90,7 +87,7 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
             if endings is not None:
                 followed, report["competing"] = endings[row]
                 report["observed_at"] = (own_as_of + timedelta(days=followed)).isoformat()
-            _ask(client, "PUT", f"/predictions/{answer['id']}/outcome", report)
+            ask(client, "PUT", f"/predictions/{answer['id']}/outcome", report)
             counts["Outcomes"] += 1
         progress.tick(f"{sent + 1:,} of {len(table):,} sent")
     made, reported = counts.pop("Predictions", 0), counts.pop("Outcomes", 0)
@@ -119,33 +116,10 @@ def _findings(table: "Table", row: int) -> dict[str, Any]:
     }
 
 
-def _ask(
-    client: httpx.Client, method: str, path: str, body: object = None, *, may_refuse: bool = False
-) -> Any:
-    headers = {"Idempotency-Key": os.urandom(16).hex()}
-    try:
-        for _ in range(TRIES):
-            response = client.request(method, path, json=body, headers=headers)
-            if response.status_code not in (429, 503):
-                break
-            time.sleep(1)
-        answer = response.json()
-    except (httpx.HTTPError, ValueError):
-        raise AminetError(f"No aminet service answers at {client.base_url}.") from None
-    if not (response.is_success or (may_refuse and response.status_code == 422)):
-        raise AminetError(f"The service answered {response.status_code}: {answer.get('detail')}")
-    return answer
-
-
 def main() -> None:
     model, data, given = command.parse("replay", __doc__, ReplayOptions, model="MODEL")
     options = ReplayOptions.of(given)
-    key = os.environ.get("AMINET_API_KEY")
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    # No proxy from the environment may see patients' records.
-    with httpx.Client(
-        base_url=str(options.url), headers=headers, timeout=30, trust_env=False
-    ) as client:
+    with connect(options.url) as client:
         replay(model, data, options, client)
 
 

@@ -33,6 +33,7 @@ HEALTHY = {
     f"aminet_live_predictions{{{ACTIVE}}}": "300+0",
     f"aminet_live_outcomes_known_ratio{{{ACTIVE}}}": "0.9+0",
     'aminet_shadow_faulty{model="m",version="2"}': "0+0",
+    'aminet_run_last_success_timestamp_seconds{model="m"}': "-900+60",
 }
 FAULTS = {
     "AminetDown": ("up{", "0+0"),
@@ -50,7 +51,8 @@ FAULTS = {
     "AminetMiscalibrated": ("calibration", "1+0"),
     "AminetOutcomesMissing": ("known_ratio", "0.1+0"),
     "AminetShadowFaulty": ("shadow_faulty", "1+0"),
-    "AminetMonitoringStale": ("timestamp", "0+0"),
+    "AminetMonitoringStale": ("monitoring_timestamp", "0+0"),
+    "AminetRunStopped": ("run_last_success", "-1800+0"),
 }
 
 

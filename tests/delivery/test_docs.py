@@ -31,6 +31,7 @@ SMALL = {
     "synthetic": "--patients 250",
     "fit": "--steps 5 --folds 2",
     "replay": "--rate 1000 --url {url}",
+    "run": "--url {url}",
     "compare": "--models lr --folds 2 --repeats 1",
 }
 # These install or start programs, or need the public data. Other tests and benchmarks cover them.

@@ -1,13 +1,26 @@
 """The options of the commands that make no version."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, HttpUrl
+from pydantic import BeforeValidator, Field, HttpUrl, model_validator
 
+from service.inference.history.events import event_time
 from service.parsing.options import Names, option
 from training.data.options import CohortOptions
 from training.pipeline.options import ModelOptions
+
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+def _time(given: object) -> int:
+    if (time := event_time(str(given))) is None:
+        raise ValueError("Write it as 2025-03-01T08:00, in UTC or with an offset")
+    return time
+
+
+_Time = Annotated[int | None, BeforeValidator(_time)]  # As an event's.
 
 
 class ScoreOptions(ModelOptions):
@@ -30,5 +43,30 @@ class CompareOptions(CohortOptions):
 
 
 class ReplayOptions(CohortOptions):
-    url: HttpUrl = option("http://127.0.0.1:8000", "URL", "Default: http://127.0.0.1:8000.")
+    url: HttpUrl = option(DEFAULT_URL, "URL", f"Default: {DEFAULT_URL}.")
     rate: Annotated[float, Field(gt=0)] = option(20, "N", "Patients a second. Default 20.")
+
+
+class RunOptions(ModelOptions):
+    url: HttpUrl = option(DEFAULT_URL, "URL", f"Default: {DEFAULT_URL}.")
+    as_of: _Time = option(None, "TIME", "Read nothing later. Default: now.")
+    since: _Time = option(  # type: ignore[assignment]  # Other commands select whole days.
+        None, "TIME", "Make the predictions due after it. Default: each current patient's latest."
+    )
+    every: Annotated[float | None, Field(gt=0, le=10**6)] = option(
+        None, "MINUTES", "Keep running, and read the files again each time. Default: once."
+    )
+    stale_hours: Annotated[float | None, Field(gt=0, le=10**7)] = option(
+        None, "N", "An export with no event for so long is stale. Default: 6 if hourly, else 96."
+    )
+    most_missing: Annotated[float, Field(ge=0, le=1)] = option(
+        0.25, "SHARE", "Of current patients, how many may lack recent events. Default 0.25."
+    )
+
+    @model_validator(mode="after")
+    def _is_one_period(self) -> Self:
+        if self.at or self.until:
+            raise ValueError("The study says when to predict: use --since and --as-of")
+        if self.scheduler:
+            raise ValueError("A run works on this machine, and takes no --scheduler")
+        return self

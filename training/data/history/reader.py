@@ -94,7 +94,8 @@ class HistoryReader(Reader):
     def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
         problems, files = Problems(), [path for path in paths if isinstance(path, Path)]
         with scratch_folder() as scratch:
-            forms, flat = find_forms(files, self._given, scratch, problems, self._knows())
+            knows = known_codes(self._given.aliases, self.met.history)
+            forms, flat = find_forms(files, self._given, scratch, problems, knows)
             if flat:
                 self._check_summarised(flat[0], beside_events=bool(forms))
             if forms:
@@ -118,23 +119,13 @@ class HistoryReader(Reader):
         if options.look_back not in (None, history.look_back_days):
             raise TableError(f"{path} was summarised with another --look-back-days.")
 
-    def _knows(self) -> Callable[[str], bool]:
-        keys, history = set(map(key_of, self._given.aliases)), self.met.history
-        model = Summariser(history, self._given.aliases) if history else None
-        return lambda code: key_of(code) in keys or bool(model and model.concept(code))
-
     def _read(self, forms: Sequence[Form], scratch: Path, problems: Problems) -> Iterator[Table]:
         options, met, where = self._given, self.met, ", ".join(self.met.sources)
         if not (options.at or options.index):
             raise TableError(f"{where}: {NEEDS_STUDY}")
         splits = {patient: split for form in forms for patient, split in form.splits.items()}
         at = self._listed(splits) if options.at else None
-        parts = (
-            problems.without(part, pl.col("subject").is_null(), "events name no patient")
-            for form in forms
-            for part in form.events()
-        )
-        partitions = Partitions(scratch, parts, self._progress, self._share)
+        partitions = Partitions(scratch, events_of(forms, problems), self._progress, self._share)
         if not len(partitions):
             raise TableError(f"{where}: no event. {' '.join(problems.notes())}")
         workload = work.Workload(partitions, at, options.scheduler, self._progress)
@@ -290,6 +281,19 @@ class HistoryReader(Reader):
                     "[index] needs [outcome] to find the labels. Or list them in --at."
                 )
         return table.arranged(found["place"].to_numpy(), records)
+
+
+def known_codes(aliases: Mapping[str, str], history: History | None) -> Callable[[str], bool]:
+    """Whether a code is an alias, or one of a model's own."""
+    keys = set(map(key_of, aliases))
+    model = Summariser(history, aliases) if history else None
+    return lambda code: key_of(code) in keys or bool(model and model.concept(code))
+
+
+def events_of(forms: Sequence[Form], problems: Problems) -> Iterator[pl.DataFrame]:
+    for form in forms:
+        for part in form.events():
+            yield problems.without(part, pl.col("subject").is_null(), "events name no patient")
 
 
 def open_reader(

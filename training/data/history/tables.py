@@ -33,9 +33,12 @@ MOST_UNREADABLE = 0.05  # Of a file's times. More are a form of date that needs 
 
 
 def _configured(file: File, options: CohortOptions) -> EventColumns | None:
-    name = f"/{file.name.lower()}"
-    found = (own for key, own in options.events.items() if fnmatch(name, f"*/{key.lower()}"))
-    return next(found, None)
+    return next((own for key, own in options.events.items() if is_named(file, key)), None)
+
+
+def is_named(file: File, pattern: str) -> bool:
+    """By a key of [events] in the config."""
+    return fnmatch(f"/{file.name.lower()}", f"*/{pattern.lower()}")
 
 
 def is_configured(file: File, options: CohortOptions) -> bool:

@@ -1,0 +1,229 @@
+"""`training.run` against a real service, with the ward demo."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import polars as pl
+import pytest
+
+from tests.support.commands import run_module, run_process
+from tests.support.server import ServerThread, eventually
+from training.cli.client import ServiceError, ask
+
+MODEL = "ward-deterioration"
+START = datetime(2025, 3, 1, tzinfo=UTC)
+# In hours from the start: admitted, left, deteriorated.
+STAYS = {
+    "PT-well": (0, None, None),
+    "PT-also": (2.5, 70, None),
+    "PT-home": (1, 20.5, None),
+    "PT-worse": (3, 40, 24.5),
+    "PT-new": (29.5, None, None),
+}
+
+
+def at(hours):
+    return "" if hours is None else (START + timedelta(hours=hours)).isoformat()
+
+
+class Ward:
+    def __init__(self, folder):
+        self.folder, self.export, self.models = folder, folder / "export", folder / "models"
+        shutil.copytree(Path(__file__).parents[2] / "models" / MODEL, self.models / MODEL)
+        self.export.mkdir()
+        self.write(STAYS)
+        self.server = ServerThread(folder, models_dir=self.models, poll_seconds=0.1, max_batch=60)
+
+    def write(self, stays):
+        rows = ["patient,age,sex,admitted,left,deteriorated"]
+        rows += [f"{name},71,male,{','.join(map(at, times))}" for name, times in stays.items()]
+        (self.export / "stays.csv").write_text("\n".join(rows) + "\n")
+        rows = ["patient,time,Heart rate,Respiratory rate,Temperature"]
+        for name in stays:
+            first, last, _ = STAYS[name]
+            for step in range(int(((last or 72) - first) / 2)):
+                time = at(first + 0.25 + 2 * step)
+                rows.append(f"{name},{time},{70 + 3 * step},{14 + step % 7},37.{step % 9}")
+        (self.export / "flowsheet.csv").write_text("\n".join(rows) + "\n")
+
+    def arguments(self, as_of, *flags):
+        own = ["--url", self.server.url, "--models-dir", self.models, "--as-of", at(as_of)]
+        return [MODEL, self.export, *own, *flags]
+
+    def run(self, as_of, *flags, code=0):
+        result = run_module("training.run", self.arguments(as_of, *flags), self.folder)
+        assert result.returncode == code, result.stderr
+        assert "PT-" not in result.stdout + result.stderr
+        return result.stdout + result.stderr
+
+    def logged(self):
+        """By patient and hour."""
+        rows = self.server.get("/predictions?limit=1000").json()["predictions"]
+        found = {(row["patient_id"], hour_of(row["as_of"])): row for row in rows}
+        assert len(found) == len(rows)
+        return found
+
+    def outcomes(self):
+        return {key: row["outcome"] for key, row in self.logged().items()}
+
+    def worklist(self, as_of):
+        return self.server.get(f"/models/{MODEL}/worklist", params={"as_of": at(as_of)}).json()
+
+    def listed(self, as_of):
+        return {each["patient_id"] for each in self.worklist(as_of)["patients"]}
+
+
+def hour_of(text):
+    return (datetime.fromisoformat(text) - START) / timedelta(hours=1)
+
+
+@pytest.fixture
+def ward(tmp_path):
+    made = Ward(tmp_path)
+    made.server.wait()
+    yield made
+    made.server.close()
+
+
+def test_risks_and_outcomes_are_those_of_score(ward):
+    ward.run(30, "--since", at(0))
+    early = ward.outcomes()
+    assert max(hour for _, hour in early) == 30
+    assert (early["PT-well", 18], early["PT-well", 19]) == (False, None)
+    assert early["PT-also", 29.5] is None, "it leaves later, so its stay is open"
+    assert ward.listed(30) == {"PT-well", "PT-also"}
+    assert [each["patient_id"] for each in ward.worklist(30)["unscored"]] == ["PT-new"]
+
+    ward.run(70.25, "--since", at(0))
+    flags = [MODEL, ward.export, "--models-dir", ward.models, "--out", "scores.csv"]
+    assert run_module("training.score", flags, ward.folder).returncode == 0
+    scores = pl.read_csv(ward.folder / "scores.csv")
+    scores = scores["subject_id", "prediction_time", "probability", "boolean_value"].rows()
+    expected = {(name, hour_of(time)): rest for name, time, *rest in scores}
+    logged = ward.logged()
+    assert logged.keys() == {key for key in expected if key[1] <= 70.25}
+    for key, row in logged.items():
+        assert row["probability"] == pytest.approx(expected[key][0], abs=1e-6)
+        assert row["outcome"] == expected[key][1]
+    assert logged["PT-well", 24]["encounter_id"] == "2025-03-01T00:00:00Z"
+
+    assert "Sent 0 predictions and 0 outcomes" in ward.run(70.25, "--since", at(0))
+    assert "Sent 0 predictions and 0 outcomes" in ward.run(30, "--since", at(0))
+
+
+def test_by_default_only_each_current_patients_latest_is_made(ward):
+    assert "3 current patients, 1 with no risk" in ward.run(30)
+    assert ward.logged().keys() == {("PT-well", 30), ("PT-also", 29.5)}
+    ward.run(60)
+    assert ward.outcomes()["PT-well", 30] is False
+
+
+def test_a_corrected_record_corrects_or_withdraws_its_outcomes(ward):
+    ward.run(30, "--since", at(0))
+    hours = (12, 13, 20, 24)
+    assert [ward.outcomes()["PT-worse", hour] for hour in hours] == [False, True, True, True]
+    ward.write(STAYS | {"PT-worse": (3, 40, 19.5)})
+    ward.run(30)
+    assert [ward.outcomes()["PT-worse", hour] for hour in hours] == [True, True, None, None]
+    assert "PT-worse" not in ward.listed(30)
+    ward.write(STAYS | {"PT-worse": (3.1, 40, None)})
+    ward.run(30)
+    assert [ward.outcomes()["PT-worse", hour] for hour in hours] == [False, False, None, None]
+    assert "PT-worse" in ward.listed(30)
+
+
+def test_a_faulty_export_is_named_and_changes_nothing(ward):
+    ward.run(30, "--since", at(20))
+    before, flowsheet = ward.outcomes(), ward.export / "flowsheet.csv"
+    lines = flowsheet.read_text().splitlines(keepends=True)
+    faults = [
+        ("".join(lines)[:-12], 45, "flowsheet.csv is half written"),
+        (lines[0], 45, "flowsheet.csv is empty"),
+        ("", 45, "flowsheet.csv"),
+        ("".join(lines[:5]), 45, "looks half written"),
+        ("".join(lines), 90, "is stale"),
+        ("".join([lines[0], *["x,PT-well,1,2,3\n"] * 9]), 45, "flowsheet.csv, line 2"),
+    ]
+    for text, as_of, message in faults:
+        flowsheet.write_text(text)
+        assert message in ward.run(as_of, code=1)
+        assert message in ward.worklist(as_of)["problem"]
+    assert ward.outcomes() == before
+    assert ward.listed(45) == {"PT-well", "PT-also"}
+
+
+def test_a_patient_who_drops_out_of_the_export_is_not_discharged(ward):
+    ward.run(30, "--since", at(0))
+    ward.write({name: STAYS[name] for name in STAYS.keys() - {"PT-also", "PT-worse"}})
+    ward.run(45)
+    assert "PT-also" in ward.listed(45)
+    unscored = [{"patient_id": "PT-also", "reason": "missing from the export"}]
+    assert ward.worklist(45)["unscored"] == unscored
+    assert ward.outcomes()["PT-worse", 24] is True
+
+
+def test_an_erased_patient_does_not_come_back(ward):
+    ward.run(30)
+    ward.server.command("erase", "--patient", "PT-well")
+    assert "Refused, erased" in ward.run(31, "--since", at(0))
+    assert "PT-well" not in {name for name, _ in ward.logged()}
+    assert "PT-well" not in json.dumps(ward.worklist(31))
+
+
+def test_two_at_once_log_nothing_twice_and_need_no_torch(ward):
+    def run(_):
+        arguments, environment = ward.arguments(30, "--since", at(0)), {"PYTHONVERBOSE": "1"}
+        return run_process("training.run", arguments, ward.folder, environment)
+
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(run, range(2)))
+    assert [each.returncode for each in results] == [0, 0]
+    assert "import 'polars'" in results[0].stderr
+    assert "import 'torch'" not in results[0].stderr
+    assert len(ward.logged()) == 30 + 27 + 19 + 21
+    assert "Sent 0 predictions and 0 outcomes" in ward.run(30, "--since", at(0))
+
+
+def test_it_goes_on_after_a_fault_and_follows_a_promotion(ward, monkeypatch):
+    (old,) = [each for each in (ward.models / MODEL).iterdir() if each.is_dir()]
+    new = shutil.copytree(old, old.with_name("20300101-000000-abcdef"))
+    manifest = new / "manifest.json"
+    manifest.write_text(manifest.read_text().replace(old.name, new.name))
+    (ward.export / "stays.csv").unlink()
+
+    def mend():
+        ward.write(STAYS)
+        ward.server.command("models", "promote", MODEL, new.name)
+        eventually(lambda: ward.server.get(f"/models/{MODEL}").json()["version"] == new.name)
+
+    def stop():
+        raise KeyboardInterrupt
+
+    steps = iter([mend, stop])
+    clock = type("Clock", (), {"monotonic": lambda: 0, "sleep": lambda _: next(steps)()})
+    with monkeypatch.context() as patch:
+        patch.setattr("training.run.time", clock)
+        patch.setattr("sys.argv", ["run", *map(str, ward.arguments(30, "--every", 15))])
+        from training.run import main
+
+        with pytest.raises(KeyboardInterrupt):
+            main()
+    assert {row["version"] for row in ward.logged().values()} == {new.name}
+
+
+def test_429_and_503_are_waited_out(monkeypatch):
+    pauses, statuses = [], iter([429, 503, 200, 503])
+    monkeypatch.setattr("time.sleep", pauses.append)
+
+    def answer(_):
+        return httpx.Response(next(statuses), json={"detail": "x"}, headers={"Retry-After": "3"})
+
+    with httpx.Client(base_url="http://127.0.0.1", transport=httpx.MockTransport(answer)) as client:
+        assert ask(client, "GET", "/") == {"detail": "x"}
+        assert pauses == [3, 3]
+        with pytest.raises(ServiceError, match="503"):
+            ask(client, "GET", "/", patience=0)

@@ -1,0 +1,262 @@
+"""One cycle: read the export, see what the log lacks, and send that."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from service.errors import AminetError
+from service.inference.encoding.encoder import Encoder
+from service.inference.history.events import DAY, HOUR, moment_of
+from service.inference.network.manifest import Manifest
+from service.inference.store.versions import ModelStore
+from service.origins import Origin
+from service.parsing.errors import TableError
+from service.parsing.fields import MAX_NAME
+from training.cli.client import ServiceError
+from training.cli.options import RunOptions
+from training.data.history import work
+from training.data.history.folders import scratch_folder
+from training.data.history.study.applied import AppliedStudy
+from training.data.history.study.frames import AS_OF
+from training.pipeline.options import for_scoring
+from training.running import follow_up
+from training.running.census import Period, take_census
+from training.running.export import Export, is_hourly, stale_hours
+from training.running.findings import findings_of
+from training.running.follow_up import KEY
+from training.running.log import LOGGED, RunLog, iso
+
+PREDICTIONS_AT_ONCE = 200
+RECENT = 7 * DAY  # For how long past its horizon a prediction's stay is still reported.
+LONGEST_PROBLEM = 500
+MISSING, EARLIER = "missing from the export", "the latest prediction fell due before --since"
+_REFUSED = pl.Schema({name: LOGGED[name] for name in KEY} | {"code": pl.String()})
+_QUOTED = re.compile(r"""(?<!\w)(['"])(.*?)\1(?!\w)""")
+
+
+def run_cycle(
+    log: RunLog,
+    store: ModelStore,
+    pinned: str | None,
+    paths: Sequence[Path],
+    given: Mapping[str, Any],
+    period: Period,
+) -> str:
+    """What was done, in a line. A failure is told to the service too, and then raised.
+
+    Args:
+        pinned: A version. By default, whichever the service serves now.
+        given: The user's options, over the version's.
+    """
+    served, known = log.served(), str(given)
+    try:
+        manifest = _manifest(store, log.model, pinned or served["version"], served["versions"])
+        known += str(manifest.options)
+        options = _options(manifest, given)
+        with scratch_folder() as scratch:
+            assert manifest.vocabulary.history is not None
+            export = Export(paths, options, manifest.vocabulary.history, period.as_of, scratch)
+            done = _Cycle(log, store, manifest, options, export, period).run()
+    except (AminetError, OSError) as error:
+        cause = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) else str(error)
+        problem = _without_cells(cause, known)
+        with suppress(ServiceError):
+            log.fail_cycle(period.as_of, problem[:LONGEST_PROBLEM])
+        raise AminetError(problem) from None
+    for note in dict.fromkeys(export.problems.notes()):
+        print(f"Warning: {_without_cells(note, known)}", file=sys.stderr)
+    return done
+
+
+def _without_cells(message: str, known: str) -> str:
+    """The readers quote what they cannot read. Only what the options also say may be shown."""
+
+    def shown(quoted: re.Match[str]) -> str:
+        is_key = message[: quoted.start()].endswith("[events.")
+        return quoted[0] if is_key or f"'{quoted[2]}'" in known else "'…'"
+
+    return _QUOTED.sub(shown, message)
+
+
+def _manifest(store: ModelStore, name: str, version: str, served: Sequence[str]) -> Manifest:
+    if version not in served:
+        raise AminetError(f"The service does not have {name}@{version}.")
+    if version not in store.versions(name):
+        raise AminetError(
+            f"The service serves {name}@{version}, which is not in this models folder. "
+            "Give the service's own with --models-dir."
+        )
+    return store.manifests(name)(version)
+
+
+def _options(manifest: Manifest, given: Mapping[str, Any]) -> RunOptions:
+    history = manifest.vocabulary.history
+    if not history:
+        raise AminetError("This model was trained on a table, so it cannot read a history.")
+    options = RunOptions.of(for_scoring(manifest, given) | dict(given))
+    if not (options.index and options.outcome):
+        raise AminetError("This version has no study. Give [index] and [outcome] in a --config.")
+    if options.look_back not in (None, history.look_back_days):
+        raise AminetError("--look-back-days is the model's own, and cannot be changed.")
+    if options.horizon != manifest.target.horizon_days:
+        raise AminetError("--horizon-days is the model's own, and cannot be changed.")
+    return options
+
+
+class _Cycle:
+    def __init__(
+        self,
+        log: RunLog,
+        store: ModelStore,
+        manifest: Manifest,
+        options: RunOptions,
+        export: Export,
+        period: Period,
+    ) -> None:
+        self._log, self._store, self._manifest = log, store, manifest
+        self._options, self._export, self._period = options, export, period
+        self._study = export.study(options)
+        self._recent = period.as_of - RECENT - round((options.horizon or 0) * DAY)
+
+    def run(self) -> str:
+        as_of = self._period.as_of
+        logged = self._log.predictions(min(self._export.earliest, self._recent))
+        logged = logged.filter(as_of >= AS_OF)
+        due, current, followed = self._survey(logged)
+        missing = self._missing(logged, followed)
+        self._check_attendance(current, missing)
+
+        made, refused = self._predict(due)
+        logged = pl.concat([logged, made])
+        followed = followed.join(logged, KEY, "semi", nulls_equal=True)
+        outcomes = follow_up.changed(followed, logged, as_of)
+        unreported = self._log.report(outcomes)
+
+        erased = refused.filter(code="erased")
+        current = current.join(erased, "subject", "anti")
+        unscored = _unscored(current, logged, refused, missing)
+        self._log.end_cycle(as_of, self._stays(followed, current, missing), unscored)
+        refusals = Counter([*refused["code"], *unreported])
+        return (
+            f"As of {moment_of(as_of):%Y-%m-%d %H:%M} UTC, {self._log.model}@"
+            f"{self._manifest.version}: {len(current):,} current patients, {len(unscored):,} with "
+            f"no risk. Sent {len(made):,} predictions and {len(outcomes) - len(unreported):,} "
+            "outcomes." + "".join(f" Refused, {code}: {n:,}." for code, n in refusals.items())
+        )
+
+    def _survey(self, logged: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+        """The predictions that the log lacks, the current patients, and everyone's follow-up."""
+        export, version = self._export, self._manifest.version
+        studies = dict(self._studies(logged))
+        due, current, followed = [], [], []
+        for events in export.partitions():
+            census = take_census(self._study, events, self._period, export.problems)
+            current.append(census.current)
+            due.append(census.due.join(logged, KEY, "anti", nulls_equal=True))
+            for own, study in studies.items():
+                made = [logged.filter(version=own)[KEY], *[due[-1][KEY]] * (own == version)]
+                followed.append(follow_up.followed_up(study, events, pl.concat(made)))
+        return pl.concat(due), pl.concat(current), pl.concat(followed)
+
+    def _studies(self, logged: pl.DataFrame) -> Iterator[tuple[str, AppliedStudy]]:
+        """A prediction's outcome is by its own version's horizon and codes."""
+        yield self._manifest.version, self._study
+        now = self._options
+        for version in set(logged["version"]) - {self._manifest.version}:
+            manifest = self._store.manifests(self._log.model)(version)
+            rules = RunOptions.of(for_scoring(manifest, {}))
+            is_same = (rules.outcome, rules.horizon) == (now.outcome, now.horizon)
+            if is_same or not rules.outcome:
+                yield version, self._study
+                continue
+            own = {"outcome", "horizon_days", "horizon_hours"}
+            rules = now.model_copy(update={key: getattr(rules, key) for key in own})
+            yield version, self._export.study(rules)
+
+    def _missing(self, logged: pl.DataFrame, followed: pl.DataFrame) -> pl.DataFrame:
+        """Those who were last known to be in a stay, and whom the export no longer has."""
+        latest = logged.sort("as_of").unique("subject", keep="last")
+        is_pending = pl.col("outcome").is_null() & pl.col("encounter").is_not_null()
+        latest = latest.filter(is_pending, AS_OF > self._period.as_of - RECENT)
+        is_in_stay = bool(self._options.index and self._options.index.at != "end")
+        return latest.filter(is_in_stay).join(followed, KEY, "anti", nulls_equal=True)
+
+    def _check_attendance(self, current: pl.DataFrame, missing: pl.DataFrame) -> None:
+        """A file that was cut between two rows shows only in the patients that it lacks."""
+        hours, problems = 2 * stale_hours(self._options), self._export.problems
+        is_quiet = pl.col("last_event") < self._period.as_of - hours * HOUR
+        quiet = len(current.filter("open", is_quiet)) if is_hourly(self._options) else 0
+        lacking, everyone = quiet + len(missing), len(current) + len(missing)
+        what = (
+            f"{lacking:,} of {everyone:,} current patients are missing from it, or have no event "
+            f"in the last {hours:g} hours"
+        )
+        if lacking > max(1, self._options.most_missing * everyone):
+            raise TableError(
+                f"{self._export.name} looks half written or stale: {what}. If that is as it should "
+                "be, raise --most-missing or --stale-hours."
+            )
+        if lacking:
+            problems.remarks.append(f"{self._export.name}: {what}.")
+
+    def _predict(self, due: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """What was logged, as `LOGGED`, and what was refused, with its `code`."""
+        manifest, export, version = self._manifest, self._export, self._manifest.version
+        assert manifest.vocabulary.history is not None
+        aliases, encoder = self._options.aliases, Encoder(manifest.vocabulary)
+        plan = work.Plan(self._study, manifest.vocabulary.history, aliases, states_unknown=True)
+        common = {"model": self._log.model, "version": version, "origin": Origin.RUN}
+        made, refused = [], []
+        for events in export.partitions() if len(due) else ():
+            found = findings_of(plan, encoder, events, due, export.problems)
+            while some := list(islice(found, PREDICTIONS_AT_ONCE)):
+                requests = [
+                    {"patient_id": patient, "encounter_id": stay, "as_of": iso(as_of)}
+                    | common
+                    | findings
+                    for (patient, stay, as_of), findings in some
+                ]
+                for (key, _), answer in zip(some, self._log.predict(requests), strict=True):
+                    if "id" in answer:
+                        made.append((*key, answer["id"], version, None, None))
+                    elif answer["status"] == 404 or answer["status"] >= 500:
+                        raise ServiceError(f"The service cannot score: {answer['detail']}")
+                    else:
+                        refused.append((*key, answer["code"]))
+        logged = pl.DataFrame(made, LOGGED, orient="row")
+        return logged, pl.DataFrame(refused, _REFUSED, orient="row")
+
+    def _stays(
+        self, followed: pl.DataFrame, current: pl.DataFrame, missing: pl.DataFrame
+    ) -> pl.DataFrame:
+        assert self._options.outcome is not None
+        stays = follow_up.stays_of(followed, first_only=self._options.outcome.first)
+        start = min(self._recent, self._period.since or self._recent)
+        stays = stays.filter(pl.col("open") | (pl.max_horizontal("as_of", "ended_at") >= start))
+        # Absence from an export is no discharge.
+        others = [current[*KEY, "open"], missing.select(*KEY, open=True)]
+        everyone = pl.concat([stays, *others], how="diagonal")
+        everyone = everyone.filter(pl.col("subject").str.len_chars() <= MAX_NAME)
+        return everyone.unique(["subject", "encounter"], keep="first")
+
+
+def _unscored(
+    current: pl.DataFrame, logged: pl.DataFrame, refused: pl.DataFrame, missing: pl.DataFrame
+) -> pl.DataFrame:
+    """Each `subject` whose latest prediction is not in the log, with the `reason`."""
+    without = current.join(logged, KEY, "anti", nulls_equal=True)
+    without = without.join(refused, KEY, "left", nulls_equal=True)
+    refusal = "refused: " + pl.col("code").str.replace_all("_", " ")
+    reasons = [
+        without.select("subject", reason=pl.coalesce("excluded", refusal, pl.lit(EARLIER))),
+        missing.join(current, "subject", "anti").select("subject", reason=pl.lit(MISSING)),
+    ]
+    # An id that is too long for the service must not cost everyone else their cycle.
+    return pl.concat(reasons).with_columns(pl.col("subject").str.head(MAX_NAME))

@@ -1,0 +1,160 @@
+"""An export as of one time, and the signs that it is half written, empty or stale."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import polars as pl
+
+from service.inference.findings.vocabulary import History
+from service.inference.history.events import ALWAYS, BIRTH, HOUR, instant, moment_of
+from service.parsing.delimited import TEXT_FORMATS
+from service.parsing.errors import TableError
+from training.cli.options import RunOptions
+from training.data.history.files import find_forms
+from training.data.history.form import PERIOD_END, File, Form, Problems
+from training.data.history.partitions import Partitions
+from training.data.history.reader import events_of, known_codes
+from training.data.history.study.applied import AppliedStudy
+from training.data.history.study.frames import NEVER, start_of
+from training.data.history.tables import is_named
+from training.data.io.files import JSON_LINES
+from training.data.options import CohortOptions
+from training.runtime.progress import Progress
+
+HOURLY_STALE_HOURS, STALE_HOURS = 6, 96  # The second outlasts a clinic's long weekend.
+TAIL_BYTES = 2**22
+_TIME, _CODE = pl.col("time"), pl.col("code")
+IS_DATED = (_TIME != ALWAYS) & ~_CODE.is_in([BIRTH, PERIOD_END])
+
+
+def is_hourly(options: RunOptions) -> bool:
+    return (options.interval_days or 1) < 1
+
+
+def stale_hours(options: RunOptions) -> float:
+    return options.stale_hours or (HOURLY_STALE_HOURS if is_hourly(options) else STALE_HOURS)
+
+
+@dataclass
+class _Extent:
+    """The files that gave events, and the span of those events."""
+
+    sources: set[str] = field(default_factory=set)
+    earliest: int = NEVER
+    latest: int = ALWAYS
+
+    def watch(self, parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        now = instant(datetime.now(UTC))
+        for part in parts:
+            self.sources.update(part["source"].unique())
+            # A booking or a mistyped year must not make an old export look fresh.
+            times = _TIME.filter(IS_DATED & (start_of(_TIME) <= now))
+            first, last = part.select(first=start_of(times.min()), last=times.max()).row(0)
+            if first is not None:
+                self.earliest, self.latest = min(self.earliest, first), max(self.latest, last)
+            yield part
+
+
+class Export:
+    """Opening one that cannot be trusted raises a `TableError` that says why."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        options: RunOptions,
+        history: History,
+        as_of: int,
+        scratch: Path,
+    ) -> None:
+        self.as_of, self.problems, self.name = as_of, Problems(), ", ".join(map(str, paths))
+        before, extent = _stamps(paths), _Extent()
+        knows = known_codes(options.aliases, history)
+        self._forms, flat = find_forms(paths, options, scratch, self.problems, knows)
+        if flat:
+            raise TableError(
+                f"{flat[0]} is empty, or holds no history. If it is a table of events, name its "
+                f'columns in the --config, under [events."{flat[0].name}"].'
+            )
+        for file in _files(self._forms):
+            if _is_cut_off(file.path):
+                raise TableError(f"{file.name} is half written: it ends in the middle of a row.")
+        parts = extent.watch(events_of(self._forms, self.problems))
+        self._partitions = Partitions(scratch, parts, Progress())
+        if _stamps(paths) != before:
+            raise TableError(f"{self.name} is half written: it changed while it was being read.")
+        self._check_complete(options, extent.sources)
+        self._check_fresh(options, extent.latest)
+        self.earliest = extent.earliest
+
+    def study(self, rules: CohortOptions) -> AppliedStudy:
+        """On records that are complete up to the as-of time, and end there."""
+        notes = self.problems.remarks
+        study = AppliedStudy.of(
+            rules, self._forms, self._partitions, notes, needs_labels=False, learns=False
+        )
+        return replace(study, until=self.as_of, records_end=self.as_of)
+
+    def partitions(self) -> Iterator[pl.DataFrame]:
+        """Some patients' events at a time. What ends after the as-of time is still going on."""
+        end = pl.col("end")
+        for buckets in self._partitions.ranges:
+            events = self._partitions.read(*buckets)
+            # Without its end, an observation period would not count at all.
+            events = events.filter((self.as_of >= _TIME) | (_CODE == PERIOD_END))
+            yield events.with_columns(end=pl.when(end <= self.as_of).then(end))
+
+    def _check_complete(self, options: RunOptions, sources: set[str]) -> None:
+        files = _files(self._forms)
+        named = {key: [f for f in files if is_named(f, key)] for key in options.events}
+        # With none of the study's files, the export is in another form, such as FHIR.
+        for key, own in named.items() if any(named.values()) else ():
+            if not any(file.name in sources for file in own):
+                what = f"{own[0].name} is empty" if own else f"{self.name} lacks {key}"
+                raise TableError(
+                    f"{what}. If that is as it should be, give the other [events] in a --config."
+                )
+
+    def _check_fresh(self, options: RunOptions, latest: int) -> None:
+        if latest == ALWAYS:
+            raise TableError(f"{self.name} is empty: it has no dated event up to now.")
+        if self.as_of - latest > stale_hours(options) * HOUR:
+            raise TableError(
+                f"{self.name} is stale: it has no event after {moment_of(latest):%Y-%m-%d %H}:00 "
+                f"UTC or so, over {stale_hours(options):g} hours ago. For old records give "
+                "--as-of, and for sparse ones --stale-hours."
+            )
+
+
+def _files(forms: Sequence[Form]) -> list[File]:
+    return [file for form in forms for file in form.files]
+
+
+def _stamps(paths: Sequence[Path]) -> dict[Path, tuple[int, int]]:
+    files = (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]))
+    found = {file: file.stat() for file in files if not file.is_dir()}
+    return {file: (each.st_size, each.st_mtime_ns) for file, each in found.items()}
+
+
+def _is_cut_off(path: Path) -> bool:
+    """Of text. Other formats have a footer or a checksum, without which they cannot be read."""
+    suffix = path.suffix.lower()
+    if suffix not in (*TEXT_FORMATS, *JSON_LINES):
+        return False
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
+        tail = file.read().replace(b"\0", b"")  # As UTF-16 has them.
+    *rows, last = tail.splitlines()[-20:] or [b""]
+    if tail.endswith((b"\n", b"\r")) or not rows:
+        return False
+    if suffix in JSON_LINES:
+        try:
+            json.loads(last)
+        except ValueError:
+            return True
+        return False
+    marks = (b",", b";", b"\t", b"|")
+    return any(last.count(mark) < min(row.count(mark) for row in rows) for mark in marks)

@@ -1,0 +1,55 @@
+"""The findings of the predictions that are to be sent, as `/predict` takes them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from service.inference.encoding.encoder import LISTED_CODES, Encoder
+from service.inference.findings.vocabulary import Statement
+from training.data.history import work
+from training.data.history.form import Problems
+from training.running.follow_up import KEY
+
+Key = tuple[str, str | None, int]
+
+
+def findings_of(
+    plan: work.Plan, encoder: Encoder, events: pl.DataFrame, due: pl.DataFrame, problems: Problems
+) -> Iterator[tuple[Key, dict[str, Any]]]:
+    """For those of the `due` predictions whose patients have these events."""
+    events = events.join(due, "subject", "semi")
+    if events.is_empty():
+        return
+    listed = due.join(events, "subject", "semi").with_columns(excluded=pl.lit(None, pl.String))
+    tables, found = work.summarise(plan, 0, work.Partition(events, listed))
+    # The census has already counted what is wrong with the stays.
+    for what in problems.counts.keys() & found.counts.keys():
+        if not what.startswith("results"):
+            del found.counts[what]
+    problems.update(found)
+    for table in tables:
+        sent = [_as_sent(encoder, each) for each in table.statements]
+        bounds = np.searchsorted(table.rows, np.arange(1, len(table)))
+        rows = zip(table.records[KEY].rows(), np.split(table.statement_ids, bounds), strict=True)
+        for key, numbers in rows:
+            known = [each for number in numbers.tolist() if (each := sent[number])]
+            if known:
+                symptoms = [name for name, value in known if value is None]
+                values = {name: value for name, value in known if value is not None}
+                yield key, {"symptoms": symptoms, "values": values}
+            else:
+                # The service decides, as for `score`, whether such a record has a risk.
+                strange = [table.statements[number][0] for number in numbers[:LISTED_CODES]]
+                yield key, {"symptoms": strange, "events": []}
+
+
+def _as_sent(encoder: Encoder, statement: Statement) -> tuple[str, float | str | None] | None:
+    """None for what is no finding: it would move no risk, and only fill the log."""
+    name, state, value = statement
+    if (finding := encoder.finding(name)) is None:
+        return None
+    if state != "value":
+        return name, None
+    return name, float(value) if finding.kind == "number" else value
