@@ -122,7 +122,7 @@ services:
     network_mode: none
     volumes: ["models:/var/lib/aminet/models"]
 
-  # AMINET_RUN_MODEL=sepsis AMINET_RUN_EXPORT=/srv/export docker compose --profile run up -d
+  # docker compose --profile run up -d, with the settings of docs/running.md
   run:
     profiles: [run]
     build:

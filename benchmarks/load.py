@@ -103,7 +103,7 @@ def service(
     port, settings = free_port(), {"AMINET_DATABASE_URL": database_url, "PYTHONPATH": str(source)}
     settings |= {"AMINET_MODELS_DIR": str(models)} if models else {}
     aminet = [sys.executable, "-m", "service"]
-    add_key = ["keys", "add", f"load-{time.time_ns()}", "--scope", "predict", "read"]
+    add_key = ["keys", "add", f"load-{time.time_ns()}", "--scope", "predict", "read", "outcomes"]
     key = subprocess.run(
         [*aminet, *add_key, "--rate", "1000000"],
         cwd=folder,

@@ -114,6 +114,7 @@ async def list_run_predictions(request: Request) -> Response:
             "patient_id": each.patient_id,
             "encounter_id": each.encounter_id,
             "as_of": each.as_of,
+            "version": each.version,
             "outcome": each.observed.outcome,
             "observed_at": each.observed.at and exact(each.observed.at),
             "competing": each.observed.competing,

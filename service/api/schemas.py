@@ -91,6 +91,7 @@ class RunPrediction(Schema):
     patient_id: str
     encounter_id: str | None
     as_of: datetime
+    version: str
     outcome: bool | str | None
     observed_at: datetime | None
     competing: bool

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from service.db import ids, tombstones
 from service.db.engine import insert_new
 from service.db.outcomes import Observed, from_stored, latest_of
-from service.db.tables import outcomes, run_predictions, run_stays, run_unscored, runs
+from service.db.tables import outcomes, predictions, run_predictions, run_stays, run_unscored, runs
 
 _LISTS = (run_stays, run_unscored)
 
@@ -34,6 +34,7 @@ class RunPrediction(NamedTuple):
     as_of: datetime
     patient_id: str
     encounter_id: str | None
+    version: str
     observed: Observed
 
 
@@ -107,8 +108,9 @@ def page(
     own = run_predictions.c
     query = (
         sa.select(*own["prediction_id", "as_of", "patient_id", "encounter_id"])
-        .add_columns(*outcomes.c["outcome", "observed_at"])
-        .outerjoin_from(run_predictions, outcomes, latest_of(own.prediction_id))
+        .add_columns(predictions.c.version, *outcomes.c["outcome", "observed_at"])
+        .join_from(run_predictions, predictions, predictions.c.id == own.prediction_id)
+        .outerjoin(outcomes, latest_of(own.prediction_id))
         .where(own.model == model)
     )
     if starts := [time for time in (since, after[0] if after else None) if time]:
@@ -117,6 +119,6 @@ def page(
         query = query.where((own.as_of > after[0]) | (own.prediction_id > after[1]))
     rows = connection.execute(query.order_by(own.as_of, own.prediction_id).limit(limit))
     return [
-        RunPrediction(id, as_of, patient_id, encounter_id or None, from_stored(outcome, at))
-        for id, as_of, patient_id, encounter_id, outcome, at in rows
+        RunPrediction(id, as_of, patient_id, encounter_id or None, version, from_stored(*seen))
+        for id, as_of, patient_id, encounter_id, version, *seen in rows
     ]

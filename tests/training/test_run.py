@@ -168,7 +168,7 @@ def test_a_patient_who_drops_out_of_the_export_is_not_discharged(ward):
 
 def test_an_erased_patient_does_not_come_back(ward):
     ward.run(30)
-    ward.server.command("erase", "--patient", "PT-well")
+    ward.server.command("erase", "PT-well")
     assert "Refused, erased" in ward.run(31, "--since", at(0))
     assert "PT-well" not in {name for name, _ in ward.logged()}
     assert "PT-well" not in json.dumps(ward.worklist(31))

@@ -64,15 +64,22 @@ def run_cycle(
             assert manifest.vocabulary.history is not None
             export = Export(paths, options, manifest.vocabulary.history, period.as_of, scratch)
             done = _Cycle(log, store, manifest, options, export, period).run()
-    except (AminetError, OSError) as error:
-        cause = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) else str(error)
-        problem = _without_cells(cause, known)
+    except (AminetError, OSError, pl.exceptions.PolarsError) as error:
+        problem = _without_cells(_cause(error), known)
         with suppress(ServiceError):
             log.fail_cycle(period.as_of, problem[:LONGEST_PROBLEM])
         raise AminetError(problem) from None
     for note in dict.fromkeys(export.problems.notes()):
         print(f"Warning: {_without_cells(note, known)}", file=sys.stderr)
     return done
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"{error.filename or 'A file'}: {error.strerror or error}."
+    if isinstance(error, AminetError):
+        return str(error)
+    return f"The export cannot be read ({type(error).__name__}). Try `training.score` on it."
 
 
 def _without_cells(message: str, known: str) -> str:

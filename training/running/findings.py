@@ -19,17 +19,9 @@ def findings_of(
     plan: work.Plan, encoder: Encoder, events: pl.DataFrame, due: pl.DataFrame, problems: Problems
 ) -> Iterator[tuple[Key, dict[str, Any]]]:
     """For those of the `due` predictions whose patients have these events."""
-    events = events.join(due, "subject", "semi")
-    if events.is_empty():
-        return
-    listed = due.join(events, "subject", "semi").with_columns(excluded=pl.lit(None, pl.String))
-    tables, found = work.summarise(plan, 0, work.Partition(events, listed))
-    # The census has already counted what is wrong with the stays.
-    for what in problems.counts.keys() & found.counts.keys():
-        if not what.startswith("results"):
-            del found.counts[what]
-    problems.update(found)
-    for table in tables:
+    own = due.join(events, "subject", "semi").sort("subject", "as_of")
+    own = own.with_columns(excluded=pl.lit(None, pl.String))
+    for table in work.in_batches(plan, *work.numbered(events, own), problems):
         sent = [_as_sent(encoder, each) for each in table.statements]
         bounds = np.searchsorted(table.rows, np.arange(1, len(table)))
         rows = zip(table.records[KEY].rows(), np.split(table.statement_ids, bounds), strict=True)

@@ -11,7 +11,7 @@ from service.inference.history.events import moment_of
 from training.cli.client import ServiceError, ask, route_of
 
 PATIENCE_SECONDS = 600
-PAGE, OUTCOMES_AT_ONCE = 1000, 1000
+PAGE, OUTCOMES_AT_ONCE = 5000, 1000
 TOO_LARGE = ("batch_too_large", "body_too_large", "too_much_work")
 LOGGED = pl.Schema(
     {

@@ -117,8 +117,15 @@ def count(plan: Plan, _: int, partition: Partition) -> Counter[bool]:
 
 def summarise(plan: Plan, _: int, partition: Partition) -> tuple[list[Table], Problems]:
     """The study's predictions as records, a few patients to a table."""
-    summariser, problems = Summariser(plan.history, plan.aliases), Problems()
-    events, found = _opened(plan, partition, problems)
+    problems = Problems()
+    return list(in_batches(plan, *_opened(plan, partition, problems), problems)), problems
+
+
+def in_batches(
+    plan: Plan, events: pl.DataFrame, found: pl.DataFrame, problems: Problems
+) -> Iterator[Table]:
+    """The predictions `found`, with their findings. Both frames are as `numbered` gives them."""
+    summariser = Summariser(plan.history, plan.aliases)
     wanted = [
         code for code in events["code"].unique()
         if summariser.concept(code) or (plan.states_unknown and not code.startswith("aminet|"))
@@ -127,12 +134,11 @@ def summarise(plan: Plan, _: int, partition: Partition) -> tuple[list[Table], Pr
     if plan.sampling:
         found, is_wanted = plan.sampling.mark(found), _IS_KEPT & pl.col("is_sampled")
     batch = (pl.col("is_wanted").cum_sum() // PREDICTIONS_AT_ONCE).min().over("patient")
-    found, tables = found.with_columns(is_wanted=is_wanted), []
+    found = found.with_columns(is_wanted=is_wanted)
     for _key, some in found.group_by(batch.alias("batch"), maintain_order=True):
         first, last = some["patient"][0], some["patient"][-1]
         own = events.filter(pl.col("patient").is_between(first, last))
-        tables.append(_summarised(summariser, own, some, problems))
-    return tables, problems
+        yield _summarised(summariser, own, some, problems)
 
 
 def _summarised(
@@ -167,10 +173,13 @@ def _as_of(found: pl.DataFrame) -> Array:
 def _opened(
     plan: Plan, partition: Partition, problems: Problems
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The events and the predictions, each with a number for its `patient`."""
     events, listed = partition
     events = pl.read_parquet(io.BytesIO(events)) if isinstance(events, bytes) else events
-    found = plan.study.predictions(events, listed, problems)
+    return numbered(events, plan.study.predictions(events, listed, problems))
+
+
+def numbered(events: pl.DataFrame, found: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The predictions and their patients' events, each with a number for its `patient`."""
     patients = found.select("subject").unique(maintain_order=True).with_row_index("patient")
     patients = patients.cast({"patient": pl.Int64})
     return events.join(patients, on="subject"), found.join(
