@@ -51,11 +51,15 @@ def main() -> None:
             started = time.monotonic()
             period = Period(since, _now() if as_of is None else as_of, with_latest)
             try:
-                print(run_cycle(log, store, pinned or None, paths, given, period), flush=True)
+                done, warnings = run_cycle(log, store, pinned or None, paths, given, period)
             except AminetError as error:
                 if not own.every:
                     raise
                 print(f"Error: {error}", file=sys.stderr, flush=True)
+            else:
+                for warning in warnings:
+                    print(f"Warning: {warning}", file=sys.stderr)
+                print(done, flush=True)
             if not own.every:
                 return
             # Later cycles make up for any that failed or came late.

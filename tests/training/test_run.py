@@ -62,8 +62,8 @@ class Ward:
 
     def logged(self):
         """By patient and hour."""
-        rows = self.server.get("/predictions?limit=1000").json()["predictions"]
-        found = {(row["patient_id"], hour_of(row["as_of"])): row for row in rows}
+        rows = self.server.get("/predictions?limit=500").json()["predictions"]
+        found = {(row["request"]["patient_id"], hour_of(row["as_of"])): row for row in rows}
         assert len(found) == len(rows)
         return found
 
@@ -109,7 +109,7 @@ def test_risks_and_outcomes_are_those_of_score(ward):
     for key, row in logged.items():
         assert row["probability"] == pytest.approx(expected[key][0], abs=1e-6)
         assert row["outcome"] == expected[key][1]
-    assert logged["PT-well", 24]["encounter_id"] == "2025-03-01T00:00:00Z"
+    assert logged["PT-well", 24]["request"]["encounter_id"] == "2025-03-01T00:00:00Z"
 
     assert "Sent 0 predictions and 0 outcomes" in ward.run(70.25, "--since", at(0))
     assert "Sent 0 predictions and 0 outcomes" in ward.run(30, "--since", at(0))
@@ -134,6 +134,25 @@ def test_a_corrected_record_corrects_or_withdraws_its_outcomes(ward):
     ward.run(30)
     assert [ward.outcomes()["PT-worse", hour] for hour in hours] == [False, False, None, None]
     assert "PT-worse" in ward.listed(30)
+
+
+def test_beyond_the_stay_death_competes_and_discharge_settles_nothing(ward):
+    (ward.export / "deaths.csv").write_text(f"subject_id,time,code\nPT-also,{at(25)},MEDS_DEATH\n")
+    study = '[index]\ncodes = "ADMITTED"\nafter_hours = 15\n[outcome]\ncodes = "DETERIORATED"\n'
+    (ward.folder / "study.toml").write_text(study)
+
+    def reported(as_of):
+        ward.run(as_of, "--since", at(0), "--config", "study.toml")
+        return {
+            name: (last["outcome"], hour_of(last["observed_at"]) // 0.5 / 2, "competing" in last)
+            for (name, _), row in ward.logged().items()
+            for last in row["outcome_history"][-1:]
+        }
+
+    early = {"PT-worse": (True, 24.5, False), "PT-also": (False, 25, True)}
+    assert reported(26) == early
+    late = {name: each[:2] for name, each in reported(40).items() if name not in early}
+    assert late == {"PT-well": (False, 27), "PT-home": (False, 28)}
 
 
 def test_a_faulty_export_is_named_and_changes_nothing(ward):

@@ -10,7 +10,6 @@ from service.parsing.options import Names, option
 from training.data.options import CohortOptions
 from training.pipeline.options import ModelOptions
 
-
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 

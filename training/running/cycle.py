@@ -1,7 +1,6 @@
 """One cycle: read the export, see what the log lacks, and send that."""
 
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -48,8 +47,8 @@ def run_cycle(
     paths: Sequence[Path],
     given: Mapping[str, Any],
     period: Period,
-) -> str:
-    """What was done, in a line. A failure is told to the service too, and then raised.
+) -> tuple[str, list[str]]:
+    """What was done, in a line, and any warnings. A failure is told to the service, and raised.
 
     Args:
         pinned: A version. By default, whichever the service serves now.
@@ -69,9 +68,7 @@ def run_cycle(
         with suppress(ServiceError):
             log.fail_cycle(period.as_of, problem[:LONGEST_PROBLEM])
         raise AminetError(problem) from None
-    for note in dict.fromkeys(export.problems.notes()):
-        print(f"Warning: {_without_cells(note, known)}", file=sys.stderr)
-    return done
+    return done, [_without_cells(note, known) for note in dict.fromkeys(export.problems.notes())]
 
 
 def _cause(error: Exception) -> str:
@@ -191,7 +188,7 @@ class _Cycle:
         """Those who were last known to be in a stay, and whom the export no longer has."""
         latest = logged.sort("as_of").unique("subject", keep="last")
         is_pending = pl.col("outcome").is_null() & pl.col("encounter").is_not_null()
-        latest = latest.filter(is_pending, AS_OF > self._period.as_of - RECENT)
+        latest = latest.filter(is_pending, self._period.as_of - RECENT < AS_OF)
         is_in_stay = bool(self._options.index and self._options.index.at != "end")
         return latest.filter(is_in_stay).join(followed, KEY, "anti", nulls_equal=True)
 
