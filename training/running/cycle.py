@@ -86,7 +86,8 @@ def _without_cells(message: str, known: str) -> str:
         is_key = message[: quoted.start()].endswith("[events.")
         return quoted[0] if is_key or f"'{quoted[2]}'" in known else "'…'"
 
-    return _QUOTED.sub(shown, message)
+    hidden = _QUOTED.sub(shown, message)
+    return hidden if hidden == message else f"{hidden} `training.score` shows what '…' hides."
 
 
 def _manifest(store: ModelStore, name: str, version: str, served: Sequence[str]) -> Manifest:
