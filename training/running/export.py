@@ -123,8 +123,8 @@ class Export:
             raise TableError(f"{self.name} is empty: it has no dated event up to now.")
         if self.as_of - latest > stale_hours(options) * HOUR:
             raise TableError(
-                f"{self.name} is stale: it has no event after {moment_of(latest):%Y-%m-%d %H}:00 "
-                f"UTC or so, over {stale_hours(options):g} hours ago. For old records give "
+                f"{self.name} is stale: it has no event in the last {stale_hours(options):g} "
+                f"hours, and ends on {moment_of(latest):%Y-%m-%d}. For old records give "
                 "--as-of, and for sparse ones --stale-hours."
             )
 

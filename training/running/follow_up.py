@@ -87,5 +87,6 @@ def changed(followed: pl.DataFrame, logged: pl.DataFrame, as_of: int) -> pl.Data
     differs = pl.col("outcome").ne_missing(pl.col("outcome_logged"))
     differs |= observed_at.is_not_null() & observed_at.ne_missing(pl.col("observed_at_logged"))
     # A run as of an earlier time knows less, and must not take back what a later one reported.
-    is_later = (pl.col("observed_at_logged") > as_of).fill_null(False) & observed_at.is_null()
+    is_later = (pl.col("observed_at_logged") > start_of(pl.lit(as_of))).fill_null(False)
+    is_later &= observed_at.is_null() & pl.col("excluded").is_null()
     return both.filter(differs & ~is_later).select("id", "outcome", "observed_at", "competing")

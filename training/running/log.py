@@ -80,7 +80,7 @@ class RunLog:
         self._ask("POST", f"{self._route}/runs", cycle)
 
     def fail_cycle(self, as_of: int, problem: str) -> None:
-        cycle = {"as_of": iso(as_of), "problem": problem, "stays": [], "unscored": []}
+        cycle = {"as_of": iso(as_of), "problem": problem}
         self._ask("POST", f"{self._route}/runs", cycle)
 
     def _ask(self, method: str, path: str, body: object = None) -> Any:
