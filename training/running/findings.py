@@ -21,7 +21,8 @@ def findings_of(
     """For those of the `due` predictions whose patients have these events."""
     own = due.join(events, "subject", "semi").sort("subject", "as_of")
     own = own.with_columns(excluded=pl.lit(None, pl.String))
-    for table in work.in_batches(plan, *work.numbered(events, own), problems):
+    for table, met in work.in_batches(plan, *work.numbered(events, own), Problems()):
+        problems.update(met)
         sent = [_as_sent(encoder, each) for each in table.statements]
         bounds = np.searchsorted(table.rows, np.arange(1, len(table)))
         rows = zip(table.records[KEY].rows(), np.split(table.statement_ids, bounds), strict=True)
