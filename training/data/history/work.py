@@ -124,8 +124,16 @@ def count(plan: Plan, _: int, partition: Partition) -> Counter[bool]:
 
 def summarise(plan: Plan, _: int, partition: Partition) -> Iterator[tuple[Table, Problems]]:
     """The study's predictions as records, a few patients to a table."""
-    summariser, problems = Summariser(plan.history, plan.aliases), Problems()
-    events, found = _opened(plan, partition, problems)
+    problems = Problems()
+    yield from in_batches(plan, *_opened(plan, partition, problems), problems)
+
+
+def in_batches(
+    plan: Plan, events: pl.DataFrame, found: pl.DataFrame, problems: Problems
+) -> Iterator[tuple[Table, Problems]]:
+    """The predictions `found`, with their findings. Both frames are as `numbered` gives them.
+    Each table comes with its own problems, and the first with `problems` too."""
+    summariser = Summariser(plan.history, plan.aliases)
     wanted = [
         code for code in events["code"].unique()
         if summariser.concept(code) or (plan.states_unknown and not code.startswith("aminet|"))
@@ -180,10 +188,13 @@ def _as_of(found: pl.DataFrame) -> Array:
 def _opened(
     plan: Plan, partition: Partition, problems: Problems
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The events and the predictions, each with a number for its `patient`."""
     events, listed = partition
     events = pl.read_parquet(io.BytesIO(events)) if isinstance(events, bytes) else events
-    found = plan.study.predictions(events, listed, problems)
+    return numbered(events, plan.study.predictions(events, listed, problems))
+
+
+def numbered(events: pl.DataFrame, found: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The predictions and their patients' events, each with a number for its `patient`."""
     patients = found.select("subject").unique(maintain_order=True).with_row_index("patient")
     patients = patients.cast({"patient": pl.Int64})
     return events.join(patients, on="subject"), found.join(
