@@ -39,6 +39,8 @@ def test_every_query_has_data_under_traffic(spawn, workshop, models, tmp_path):
     server = spawn("--workers", "2", monitoring_seconds=0.5)
     server.command("models", "shadow", "trial", "candidate")
     send_with_outcomes(server, cohorts.trial(400, seed=5))
+    cycle = {"as_of": "2026-01-01T08:00:00Z", "problem": None, "stays": [], "unscored": []}
+    server.post("/models/trial/runs", json=cycle).raise_for_status()
     queries = [t["expr"] for board in BOARDS for p in board["panels"] for t in p["targets"]]
     for name, value in {"$model": "trial", "$__rate_interval": "1m", "$__range": "1h"}.items():
         queries = [query.replace(name, value) for query in queries]

@@ -121,7 +121,10 @@ def test_its_versions_retrain(release, name):
     assert [(f.name, f.kind, f.unit) for f in new.vocabulary.findings] == [
         (f.name, f.kind, f.unit) for f in old.vocabulary.findings
     ]
-    assert_still_holds(old.options | {"folds": 0, "steps": 5}, new.options)
+    kept = old.options | {"folds": 0, "steps": 5}
+    kept.get("outcome", {}).pop("until", None)  # It described only the first version's files.
+    assert "until" not in new.options.get("outcome", {})
+    assert_still_holds(kept, new.options)
 
 
 def test_score_writes_the_same_columns(release, surface):

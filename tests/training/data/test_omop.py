@@ -144,7 +144,7 @@ def test_visits_and_vaccines_have_fhirs_codes_and_are_prefetched(cdm):
     found = served(cohort, f"{ACT}|IMP", "http://hl7.org/fhir/sid/cvx|08")
     assert found == {"Inpatient Visit", "Hepatitis B vaccine"}
     assert served(cohort, "omop|9201") == served(cohort, f"{ACT}|ACUTE") == {"Inpatient Visit"}
-    kinds = set(_wanted(cohort.vocabulary.history, {}))
+    kinds = {kind for kind, _ in _wanted(cohort.vocabulary.history, {})}
     assert kinds == {"Encounter", "Immunization", "MedicationAdministration"}
 
 
