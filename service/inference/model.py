@@ -49,7 +49,7 @@ class Model:
         self.encoder = self.predictor.encoder
         self.warnings = Warner(manifest)
         patterns = None if manifest.vocabulary.denials == "as-recorded" else manifest.patterns
-        self.questioner = patterns and Questioner(self.predictor, patterns)
+        self.questioner = Questioner(self.predictor, patterns) if patterns else None
         self.known_findings = len(manifest.vocabulary.findings)
         find = self.encoder.finding
         self.knows = lru_cache(8192)(lambda name: find(name) is not None)

@@ -8,7 +8,7 @@ import numpy as np
 from service.db.logged import Logged
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
-from service.inference.history.alerts import HOUR, Timeline
+from service.inference.history.alerts import SECONDS_AN_HOUR, Timeline
 from service.inference.network.manifest import Manifest
 from service.monitoring import estimates
 from service.monitoring.report import Interval
@@ -77,7 +77,7 @@ def _hours_to_event(
         if row.observed.at or not goes_on or np.isnan(hours[later]):
             event_at = row.observed.at or row.as_of + timedelta(days=interval_days)
         is_dated &= row.observed.at is not None
-        hours[place] = (event_at - row.as_of).total_seconds() / HOUR
+        hours[place] = (event_at - row.as_of).total_seconds() / SECONDS_AN_HOUR
     return hours, is_dated
 
 
@@ -90,7 +90,7 @@ def _reviewed(timeline: Timeline, raised: Array, has_review: Array) -> Array:
     following = places[np.searchsorted(places, raised).clip(max=len(places) - 1)]
     waited = timeline.seconds[following] - timeline.seconds[raised]
     is_theirs = (following >= raised) & (timeline.patients[following] == timeline.patients[raised])
-    return np.asarray(is_theirs & (waited < max(timeline.snooze_hours * HOUR, 1)))
+    return np.asarray(is_theirs & (waited < max(timeline.snooze_hours * SECONDS_AN_HOUR, 1)))
 
 
 def _is_enough(by_patient: Array) -> bool:

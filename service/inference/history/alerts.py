@@ -8,7 +8,7 @@ import numpy as np
 
 from service.inference.findings.bags import Array
 
-HOUR = 3600  # In seconds.
+SECONDS_AN_HOUR = 3600
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Timeline:
     def _snooze_ends(self) -> Array:
         """The first prediction that an alert at each would not silence. It may be a later
         patient's, or one past the end."""
-        snooze = max(round(self.snooze_hours * HOUR), 1)
+        snooze = max(round(self.snooze_hours * SECONDS_AN_HOUR), 1)
         elapsed = self.seconds - self.seconds.min()
         keys = self.patients.astype(np.int64) * (elapsed.max() + snooze + 1) + elapsed
         return np.asarray(np.searchsorted(keys, keys + snooze))
@@ -135,7 +135,7 @@ class Timeline:
     def _events(self) -> tuple[Array, Array]:
         """By prediction, the number of its event or -1. By event, its first prediction."""
         rows = np.flatnonzero(~np.isnan(self.hours_to_event))
-        times = self.seconds[rows] + self.hours_to_event[rows] * HOUR
+        times = self.seconds[rows] + self.hours_to_event[rows] * SECONDS_AN_HOUR
         is_first = np.diff(self.patients[rows], prepend=-1) != 0
         is_first[1:] |= np.diff(times) > 1  # As-of times are cut to the second.
         event_of = np.full(len(self.patients), -1)

@@ -50,11 +50,6 @@ class Summariser:
                 self._by_summary[part.summary][index] = len(self._findings)
                 self._findings.append(part)
 
-    def outlasts_look_back(self, code: str) -> bool:
-        """Whether such an event may count however long ago it was."""
-        concept = self.concept(code)
-        return bool(concept and concept.lasts) or self.starts_stay(code)
-
     def summarise(self, events: Events, as_of: Array, owners: Array | None = None) -> Summarised:
         """A code that the model does not know is stated as itself.
 
