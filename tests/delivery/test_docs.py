@@ -19,12 +19,11 @@ from tests.support.prometheus import program
 from tests.support.server import eventually
 
 ROOT = Path(__file__).parents[2]
-# Operations comes last, because its first key locks the service.
+# The first key locks the service, so the pages that make one come last.
+LAST = ("database", "operations", "access")
 PAGES = [
     ROOT / "README.md",
-    *sorted(
-        ROOT.glob("docs/*.md"), key=lambda p: (p.stem != "training", p.stem == "operations", p)
-    ),
+    *sorted(ROOT.glob("docs/*.md"), key=lambda p: (p.stem != "training", p.stem in LAST, p)),
 ]
 # The same commands, at a size that a test can afford.
 SMALL = {

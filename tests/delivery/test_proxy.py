@@ -13,7 +13,7 @@ import pytest
 from tests.support.prometheus import program
 from tests.support.server import eventually, free_port
 
-MANUAL = Path(__file__).parents[2] / "docs" / "operations.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "access.md"
 CERTIFICATE = (
     "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=aminet "
     "-addext subjectAltName=IP:127.0.0.1 -keyout aminet.key -out aminet.pem"
