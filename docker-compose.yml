@@ -147,6 +147,26 @@ services:
         condition: service_healthy
     restart: unless-stopped
 
+  # docker compose --profile sign-in up -d, with the settings of docs/access.md
+  sign-in:
+    profiles: [sign-in]
+    image: quay.io/oauth2-proxy/oauth2-proxy:v7.15.1
+    command: [--config=/etc/oauth2-proxy.cfg, --http-address=0.0.0.0:4180]
+    environment:
+      OAUTH2_PROXY_OIDC_ISSUER_URL: ${AMINET_OIDC_ISSUER:-}
+      OAUTH2_PROXY_CLIENT_ID: ${AMINET_OIDC_AUDIENCE:-}
+      OAUTH2_PROXY_CLIENT_SECRET: ${SIGN_IN_CLIENT_SECRET:-}
+      OAUTH2_PROXY_COOKIE_SECRET: ${SIGN_IN_COOKIE_SECRET:-}
+      OAUTH2_PROXY_REDIRECT_URL: ${SIGN_IN_URL:-http://localhost:4180}/oauth2/callback
+    ports: ["127.0.0.1:4180:4180"]
+    volumes: ["./deploy/oauth2-proxy.cfg:/etc/oauth2-proxy.cfg:ro"]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    depends_on:
+      service:
+        condition: service_healthy
+    restart: unless-stopped
+
 networks:
   database:
     internal: true

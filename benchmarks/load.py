@@ -98,10 +98,12 @@ def service(
     workers: int = 1,
     source: Path = ROOT,
     models: Path | None = None,
+    more_settings: Mapping[str, str] | None = None,
 ) -> Iterator[Running]:
     """As a hospital runs it: with an API key, and a log line for each request."""
     port, settings = free_port(), {"AMINET_DATABASE_URL": database_url, "PYTHONPATH": str(source)}
     settings |= {"AMINET_MODELS_DIR": str(models)} if models else {}
+    settings |= more_settings or {}
     aminet = [sys.executable, "-m", "service"]
     add_key = ["keys", "add", f"load-{time.time_ns()}", "--scope", "predict", "read", "outcomes"]
     key = subprocess.run(

@@ -2,8 +2,14 @@
 local requests, turn = {}, 0
 
 function init(args)
-  local headers = {["Content-Type"] = "application/json", ["Authorization"] = args[2]}
+  local callers = {args[2]}
+  if args[2]:sub(1, 1) == "@" then -- A file with a line for each caller.
+    callers = {}
+    for line in io.lines(args[2]:sub(2)) do callers[#callers + 1] = line end
+  end
   for line in io.lines(args[1]) do
+    local caller = callers[#requests % #callers + 1]
+    local headers = {["Content-Type"] = "application/json", ["Authorization"] = caller}
     requests[#requests + 1] = wrk.format("POST", nil, headers, line)
   end
 end

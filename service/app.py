@@ -8,6 +8,7 @@ from fastapi_offline import FastAPIOffline
 from service.api import (
     cds,
     fhir,
+    identity,
     models,
     operations,
     outcomes,
@@ -42,7 +43,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.context = context
     of_the_log = (predictions, outcomes, worklist, runs)
-    for module in (predict, *of_the_log, models, suggestions, fhir, cds, operations):
+    for module in (predict, *of_the_log, models, suggestions, fhir, cds, identity, operations):
         app.include_router(module.router)
         start_counting(module.router.routes, context.metrics)
     page.add_page(app)

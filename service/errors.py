@@ -12,7 +12,8 @@ Code = Literal[
     "model_required", "no_known_findings", "conflicting_findings", "unreadable_value",
     "too_many_findings", "no_patient", "mixed_patients", "incomplete_record", "prefetch_incomplete",
     "erased", "purged",
-    "internal_error", "database_unavailable", "model_unavailable", "overloaded",
+    "internal_error", "database_unavailable", "model_unavailable", "issuer_unavailable",
+    "overloaded",
 ]
 # fmt: on
 

@@ -18,7 +18,7 @@ from service.db import keys
 from service.db.migrate import migrated
 from service.errors import AminetError
 from service.logs import configure_logs, log
-from service.settings import load_settings
+from service.settings import is_loopback, load_settings
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -38,11 +38,11 @@ def serve(host: str, port: int, workers: int) -> None:
         os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)
         if workers > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared_metrics
-        from service.auth.access import HOW_TO_MAKE_A_KEY, is_loopback
+        from service.auth.access import HOW_TO_MAKE_A_KEY
 
         with migrated(settings.database_url) as engine, engine.connect() as connection:
             has_keys = bool(keys.by_digest(connection))
-        if not (has_keys or is_loopback(host) or settings.allow_no_key):
+        if not (has_keys or settings.oidc_issuer or is_loopback(host) or settings.allow_no_key):
             raise AminetError(
                 f"Refusing to listen on {host or 'every address'} with no API key. "
                 f"{HOW_TO_MAKE_A_KEY} If something else keeps strangers out, set "

@@ -1,5 +1,7 @@
 """Settings. Each is the environment variable `AMINET_` plus its name in capitals."""
 
+import ipaddress
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -7,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, Validation
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from service.errors import AminetError
+from service.scopes import Scope
 
 
 def _split(value: Any) -> Any:
@@ -24,7 +27,37 @@ def _base_url(url: HttpUrl) -> HttpUrl:
     return url
 
 
+@lru_cache(256)
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def _secure_url(text: str) -> str:
+    """Kept as it was typed, since an issuer's name is compared as text."""
+    url = HttpUrl(text)
+    if url.scheme != "https" and not is_loopback((url.host or "").strip("[]")):
+        raise ValueError("it must be https, or on loopback")
+    return text.strip()
+
+
+def _scopes_by_group(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    by_group: dict[str, list[str]] = {}
+    for item in filter(str.strip, value.split(",")):
+        group, _, scopes = item.rpartition("=")
+        if not group.strip():
+            raise ValueError("write it as nurses=predict+worklist,quality=read")
+        by_group.setdefault(group.strip(), []).extend(map(str.strip, scopes.lower().split("+")))
+    return by_group
+
+
 BaseUrl = Annotated[HttpUrl, AfterValidator(_base_url)]
+SecureUrl = Annotated[str, AfterValidator(_secure_url)]
 
 
 class Settings(BaseSettings):
@@ -40,6 +73,12 @@ class Settings(BaseSettings):
     allow_no_key: bool = False
     allowed_hosts: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
     rate_limit: int = Field(1000, gt=0)
+
+    oidc_issuer: SecureUrl | None = None
+    oidc_audience: str | None = None
+    oidc_scopes: Annotated[dict[str, list[Scope]], NoDecode, BeforeValidator(_scopes_by_group)] = {}
+    oidc_groups_claim: str = "groups"
+    oidc_jwks_url: SecureUrl | None = None
 
     cds_clients: Path | None = None
     cds_origins: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
@@ -71,4 +110,8 @@ def load_settings() -> Settings:
         raise AminetError(" ".join(faults)) from None
     if settings.cds_clients and not settings.public_url:
         raise AminetError("AMINET_CDS_CLIENTS needs AMINET_PUBLIC_URL, to check a token's aud.")
+    if settings.oidc_issuer and not settings.oidc_audience:
+        raise AminetError("AMINET_OIDC_ISSUER needs AMINET_OIDC_AUDIENCE, to check a token's aud.")
+    if (settings.oidc_audience or settings.oidc_scopes) and not settings.oidc_issuer:
+        raise AminetError("Signing in needs AMINET_OIDC_ISSUER. Without it, no token is checked.")
     return settings

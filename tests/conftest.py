@@ -192,5 +192,5 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    with browser.new_page(viewport={"width": 1280, "height": 800}) as opened:
-        yield opened
+    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
+        yield context.new_page()

@@ -14,7 +14,7 @@ from service.api import fhir, schemas
 from service.api.context import Context
 from service.api.direct import DirectRoute, documented, parameter, retry_of
 from service.api.ehr import chart_of, predict_from
-from service.api.guards import context_of, peer_of
+from service.api.guards import context_of, peer_of, remember
 from service.db import cds, ids
 from service.ehr.cds import hooks
 from service.ehr.cds.prefetch import Prefetch
@@ -50,9 +50,8 @@ def _object_with(*required: str) -> dict[str, Any]:
 
 async def _admit(request: Request) -> Context:
     scope, context = request.scope, context_of(request)
-    scope["caller"] = await context.cds_access.admit(
-        dict(scope["headers"]), peer_of(scope), scope["path"]
-    )
+    headers = dict(scope["headers"])
+    remember(scope, await context.cds_access.admit(headers, peer_of(scope), scope["path"]))
     return context
 
 

@@ -40,6 +40,7 @@ class Context:
         steps = (
             self._refresh_models,
             self.access.refresh,
+            self.access.refresh_issuer,
             self.cds_access.refresh,
             self.database.check,
             self._gauge_load,

@@ -11,7 +11,7 @@ from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.api import schemas
-from service.api.guards import BEARER
+from service.api.guards import BEARER, caller_of
 from service.api.problems import problem_response
 from service.db.log import Retry
 from service.errors import RefusalError
@@ -91,5 +91,5 @@ def retry_of(request: Request, body: Any) -> Retry | None:
         canonical = json.dumps(body, sort_keys=True).encode()
     except RecursionError:
         raise RefusalError("invalid_json", "The body is nested too deeply.") from None
-    owned = f"{request.scope['caller'] or ''} ".encode() + key
+    owned = f"{caller_of(request).identity} ".encode() + key
     return Retry(hashlib.sha256(owned).hexdigest(), hashlib.sha256(canonical).hexdigest())

@@ -60,7 +60,7 @@ async def predict_from(
     submission = await asyncio.to_thread(submitted) if is_long else submitted()
     context, caller = context_of(request), request.scope["caller"]
     is_shown_trial = submission.origin == Origin.PAGE and origin != Origin.CDS
-    if is_shown_trial and (refusal := silent_refusal(context, caller, chart.model.manifest.name)):
+    if is_shown_trial and (refusal := silent_refusal(request, chart.model.manifest.name)):
         raise refusal
     (answered,) = await context.service.predict([submission], caller=caller, retry=retry)
     if isinstance(answered, RefusalError):

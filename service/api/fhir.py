@@ -11,12 +11,12 @@ from service.api.guards import admit, context_of
 from service.api.problems import parsed
 from service.api.schemas import PASTE_MODEL, json_response
 from service.db import ids
-from service.db.keys import Scope
 from service.ehr import narrative, operation
 from service.ehr.reading.bundles import OPTIONS, items_in, posted
 from service.ehr.reading.identity import Record
 from service.errors import RefusalError
 from service.origins import Origin
+from service.scopes import Scope
 from service.serving.request import Patient
 
 PERSON = {"resourceType": "Patient", "id": "example", "gender": "male", "birthDate": "1968-05-17"}

@@ -8,12 +8,15 @@ from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer
 
 from service.api.context import Context
+from service.auth.callers import Caller, require
 from service.db import records
-from service.db.keys import Scope
 from service.errors import RefusalError
+from service.scopes import Scope
 
 # Only so that /docs offers to send a key; `admit` reads the header itself.
-BEARER = HTTPBearer(auto_error=False, scheme_name="ApiKey", description="From `aminet keys add`.")
+BEARER = HTTPBearer(
+    auto_error=False, scheme_name="ApiKey", description="From `aminet keys add`, or an OIDC token."
+)
 
 
 def context_of(request: Request) -> Context:
@@ -33,15 +36,26 @@ def peer_of(request_scope: Any) -> str:
     return str((request_scope.get("client") or ("",))[0])
 
 
-async def admit(context: Context, request_scope: Any, *any_of: Scope) -> str | None:
-    headers = dict(request_scope["headers"])
-    caller = await context.access.admit(any_of, headers, peer_of(request_scope))
-    request_scope["caller"] = caller
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope["admitted"]
     return caller
 
 
+def remember(request_scope: Any, caller: Caller) -> None:
+    request_scope["admitted"], request_scope["caller"] = caller, caller.name
+
+
+async def admit(context: Context, request_scope: Any, *any_of: Scope) -> str | None:
+    """The caller's name. They need one of these scopes, if any is given."""
+    caller = await context.access.identify(dict(request_scope["headers"]), peer_of(request_scope))
+    remember(request_scope, caller)
+    if any_of:
+        require(caller, any_of)
+    return caller.name
+
+
 def needs(*any_of: Scope) -> Any:
-    """A dependency that gives the caller's name. With no scope, any key will do."""
+    """A dependency that gives the caller's name. With no scope, any known caller will do."""
 
     async def caller(
         request: Request, context: Running, _: Annotated[object, Security(BEARER)]
@@ -51,18 +65,19 @@ def needs(*any_of: Scope) -> Any:
     return Depends(caller)
 
 
-def silent_refusal(context: Context, caller: str | None, model: str | None) -> RefusalError | None:
+def silent_refusal(request: Request, model: str | None) -> RefusalError | None:
     """For a caller who may not see the worklist of this model, or try it."""
-    if context.registry.silent.get(model or "") and not context.access.allows(caller, Scope.READ):
+    is_silent = context_of(request).registry.silent.get(model or "")
+    if is_silent and Scope.READ not in caller_of(request).scopes:
         return RefusalError(
             "forbidden", "This model is in a silent trial, and needs the scope `read`."
         )
     return None
 
 
-def run_refusal(context: Context, caller: str | None) -> RefusalError | None:
+def run_refusal(request: Request) -> RefusalError | None:
     """A run is shown what earlier runs logged, so `predict` alone is not enough."""
-    if context.access.allows(caller, Scope.OUTCOMES):
+    if Scope.OUTCOMES in caller_of(request).scopes:
         return None
     return RefusalError("forbidden", "A run needs the scope `outcomes`, as well as `predict`.")
 

@@ -10,7 +10,6 @@ from fastapi.responses import HTMLResponse
 from service.api import schemas
 from service.api.examples import example, example_with_events
 from service.api.guards import Running, needs
-from service.db.keys import Scope
 from service.errors import RefusalError
 from service.inference.findings.summaries import SUMMARIES
 from service.inference.findings.vocabulary import Concept, Finding
@@ -19,6 +18,7 @@ from service.inference.model import REPORT_FILE, Model
 from service.inference.network.targets import span
 from service.monitoring.report import Report
 from service.parsing.text import fold
+from service.scopes import Scope
 from service.serving.registry import Registry
 
 router = APIRouter(tags=["Models"], responses=schemas.GUARDED)
@@ -32,7 +32,10 @@ Name = Annotated[
 
 
 async def _model(
-    _: Annotated[str | None, needs()], context: Running, name: Name, version: str | None = None
+    _: Annotated[str | None, needs(*Scope)],
+    context: Running,
+    name: Name,
+    version: str | None = None,
 ) -> Model:
     return await context.registry.get(name, version)
 
@@ -40,7 +43,7 @@ async def _model(
 Named = Annotated[Model, Depends(_model)]
 
 
-@router.get("/models", dependencies=[needs()])
+@router.get("/models", dependencies=[needs(*Scope)])
 async def list_models(context: Running) -> schemas.ModelList:
     """Each model's active version."""
     registry = context.registry

@@ -11,12 +11,12 @@ from service.api import schemas
 from service.api.direct import DirectRoute, documented, retry_of
 from service.api.guards import admit, context_of, run_refusal, silent_refusal
 from service.api.problems import invalid, parsed, problem
-from service.db.keys import Scope
 from service.db.log import Retry
 from service.errors import RefusalError
 from service.inference.encoding.encoder import MAX_STATEMENTS
 from service.inference.history.sent_events import read_events
 from service.origins import Origin
+from service.scopes import Scope
 from service.serving.answers import Answered, Serialised
 from service.serving.predict import Submitted
 from service.serving.request import Patient, Submission
@@ -106,8 +106,8 @@ async def _answers(
             return each
         if each.origin == Origin.PAGE:
             model = each.patient.model or context.registry.default
-            return silent_refusal(context, caller, model) or each
-        return (run_refusal(context, caller) if each.origin == Origin.RUN else None) or each
+            return silent_refusal(request, model) or each
+        return (run_refusal(request) if each.origin == Origin.RUN else None) or each
 
     def validate() -> tuple[list[Submitted], Retry | None]:
         return [permitted(_submission(item)) for item in items], retry_of(request, body)

@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from service.api import schemas
 from service.api.guards import Running, audit, needs
 from service.db import ids, records
-from service.db.keys import Scope
 from service.errors import RefusalError
 from service.parsing.fields import Identifier, Time
+from service.scopes import Scope
 
 router = APIRouter(
     tags=["Log"],

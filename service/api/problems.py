@@ -43,6 +43,7 @@ STATUSES: dict[Code, int] = {
     "internal_error": 500,
     "database_unavailable": 503,
     "model_unavailable": 503,
+    "issuer_unavailable": 503,
     "overloaded": 503,
 }
 _HEADERS = {

@@ -13,12 +13,12 @@ from service.api.direct import DirectRoute, documented, parameter
 from service.api.guards import admit, audit, context_of, run_refusal
 from service.api.problems import parsed
 from service.db import ids, runs
-from service.db.keys import Scope
 from service.db.outcomes import Observed
 from service.errors import ModelError, RefusalError
 from service.inference.network.manifest import Manifest
 from service.parsing.dates import exact, iso_time
 from service.parsing.fields import MAX_TEXT, Identifier, Time
+from service.scopes import Scope
 from service.worklist.settling import settle
 
 MOST_OUTCOMES, MOST_LISTED, MOST_STAYS = 1000, 10_000, 200_000
@@ -81,8 +81,8 @@ def _schema(shape: type[BaseModel], **lists: type[BaseModel]) -> dict[str, Any]:
 
 
 async def _admitted(request: Request) -> Manifest:
-    caller = await admit(context := context_of(request), request.scope, Scope.PREDICT)
-    if refusal := run_refusal(context, caller):
+    await admit(context := context_of(request), request.scope, Scope.PREDICT)
+    if refusal := run_refusal(request):
         raise refusal
     return (await context.registry.get(request.path_params["name"])).manifest
 

@@ -13,10 +13,10 @@ from service.api.guards import Running, admit, audit, context_of, needs, silent_
 from service.api.models import Name
 from service.api.problems import parsed
 from service.db import ids, reviews
-from service.db.keys import Scope
 from service.errors import RefusalError
 from service.parsing.dates import exact
 from service.parsing.fields import Time
+from service.scopes import Scope
 from service.worklist.listing import Worklist, worklist
 
 MAX_NOTE = 2000
@@ -48,7 +48,7 @@ async def read_worklist(
 ) -> Response:
     """Each current patient's latest prediction, highest risk first."""
     manifest = (await context.registry.get(name)).manifest
-    if refusal := silent_refusal(context, request.scope["caller"], manifest.name):
+    if refusal := silent_refusal(request, manifest.name):
         raise refusal
     as_of = exact(listing.as_of) if listing.as_of else ids.now()
     read = partial(worklist, manifest=manifest, as_of=as_of, limit=listing.limit)

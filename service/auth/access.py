@@ -1,37 +1,27 @@
 """Who may call, and how often."""
 
 import asyncio
-import ipaddress
 import time
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from service.auth.callers import ANONYMOUS, Caller, Headers, bearer, is_jwt
 from service.batching import Batcher
 from service.db import keys
 from service.db.database import Database, unavailable
 from service.errors import RefusalError
-from service.settings import Settings
+from service.settings import Settings, is_loopback
+
+if TYPE_CHECKING:
+    from service.auth.people import People
 
 HOW_TO_MAKE_A_KEY = "Make one with `aminet keys add NAME --scope predict`."
 # A revocation cannot be seen while the database is away, so older keys are not trusted.
 KEYS_TRUSTED_SECONDS = 10.0
 MISS_RELOAD_SECONDS = 0.1
-
-
-@lru_cache(256)
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-
-
-def bearer(headers: dict[bytes, bytes]) -> str | None:
-    kind, _, secret = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
-    return secret.strip() if kind.lower() == "bearer" else None
 
 
 class Access:
@@ -42,6 +32,7 @@ class Access:
         self._loaded_at = -KEYS_TRUSTED_SECONDS
         self._allowances: dict[str, tuple[float, float]] = {}
         self._reloads = Batcher(self._reload_for_misses, most=100_000)
+        self.people = _people(settings)
 
     @property
     def fresh(self) -> bool:
@@ -53,40 +44,48 @@ class Access:
             self._ever_locked |= bool(self._keys)
             self._loaded_at = time.monotonic()
 
-    async def admit(
-        self,
-        scopes: Collection[keys.Scope],
-        headers: dict[bytes, bytes],
-        peer: str,
-        origins: Collection[str] = (),
-    ) -> str | None:
-        """The name of the caller's key, or None while no key has ever been made.
+    async def refresh_issuer(self) -> None:
+        if self.people:
+            await self.people.issuer.refresh()
 
-        The key needs one of `scopes`, if there are any. Pages from `origins` may call with no key,
-        as those from this machine may.
+    async def identify(self, headers: Headers, peer: str, origins: Collection[str] = ()) -> Caller:
+        """Who is calling, within their rate. Anonymous only with no issuer, and no key ever made.
+
+        Pages from `origins` may call as the service's own page may.
         """
-        digest = keys.digest(secret) if (secret := bearer(headers)) else None
-        if digest and digest not in self._keys and self.fresh:
+        secret = bearer(headers) or ""
+        if self.people and is_jwt(secret):
+            caller = await self.people.identify(secret, headers, origins)
+        elif key := await self._key(secret):
+            caller = Caller("key", key.name, key.name, key.scopes, key.rate_limit)
+        else:
+            self._admit_without_key(headers, peer, origins)
+            return ANONYMOUS
+        self.spend(caller)
+        return caller
+
+    async def _key(self, secret: str) -> keys.Key | None:
+        digest = keys.digest(secret)
+        if secret and digest not in self._keys and self.fresh:
             await self._reloads.submit(None)  # It may have been made a moment ago.
         if not self.fresh:
             raise unavailable()
-        if not self._ever_locked:
-            self._admit_without_key(headers, peer, origins)
+        if not (self._ever_locked or self.people):
             return None
-        key = self._keys.get(digest or "")
-        if key is None or key.revoked_at:
-            raise RefusalError("unauthorized", "Send a valid key: `Authorization: Bearer KEY`.")
-        if scopes and not any(scope in key.scopes for scope in scopes):
-            wanted = " or ".join(f"`{scope}`" for scope in scopes)
-            raise RefusalError("forbidden", f"This key lacks the scope {wanted}.")
-        self.spend(key.name, key.rate_limit)
-        return key.name
-
-    def allows(self, caller: str | None, scope: keys.Scope) -> bool:
-        """Whether a caller whom `admit` has named has this scope too."""
-        if caller is None:
-            return True
-        return any(key.name == caller and scope in key.scopes for key in self._keys.values())
+        key = self._keys.get(digest)
+        if key and not key.revoked_at:
+            return key
+        if key:
+            reason = "revoked"
+            message = f"This key was revoked on {key.revoked_at:%Y-%m-%d}. Ask for a new one."
+        elif secret:
+            reason = "unknown"
+            message = "This key is not known here. Check that it is whole, and for this service."
+        else:
+            reason = "missing"
+            message = "Sign in, or send a key" if self.people else "Send a key"
+            message += ": `Authorization: Bearer KEY`."
+        raise RefusalError("unauthorized", message, reason=reason)
 
     async def _reload_for_misses(self, misses: list[None]) -> list[None]:
         """Unknown keys cost at most a few queries a second, however many are tried."""
@@ -94,9 +93,7 @@ class Access:
         await self.refresh()
         return misses
 
-    def _admit_without_key(
-        self, headers: dict[bytes, bytes], peer: str, origins: Collection[str]
-    ) -> None:
+    def _admit_without_key(self, headers: Headers, peer: str, origins: Collection[str]) -> None:
         if not (self._settings.allow_no_key or is_loopback(peer)):
             raise RefusalError(
                 "loopback_only", f"With no API key, only this machine may call. {HOW_TO_MAKE_A_KEY}"
@@ -116,14 +113,22 @@ class Access:
         host = _host_of(url)
         return is_loopback(host) or host in self._settings.allowed_hosts
 
-    def spend(self, caller: str, own_rate: int | None = None) -> None:
+    def spend(self, caller: Caller) -> None:
         """A token bucket that holds one second's requests."""
-        rate, now = own_rate or self._settings.rate_limit, time.monotonic()
-        allowance, last = self._allowances.get(caller, (rate, now))
+        rate, now = caller.rate_limit or self._settings.rate_limit, time.monotonic()
+        allowance, last = self._allowances.get(caller.identity, (rate, now))
         allowance = min(rate, allowance + (now - last) * rate)
         if allowance < 1:
             raise RefusalError("rate_limited", f"This caller may make {rate} requests a second.")
-        self._allowances[caller] = allowance - 1, now
+        self._allowances[caller.identity] = allowance - 1, now
+
+
+def _people(settings: Settings) -> "People | None":
+    if not settings.oidc_issuer:
+        return None
+    from service.auth.people import People  # Other workers are spared the cryptography.
+
+    return People(settings)
 
 
 @lru_cache(64)

@@ -1,15 +1,16 @@
-"""Who may call `/cds-services`: a key's holder, or a trusted client with a token of its own."""
+"""Who may call `/cds-services`: whoever may predict, or a trusted client with its own token."""
 
 import asyncio
 from functools import partial
 from typing import TYPE_CHECKING
 
-from service.auth.access import Access, bearer
+from service.auth.access import Access
+from service.auth.callers import Caller, Headers, bearer, is_jwt, require
 from service.db import cds
 from service.db.database import Database
-from service.db.keys import Scope
 from service.errors import AminetError, RefusalError
 from service.logs import log
+from service.scopes import Scope
 from service.settings import Settings
 
 if TYPE_CHECKING:
@@ -38,30 +39,35 @@ class CdsAccess:
                 log.error("cds_clients_unreadable", reason=str(error))
             self._clients, self._fault = {}, str(error)
 
-    async def admit(self, headers: dict[bytes, bytes], peer: str, path: str) -> str | None:
+    async def admit(self, headers: Headers, peer: str, path: str) -> Caller:
         if self._settings.cds_clients is None:
-            return await self._admit_by_key(headers, peer)
-        from service.auth.clients import refused, verify
+            return await self._admit_as_elsewhere(headers, peer)
+        from service.auth import clients, tokens
 
-        if "." not in (secret := bearer(headers) or ""):
-            if caller := await self._admit_by_key(headers, peer):
+        sent = tokens.peek(secret) if is_jwt(secret := bearer(headers) or "") else None
+        people = self._access.people
+        is_person = sent and people and sent.issuer == people.issuer.name
+        if sent is None or (is_person and sent.issuer not in self._clients):
+            if (caller := await self._admit_as_elsewhere(headers, peer)).name:
                 return caller
             raise RefusalError("unauthorized", "Send the client's JWT, as a Bearer token.")
         base = str(self._settings.public_url).rstrip("/")
-        token = verify(secret, self._clients, base + path)
-        caller = f"cds:{token.issuer}"[:64]
-        self._access.spend(caller)
+        token = clients.verify(sent, self._clients, base + path)
+        name = f"cds:{token.issuer}"[:64]
+        self._access.spend(caller := Caller("cds", name, name, [Scope.PREDICT]))
         spend = partial(cds.spend_token, sha256=token.sha256, expires_at=token.expires_at)
         if not await self._database.writer.run(spend):
-            raise refused("its jti has been used")
+            raise tokens.refused("its jti has been used")
         return caller
 
-    async def _admit_by_key(self, headers: dict[bytes, bytes], peer: str) -> str | None:
+    async def _admit_as_elsewhere(self, headers: Headers, peer: str) -> Caller:
         origins = [origin.rstrip("/") for origin in self._settings.cds_origins]
         try:
-            return await self._access.admit([Scope.PREDICT], headers, peer, origins)
+            caller = await self._access.identify(headers, peer, origins)
         except RefusalError as refusal:
             if self._settings.cds_clients or refusal.code not in ("unauthorized", "loopback_only"):
                 raise
             advice = "To trust a client's own JWT, set AMINET_CDS_CLIENTS and AMINET_PUBLIC_URL."
-            raise RefusalError(refusal.code, f"{refusal} {advice}") from None
+            raise RefusalError(refusal.code, f"{refusal} {advice}", **refusal.details) from None
+        require(caller, [Scope.PREDICT])
+        return caller

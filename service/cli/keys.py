@@ -8,6 +8,7 @@ import typer
 from service.cli.common import database, group, print_table
 from service.db import keys
 from service.db.engine import writing
+from service.scopes import Scope
 
 app = group("Make and revoke API keys. Example: aminet keys add ward-7 --scope predict")
 
@@ -15,8 +16,8 @@ app = group("Make and revoke API keys. Example: aminet keys add ward-7 --scope p
 @app.command()
 def add(
     name: str,
-    scope: Annotated[list[keys.Scope], typer.Option(help="What the key may do. May repeat.")],
-    more: Annotated[list[keys.Scope] | None, typer.Argument(hidden=True, metavar="")] = None,
+    scope: Annotated[list[Scope], typer.Option(help="What the key may do. May repeat.")],
+    more: Annotated[list[Scope] | None, typer.Argument(hidden=True, metavar="")] = None,
     rate: Annotated[
         int | None,
         typer.Option(min=1, max=10**9, help="Requests a second. Default: AMINET_RATE_LIMIT."),

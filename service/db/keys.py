@@ -5,7 +5,6 @@ import re
 import secrets
 from collections.abc import Collection
 from datetime import datetime
-from enum import StrEnum
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -15,13 +14,7 @@ from service.db.engine import insert_new
 from service.db.tables import api_keys
 from service.errors import AminetError
 from service.inference.network.manifest import NAME_PATTERN
-
-
-class Scope(StrEnum):
-    PREDICT = "predict"
-    OUTCOMES = "outcomes"
-    READ = "read"
-    WORKLIST = "worklist"
+from service.scopes import Scope
 
 
 class Key(NamedTuple):

@@ -4,29 +4,21 @@ import re
 from pathlib import Path, PurePosixPath
 
 import pytest
-import yaml
 
 from service.db.engine import open_engine
 from service.errors import AminetError
 from tests.support.commands import run_module
+from tests.support.compose import SERVICES, environment_of
 from tests.support.prometheus import scraping
 from tests.support.server import eventually
 
 ROOT = Path(__file__).parents[2]
-SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
 
 def test_ports_are_on_loopback_and_the_database_has_none():
     ports = {name: service["ports"] for name, service in SERVICES.items() if "ports" in service}
-    assert set(ports) == {"service", "prometheus", "grafana"}
+    assert set(ports) == {"service", "prometheus", "grafana", "sign-in"}
     assert all(port.startswith("127.0.0.1:") for each in ports.values() for port in each)
-
-
-def environment_of(service, **given):
-    return {
-        name: re.sub(r"\$\{(\w+):-(.*?)\}", lambda m: given.get(m[1], m[2]), value)
-        for name, value in SERVICES[service]["environment"].items()
-    }
 
 
 @pytest.mark.parametrize("password", ["Tr0ub@dor", "a/b:c?d#e%40 f'g\\é"])
@@ -83,4 +75,5 @@ def test_every_mounted_file_exists():
         *ROOT.glob("deploy/*.yml"),
         *ROOT.glob("deploy/grafana/*"),
         ROOT / "deploy/cds",
+        ROOT / "deploy/oauth2-proxy.cfg",
     }

@@ -1,10 +1,8 @@
 // Calls to the service. Addresses are relative, so that it may stand behind a proxy's prefix.
 
-import { byId } from "./dom.js";
+import { askForAccess, storedKey } from "./access.js";
 
-const KEY = "aminet-key";
 const PATIENCE_MS = 30_000;
-let asking = null;
 
 export class Refusal extends Error {
   constructor(problem) {
@@ -15,42 +13,17 @@ export class Refusal extends Error {
 
 export const modelPath = (name, rest = "") => `models/${encodeURIComponent(name)}${rest}`;
 
-export const hasKey = () => sessionStorage.getItem(KEY) !== null;
-
-/** The entered patients go with it. */
-export function forgetKey() {
-  sessionStorage.clear();
-  location.reload();
-}
-
-/** Several refused calls wait for one dialog. False if it was dismissed. */
-function askForKey() {
-  const dialog = byId("key-dialog");
-  asking ??= new Promise((resolve) => {
-    byId("key-refused").hidden = !hasKey();
-    dialog.returnValue = "";
-    dialog.onclose = () => {
-      const given = dialog.returnValue === "use";
-      if (given) sessionStorage.setItem(KEY, byId("key").value.trim());
-      byId("key").value = "";
-      byId("forget-key").hidden = !hasKey();
-      asking = null;
-      resolve(given);
-    };
-    dialog.showModal();
-  });
-  return asking;
-}
-
 /** The response's JSON or text. Whatever goes wrong is a Refusal. */
 export async function call(path, body, method = body ? "POST" : "GET") {
-  const key = sessionStorage.getItem(KEY);
+  const key = storedKey();
   let response, content;
   try {
     response = await fetch(path, {
       method,
       body: body && JSON.stringify(body),
       headers: {
+        // With this, oauth2-proxy answers 401 rather than with its sign-in page.
+        Accept: "application/json, */*",
         "Content-Type": "application/json",
         ...(key && { Authorization: `Bearer ${key}` }),
       },
@@ -63,12 +36,13 @@ export async function call(path, body, method = body ? "POST" : "GET") {
     throw new Refusal({ detail: "The service did not answer." });
   }
   if (response.ok) return content;
-  if (response.status === 401 && (key !== sessionStorage.getItem(KEY) || (await askForKey()))) {
+  const isSignedOut = response.status === 401;
+  const detail = isSignedOut ? "You are not signed in." : `The service answered ${response.status}.`;
+  const problem = content.detail ? content : { detail };
+  if (isSignedOut && (key !== storedKey() || (await askForAccess(problem)))) {
     return call(path, body, method);
   }
-  throw new Refusal(
-    content.detail ? content : { detail: `The service answered ${response.status}.` },
-  );
+  throw new Refusal(problem);
 }
 
 /** Starts a task, and gives it a way to ask whether a later one has started since. */

@@ -1,7 +1,8 @@
 // The frame of the page. The address alone says which model and which view are shown.
 
 import { showCautions } from "./about.js";
-import { call, forgetKey, hasKey, modelPath, turns } from "./api.js";
+import { isSignedIn, showCaller } from "./access.js";
+import { call, modelPath, turns } from "./api.js";
 import { byId, failure, html, ignoreRepeats, notice, show } from "./dom.js";
 import { stopHealth, watchHealth } from "./health.js";
 import { startPatient } from "./patient.js";
@@ -55,6 +56,7 @@ async function followAddress() {
   if (model && model.name === wanted()) return showView();
   showModel(null);
   try {
+    showCaller(await call("me"));
     ({ models } = await call("models"));
     if (!isCurrent()) return;
     const name = wanted();
@@ -88,8 +90,8 @@ byId("model").addEventListener("change", ({ target }) => {
   history.pushState(null, "", addressOf(target.value).replace(/#report.*/, "#health"));
   followAddress();
 });
-byId("forget-key").addEventListener("click", forgetKey);
-byId("forget-key").hidden = !hasKey();
+// Someone else may have signed in, in another tab.
+addEventListener("focus", () => isSignedIn() && call("me").then(showCaller, () => {}));
 addEventListener("popstate", followAddress);
 // A page that the browser kept whole may be behind what this tab has entered since.
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());

@@ -20,8 +20,11 @@ def test_keys_scopes_callers_and_revocation(spawn, serve, database_url):
     ward, auditor = server.key("ward", "predict"), server.key("auditor", "read", "outcomes")
     eventually(lambda: server.predict().status_code == 401)
     assert server.predict().headers["www-authenticate"] == "Bearer"
-    assert server.predict({"Authorization": "Bearer amk_wrong"}).status_code == 401
-    assert server.predict(auditor).status_code == 403
+    wrong = server.predict({"Authorization": "Bearer amk_wrong"})
+    assert (wrong.status_code, "is not known" in wrong.text) == (401, True)
+    narrow = server.predict(auditor)
+    assert narrow.status_code == 403
+    assert "lacks the scope `predict`. It has `outcomes`, `read`" in narrow.text
     sent = server.predict(ward, patient_id="A-1").json()
     assert server.get("/predictions", headers=ward).status_code == 403
     assert server.get("/models", headers=auditor).status_code == 200
@@ -40,6 +43,7 @@ def test_keys_scopes_callers_and_revocation(spawn, serve, database_url):
     server.command("keys", "revoke", "ward")
     server.command("keys", "revoke", "auditor")
     eventually(lambda: server.predict(ward).status_code == 401)
+    assert "was revoked on" in server.predict(ward).text
     assert server.command("keys", "list").count("revoked") == 2
     assert serve(database_url=database_url).predict().status_code == 401
 

@@ -1,0 +1,67 @@
+// Who uses the page: the holder of a key, or a person whom oauth2-proxy has signed in.
+
+import { byId, html, show } from "./dom.js";
+
+const KEY = "aminet-key";
+const PERSON = "aminet-person";
+let asking = null;
+
+export const storedKey = () => sessionStorage.getItem(KEY);
+
+/** The entered patients go with the key, or the person. */
+function forget() {
+  sessionStorage.clear();
+  location.reload();
+}
+
+export const isSignedIn = () => sessionStorage.getItem(PERSON) !== null;
+
+/** Shows the answer of `/me`. What one person entered is not left for the next. */
+export function showCaller({ kind, name }) {
+  const before = sessionStorage.getItem(PERSON);
+  const isPerson = kind === "person";
+  if (before !== null && !(isPerson && before === name)) return forget();
+  if (isPerson) sessionStorage.setItem(PERSON, name);
+  show(byId("person"), isPerson && ["Signed in as ", html("b", {}, name)]);
+  byId("sign-out").hidden = !isPerson || storedKey() !== null;
+  byId("forget-key").hidden = storedKey() === null;
+}
+
+/** After a 401. True once there is something new to try, and false if the dialog was dismissed. */
+export function askForAccess(problem) {
+  // The proxy's own refusal has no code.
+  const hasRunOut = !storedKey() && (!problem.code || isSignedIn());
+  // Several refused calls wait for one dialog.
+  asking ??= (hasRunOut ? askToSignIn(problem) : askForKey(problem)).finally(() => (asking = null));
+  return asking;
+}
+
+function answerTo(dialog) {
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+async function askForKey({ detail }) {
+  show(byId("key-refused"), "That key was not accepted. ", detail).hidden = !storedKey();
+  const isGiven = await answerTo(byId("key-dialog"));
+  if (isGiven) sessionStorage.setItem(KEY, byId("key").value.trim());
+  byId("key").value = "";
+  byId("forget-key").hidden = storedKey() === null;
+  return isGiven;
+}
+
+/** It never retries: a call must not be made in the name of whoever signs in next. */
+function askToSignIn({ code, reason, detail }) {
+  const here = location.pathname + location.search + location.hash;
+  byId("sign-in").href = `oauth2/start?rd=${encodeURIComponent(here)}`;
+  show(byId("sign-in-refused"), detail).hidden = !code || reason === "expired";
+  show(byId("person"), html("b", {}, "Not signed in"));
+  const dialog = byId("sign-in-dialog");
+  if (!dialog.open) dialog.showModal();
+  return Promise.resolve(false);
+}
+
+byId("sign-out").addEventListener("click", () => sessionStorage.clear());
+byId("forget-key").addEventListener("click", forget);
+byId("forget-key").hidden = storedKey() === null;

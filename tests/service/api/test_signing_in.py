@@ -1,0 +1,196 @@
+import json
+import time
+import warnings
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from service.errors import AminetError
+from service.settings import load_settings
+from tests.support.issuer import DISCOVERY, Issuer, jwk, new_key
+from tests.support.server import eventually
+
+
+@pytest.fixture
+def issuer():
+    with Issuer() as running:
+        yield running
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    monkeypatch.setattr("service.auth.issuer.REFRESH_SECONDS", 0.1)
+    monkeypatch.setattr("service.auth.issuer.RETRY_SECONDS", 0.1)
+
+
+def test_groups_give_scopes_and_the_records_name_the_person(serve, issuer, database_url):
+    server = serve(database_url=database_url, **issuer.settings)
+    nurse = issuer.token()
+    auditor = issuer.token(sub="u-2", preferred_username=None, groups="Quality team")
+    assert server.predict().status_code == 401
+    assert server.predict(auditor).status_code == 403
+    made = server.predict(nurse, patient_id="A-1").json()["id"]
+    assert "You have `predict`, `worklist`" in server.get("/predictions", headers=nurse).text
+    assert server.get(f"/predictions/{made}", headers=auditor).json()["caller"] == "nurse-1"
+    review = server.client.put(
+        f"/predictions/{made}/review", json={"status": "seen"}, headers=nurse
+    )
+    assert review.json()["by"] == "nurse-1"
+    trail = map(json.loads, server.command("audit", "--patient-id", "A-1").splitlines())
+    assert ("u-2", "read") in [(entry["caller"], entry["action"]) for entry in trail]
+
+    visitor = issuer.token(groups=["Nurses", 7])
+    assert server.get("/me", headers=visitor).json()["scopes"] == []
+    assert server.get("/models", headers=visitor).status_code == 403
+
+    # Names that the log's column cannot hold stay apart.
+    odd = [issuer.token(preferred_username=n) for n in ("x" * 99, "x" * 98, "a\0", "a\ud800", "a")]
+    made = [server.predict(each).json()["id"] for each in odd]
+    logged = [server.get(f"/predictions/{id}", headers=auditor).json()["caller"] for id in made]
+    assert len(set(logged)) == len(odd)
+
+
+def test_a_person_gains_nothing_from_a_key_of_the_same_name(serve, issuer):
+    server = serve(**issuer.settings)
+    key = server.key("nurse-1", "predict", "read")
+    once = {"Idempotency-Key": "1"}
+    ids = {server.predict(each | once).json()["id"] for each in (key, issuer.token())}
+    assert len(ids) == 2
+    server.command("models", "silence", "trial")
+    worklist = "/models/trial/worklist"
+    eventually(lambda: server.get(worklist, headers=issuer.token()).status_code == 403)
+    assert server.get(worklist, headers=key).status_code == 200
+
+
+def test_what_is_refused_and_why(serve, issuer):
+    issuer.keys["weak"] = rsa.generate_private_key(65537, 1024)
+    server, stranger = serve(**issuer.settings), new_key()
+    with warnings.catch_warnings(action="ignore"):
+        weak = issuer.token("weak", alg="RS256")
+    offered = {"jku": f"{issuer.url}/offered", "jwk": jwk(stranger, "first")}
+    refused = [
+        ("iss must be", issuer.token(iss=f"{issuer.url}/other")),
+        ("iss must be", issuer.token(iss=f"{issuer.url}/")),
+        ("iss must be", issuer.token(iss=None)),
+        ("aud must be", issuer.token(aud="another")),
+        ("lacks aud", issuer.token(aud=None)),
+        ("lacks exp", issuer.token(exp=None)),
+        ("lacks sub", issuer.token(sub=None)),
+        ("expired", issuer.token(exp=time.time() - 1)),
+        ("expired", issuer.token(exp=1)),
+        ("times", issuer.token(nbf=time.time() + 600)),
+        ("times", issuer.token(exp=1e300)),
+        ("signature", issuer.token(key=stranger, header=offered)),
+        ("signature", weak),
+        ("alg is not allowed", issuer.token(alg="none")),
+        ("alg is not allowed", issuer.token(alg="HS256", key="s" * 32)),
+        ("well-formed", {"Authorization": "Bearer a.b.c"}),
+    ]
+    for why, headers in refused:
+        answer = server.predict(headers)
+        assert (answer.status_code, why in answer.text) == (401, True), (why, answer.text)
+    assert server.logged_ids() == set()
+    assert set(issuer.asked) == {DISCOVERY, "/keys"}
+    assert server.predict(issuer.token(aud=["another", "aminet"])).status_code == 200
+
+
+def test_a_token_that_was_accepted_still_expires(serve, issuer):
+    server = serve(**issuer.settings)
+    brief = issuer.token(exp=time.time() + 1.5)
+    assert server.get("/me", headers=brief).status_code == 200
+    eventually(lambda: server.get("/me", headers=brief).json().get("reason") == "expired")
+
+
+def test_a_new_key_is_fetched_at_once_and_strangers_cause_few_fetches(serve, issuer):
+    server = serve(**issuer.settings)
+    issuer.keys["second"] = rsa.generate_private_key(65537, 2048)
+    assert server.predict(issuer.token("second", alg="RS256")).status_code == 200
+    start, before = time.monotonic(), issuer.asked.count("/keys")
+    for kid in map(str, range(50)):
+        assert server.predict(issuer.token(kid, new_key())).status_code == 401
+    assert issuer.asked.count("/keys") - before <= 1 + (time.monotonic() - start) / 5
+
+
+@pytest.mark.usefixtures("hurried")
+def test_it_outlasts_an_outage_and_drops_a_withdrawn_key(serve, issuer):
+    issuer.status = 503
+    server, old = serve(**issuer.settings), issuer.token()
+    assert server.predict(old).json()["code"] == "issuer_unavailable"
+    assert server.predict(server.key("system", "predict")).status_code == 200
+    issuer.status = 200
+    eventually(lambda: server.predict(old).status_code == 200)
+
+    issuer.status, asked = 500, len(issuer.asked)
+    eventually(lambda: len(issuer.asked) > asked + 1)
+    assert server.predict(issuer.token(sub="not seen before")).status_code == 200
+
+    issuer.status, issuer.keys = 200, {"first": new_key()}
+    eventually(lambda: server.predict(old).status_code == 401)
+    assert server.predict(issuer.token()).status_code == 200
+
+
+def test_keys_on_another_server_are_fetched_only_if_it_is_listed(serve, issuer):
+    with Issuer() as elsewhere:
+        issuer.document = {"jwks_uri": f"{elsewhere.url}/keys"}
+        token = issuer.token(key=elsewhere.keys["first"])
+        assert serve(**issuer.settings).predict(token).status_code == 503
+        assert elsewhere.asked == []
+        server = serve(**issuer.settings, oidc_jwks_url=f"{elsewhere.url}/keys")
+        assert server.predict(token).status_code == 200
+
+
+def test_an_issuer_that_calls_itself_another_is_not_trusted(serve, issuer):
+    issuer.document = {"issuer": "https://other.example"}
+    assert serve(**issuer.settings).predict(issuer.token()).status_code == 503
+    assert set(issuer.asked) == {DISCOVERY}
+
+
+def test_another_site_cannot_act_for_a_person(serve, issuer):
+    server = serve(**issuer.settings, oidc_groups_claim="realm.roles")
+    token = issuer.token(groups=None, realm={"roles": ["nurses"]})
+    link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}
+    for status, headers in [
+        (403, {"Origin": "https://other.example"}),
+        (403, {"Origin": "http://127.0.0.1:1", "Sec-Fetch-Site": "same-site"}),
+        (403, {"Origin": "null"}),
+        (403, {"Sec-Fetch-Site": "cross-site"}),
+        (403, link | {"Origin": "https://other.example"}),
+        (200, {"Origin": server.url}),
+        (200, {"Origin": "https://behind.a.proxy", "Sec-Fetch-Site": "same-origin"}),
+    ]:
+        assert server.predict(token | headers).status_code == status, headers
+    assert server.get("/models", headers=token | link).status_code == 200
+
+
+def test_people_and_cds_clients_both_reach_the_cds_routes(serve, issuer, tmp_path):
+    ehr, clients = new_key(), tmp_path / "clients.json"
+    clients.write_text(json.dumps({"https://ehr.example": {"keys": [jwk(ehr, "ehr")]}}))
+    server = serve(**issuer.settings, cds_clients=clients, public_url="https://aminet.example")
+    claims = {"iss": "https://ehr.example", "aud": "https://aminet.example/cds-services"}
+    client = issuer.token("ehr", ehr, iat=int(time.time()), jti="1", **claims)
+    callers = (client, issuer.token(), issuer.token(groups=[]), None)
+    assert [server.get("/cds-services", headers=h).status_code for h in callers] == [
+        200,
+        200,
+        403,
+        401,
+    ]
+    assert server.predict(client).status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"ISSUER": "http://id.example"}, "https, or on loopback"),
+        ({"ISSUER": "id.example"}, "OIDC_ISSUER"),
+        ({"ISSUER": ""}, "needs AMINET_OIDC_ISSUER"),
+        ({"AUDIENCE": ""}, "needs AMINET_OIDC_AUDIENCE"),
+        ({"SCOPES": "nurses=predcit"}, "'predict', 'outcomes'"),
+        ({"SCOPES": "nurses=predict,read"}, r"nurses=predict\+worklist"),
+    ],
+)
+def test_a_wrong_setting_is_named(monkeypatch, changes, message):
+    for name, value in ({"ISSUER": "https://id.example", "AUDIENCE": "a"} | changes).items():
+        monkeypatch.setenv(f"AMINET_OIDC_{name}", value)
+    with pytest.raises(AminetError, match=message):
+        load_settings()
