@@ -21,6 +21,7 @@ from service.api import (
 )
 from service.api.context import Context
 from service.api.direct import Shortcut
+from service.api.head import HeadAsGet
 from service.api.middleware import Observe, start_counting
 from service.api.problems import handle_problems
 from service.settings import Settings
@@ -48,6 +49,7 @@ def create_app(settings: Settings) -> FastAPI:
         start_counting(module.router.routes, context.metrics)
     page.add_page(app)
     handle_problems(app)
+    app.add_middleware(HeadAsGet)
     app.add_middleware(Shortcut, routes=predict.router.routes)
     if settings.cds_origins:
         app.add_middleware(cds.CdsCors, origins=settings.cds_origins)

@@ -1,10 +1,12 @@
 """Uvicorn's connections, with limits on their number and on how long one may do nothing.
 
-Uvicorn is reached only through asyncio's `Protocol` and `Transport` interfaces.
+Uvicorn is reached through asyncio's `Protocol` and `Transport` interfaces, and after a half-close
+through its protocol's `shutdown` and `pipeline`.
 """
 
 import asyncio
 import re
+import socket
 import sys
 import time
 from contextlib import suppress
@@ -17,6 +19,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 IDLE_SECONDS = 10
 UNREAD_SECONDS = 60
+PROBE_SECONDS = 0.05
 MOST_HEAD_BYTES = 2**20
 MOST_CONNECTIONS = 4096
 MOST_UNREAD_BYTES = 64 * 2**20
@@ -97,6 +100,7 @@ class _Outgoing:
     def __init__(self, transport: asyncio.Transport) -> None:
         self.responses = 0
         self._transport, self._head = transport, b""
+        self._sent_ahead = 0
         self._loop, self.is_closing = asyncio.get_running_loop(), transport.is_closing
 
     def write(self, data: bytes) -> None:
@@ -105,8 +109,14 @@ class _Outgoing:
             self._head += data
             self._loop.call_soon(self._flush)  # In case no body follows.
         else:
-            self._transport.write(self._head + data)
-            self._head = b""
+            self._transport.write((self._head + data)[self._sent_ahead :])
+            self._head, self._sent_ahead = b"", 0
+
+    def send_ahead(self) -> None:
+        """Sends the first byte of the next response, which is the same whatever its status."""
+        if not (self._sent_ahead or self._head):
+            self._transport.write(b"H")
+            self._sent_ahead = 1
 
     def _flush(self) -> None:
         if self._head and not self.is_closing():
@@ -124,7 +134,7 @@ class Connection(asyncio.Protocol):
     """Wraps uvicorn's protocol, which alone times out only the silence that follows an answer."""
 
     def __init__(self, **arguments: Any) -> None:
-        self._http: asyncio.Protocol = HttpToolsProtocol(**arguments)
+        self._http = HttpToolsProtocol(**arguments)
         self._loop = asyncio.get_running_loop()
         self._open = _OPEN.setdefault(self._loop, set())
         self._incoming, self._head_bytes = _Incoming(), 0
@@ -153,9 +163,15 @@ class Connection(asyncio.Protocol):
         if self._head_bytes > MOST_HEAD_BYTES:
             self._refuse(b"The request's headers are too long.")
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:
+        """A caller who has half-closed still reads, so uvicorn closes after the last answer."""
         if self._is_uploading:
             self._refuse(b"The upload ended before the whole body had been sent.")
+        else:
+            self._http.shutdown()
+            if self._is_answering:
+                self._loop.call_later(PROBE_SECONDS, self._probe)
+        return True
 
     def pause_writing(self) -> None:
         """Answers that nobody reads stay in memory, so past a limit the oldest are dropped."""
@@ -186,6 +202,18 @@ class Connection(asyncio.Protocol):
     def _refuse(self, reason: bytes) -> None:
         self._outgoing.write(_BAD_REQUEST % (len(reason), reason))
         self._outgoing.close()
+
+    def _probe(self) -> None:
+        """A close looks like a half-close until a byte is sent, which it answers with a reset.
+        Work for a caller who has left can then stop."""
+        if self._transport.is_closing():
+            return
+        if self._transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self._transport.abort()
+            return
+        if self._is_answering and not self._http.pipeline:  # So no earlier answer is half sent.
+            self._outgoing.send_ahead()
+        self._loop.call_later(PROBE_SECONDS, self._probe)
 
     def _check_progress(self) -> None:
         """On a timer of its own, so that a request pays nothing for it."""

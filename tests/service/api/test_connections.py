@@ -13,7 +13,7 @@ import pytest
 from service.api import connections
 from service.api.page import FILES
 from tests.support.cohorts import PATIENT
-from tests.support.server import eventually
+from tests.support.server import eventually, query
 
 BODY = json.dumps(PATIENT).encode()
 
@@ -78,6 +78,62 @@ def test_pipelined_answers_arrive_whole_and_in_order(server):
     first, refusal, second, _ = (json.loads(body) for _, body in answers[1:])
     assert refusal["code"] == "invalid_json"
     assert first["probability"] == second["probability"]
+
+
+@pytest.mark.parametrize(
+    ("sent", "answers"),
+    [
+        (head(len(BODY)) + BODY, 1),
+        ((head(len(BODY)) + BODY) * 3, 3),
+        (head(len(BODY)).replace(b"HTTP/1.1", b"HTTP/1.0") + BODY, 1),
+        (CHUNKED + b"%x\r\n%s\r\n0\r\n\r\n" % (len(BODY), BODY), 1),
+        (b"", 0),
+    ],
+    ids=["one", "pipelined", "HTTP/1.0", "chunked", "nothing"],
+)
+def test_a_caller_who_half_closes_gets_every_answer(server, monkeypatch, sent, answers):
+    monkeypatch.setattr(connections, "PROBE_SECONDS", 0)
+    before = server.logged_ids()
+    with connect(server) as connection:
+        connection.sendall(sent)
+        connection.shutdown(socket.SHUT_WR)
+        nothing, *received = until_closed(connection).split(b"HTTP/1.1 200 OK\r\n")
+    assert (nothing, len(received)) == (b"", answers)
+    ids = {json.loads(each.split(b"\r\n\r\n")[1])["id"] for each in received}
+    assert ids == server.logged_ids() - before
+
+
+def test_head_gives_the_headers_of_get_and_no_body(server):
+    logged = f"/predictions/{server.predict().json()['id']}"
+    paths = server.get("/openapi.json").json()["paths"]
+    routes = [path.replace("{name}", "trial") for path, each in paths.items() if "get" in each]
+    for route in (*routes, logged, "/", "/static/app.js", "/predict", "/nowhere"):
+        got, headed = server.get(route), server.client.head(route)
+        assert headed.status_code == got.status_code, route
+        assert headed.headers["content-type"] == got.headers["content-type"]
+    with connect(server) as connection:
+        connection.sendall(b"HEAD /health/ready HTTP/1.0\r\n\r\n")
+        start, body = until_closed(connection).split(b"\r\n\r\n")
+    assert start.startswith(b"HTTP/1.1 200")
+    assert b"content-length: %d\r\n" % len(server.get("/health/ready").content) in start
+    assert body == b""
+    assert server.metric("aminet_http_requests_total", method="HEAD", route="/health/ready") == 2
+
+
+def test_head_needs_the_key_of_get_and_is_audited_as_its_length_tells_of_a_patient(serve):
+    server = serve()
+    route = f"/predictions/{server.predict().json()['id']}"
+    key = server.key("reader", "read")
+    eventually(lambda: server.get("/models").status_code == 401)
+    assert server.client.head(route).status_code == 401
+    assert server.client.head(route, headers=key).status_code == 200
+    assert query(server.database_url, "SELECT caller FROM audit") == [("reader",)]
+
+
+def test_a_caller_who_speaks_only_http_2_is_refused_at_once(server):
+    with connect(server) as connection:
+        connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0")
+        assert until_closed(connection).startswith(b"HTTP/1.1 400")
 
 
 def test_a_caller_who_waits_for_leave_to_upload_is_answered(server):

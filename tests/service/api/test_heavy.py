@@ -96,6 +96,21 @@ def test_heavy_work_stops_with_its_caller_and_is_not_logged(serve, endless_effec
     assert server.logged_ids() == set()
 
 
+def test_heavy_work_goes_on_for_a_caller_who_half_closes(serve, endless_effects):
+    server, (_, finish) = serve(), endless_effects
+    body = json.dumps(WITH_EFFECTS).encode()
+    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body)
+    with socket.create_connection(("127.0.0.1", server.port), timeout=40) as connection:
+        connection.sendall(head + body)
+        connection.shutdown(socket.SHUT_WR)
+        probe = connection.recv(100)
+        finish.set()
+        with connection.makefile("rb") as rest:
+            start, answer = (probe + rest.read()).split(b"\r\n\r\n")
+    assert start.startswith(b"HTTP/1.1 200")
+    assert server.logged_ids() == {json.loads(answer)["id"]}
+
+
 def test_a_worker_holds_only_so_much_heavy_work(serve, endless_effects):
     server, (_, finish) = serve(), endless_effects
     with ThreadPoolExecutor(5) as pool:
