@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 
-from service.api.connections import Connection
+from service.api.connections import KEEP_ALIVE_SECONDS, Connection
 from service.db import keys
 from service.db.migrate import migrated
 from service.errors import AminetError
@@ -60,6 +60,7 @@ def serve(host: str, port: int, workers: int) -> None:
             log_config=None,
             access_log=False,  # Its lines hold the query, and so patient ids.
             server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
 

@@ -142,4 +142,6 @@ def _parse(body: bytes, is_encoded: bool) -> Any:
         cause = "it is compressed with gzip. Send it uncompressed"
     elif is_encoded and body.lstrip()[:1] not in (b"{", b"["):
         cause = "it has a Content-Encoding, and so may be compressed. Send it uncompressed"
+    elif b"\0" in body[:2]:  # UTF-16 with no byte order mark can pass for UTF-8.
+        cause = "it is not UTF-8"
     raise RefusalError("invalid_json", f"The body is not valid JSON: {cause}.")

@@ -18,6 +18,9 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 IDLE_SECONDS = 10
+# Longer than clients and proxies pool a connection (nginx and .NET 60 s, Go 90 s): a POST that
+# crosses the server's close fails, and is not retried.
+KEEP_ALIVE_SECONDS = 95
 UNREAD_SECONDS = 60
 PROBE_SECONDS = 0.05
 MOST_HEAD_BYTES = 2**20
@@ -29,6 +32,9 @@ _BAD_REQUEST = (
     b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain; charset=utf-8\r\n"
     b"content-length: %d\r\nconnection: close\r\n\r\n%s"
 )
+_HTTP_2_PREFACE = b"PRI * HTTP/2.0\r\n"
+# An empty SETTINGS frame, and GOAWAY with the code HTTP_1_1_REQUIRED (RFC 9113, 6.5, 6.8 and 7).
+_HTTP_1_1_REQUIRED = bytes.fromhex("000000 04 00 00000000  000008 07 00 00000000 00000000 0000000d")
 _OPEN = WeakKeyDictionary[asyncio.AbstractEventLoop, set["Connection"]]()
 
 
@@ -157,6 +163,10 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._heard = time.monotonic()
+        if not self._incoming.heads and data.startswith(_HTTP_2_PREFACE):
+            self._transport.write(_HTTP_1_1_REQUIRED)
+            self._transport.close()
+            return
         # Even if it is empty, so that uvicorn stops its keep-alive timer.
         self._http.data_received(self._incoming.feed(data))
         self._head_bytes = self._head_bytes + len(data) if self._incoming.part == "head" else 0
@@ -196,6 +206,11 @@ class Connection(asyncio.Protocol):
         return self._is_answering and self._incoming.part == "body"
 
     @property
+    def _is_kept_alive(self) -> bool:
+        is_between_requests = self._outgoing.responses > 0 and self._incoming.part is None
+        return is_between_requests and time.monotonic() - self._heard < KEEP_ALIVE_SECONDS
+
+    @property
     def _unsent(self) -> int:
         return self._transport.get_write_buffer_size()
 
@@ -219,7 +234,9 @@ class Connection(asyncio.Protocol):
         """On a timer of its own, so that a request pays nothing for it."""
         unsent, now = self._unsent, time.monotonic()
         progress = (self._outgoing.responses, unsent)
-        if progress != self._progress or (self._is_answering and not unsent):
+        if progress != self._progress or (
+            not unsent and (self._is_answering or self._is_kept_alive)
+        ):
             self._progress, self._progressed = progress, now
         self._timer = self._loop.call_later(IDLE_SECONDS / 4, self._check_progress)
         if now - self._progressed >= (UNREAD_SECONDS if unsent else IDLE_SECONDS):

@@ -4,10 +4,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from service.inference.store.catalog import DEMOS, load_model
 from tests.support.server import ServerProcess
@@ -42,6 +45,16 @@ def test_a_wheel_migrates_and_serves_the_demos_without_training_libraries(tmp_pa
         assert server.post("/predict", json=example).json()["id"] in server.logged_ids()
     finally:
         server.close()
+
+
+def test_each_dependency_has_a_floor_for_make_lowest_and_broken_releases_are_below_it():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    needed = map(Requirement, [*project["dependencies"], *extras["train"], *extras["words"]])
+    allowed = {each.name: each.specifier for each in needed}
+    assert [name for name, each in allowed.items() if ">=" not in str(each)] == []
+    assert "1.3.0" not in allowed["pyreadstat"]
+    assert "3.11.3" not in SpecifierSet(project["requires-python"])  # Its tarfile has no filter.
 
 
 @pytest.mark.parametrize(("name", "licence"), [(DEMOS[0], "CC BY 4.0"), (DEMOS[1], "no licence")])

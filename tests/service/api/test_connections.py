@@ -67,6 +67,16 @@ def test_a_compressed_body_is_called_that(server, body, encoding):
         assert "Send it uncompressed" in response.text
 
 
+@pytest.mark.parametrize("charset", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_body_is_read_as_utf_8_or_refused_by_that_name(server, charset):
+    headers = {"content-type": f"application/json; charset={charset.removesuffix('-sig')}"}
+    response = server.post("/predict", content=BODY.decode().encode(charset), headers=headers)
+    if charset.startswith("utf-8"):
+        assert response.json()["probability"] == server.predict().json()["probability"]
+    else:
+        assert "it is not UTF-8" in response.json()["detail"]
+
+
 def test_pipelined_answers_arrive_whole_and_in_order(server):
     closing = b"GET /health/live HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
     with connect(server) as connection:
@@ -130,10 +140,11 @@ def test_head_needs_the_key_of_get_and_is_audited_as_its_length_tells_of_a_patie
     assert query(server.database_url, "SELECT caller FROM audit") == [("reader",)]
 
 
-def test_a_caller_who_speaks_only_http_2_is_refused_at_once(server):
+def test_a_caller_who_speaks_only_http_2_is_told_to_use_http_1(server):
     with connect(server) as connection:
         connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0")
-        assert until_closed(connection).startswith(b"HTTP/1.1 400")
+        goaway = until_closed(connection)[9:]  # After an empty SETTINGS frame.
+    assert (goaway[3], int.from_bytes(goaway[-4:])) == (7, 13)
 
 
 def test_a_caller_who_waits_for_leave_to_upload_is_answered(server):
@@ -185,6 +196,23 @@ def test_a_connection_that_sends_no_request_is_closed(serve, monkeypatch, sent):
     with connect(server) as connection:
         connection.sendall(sent)
         assert until_closed(connection) == b""
+
+
+def test_a_pooled_connection_outlasts_one_that_never_asked(serve, monkeypatch):
+    server = serve()
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 0.2)
+    with connect(server) as pooled:
+        for _ in range(2):
+            pooled.sendall(head(len(BODY)) + BODY)
+            with closing(HTTPResponse(pooled)) as response:
+                response.begin()
+                assert 0 < json.load(response)["probability"] < 1
+            for _ in range(2):
+                with connect(server) as silent:
+                    assert until_closed(silent) == b""
+        pooled.sendall(b"\r\n")  # No request, but it stops uvicorn's own timer.
+        monkeypatch.setattr(connections, "KEEP_ALIVE_SECONDS", 0)
+        assert until_closed(pooled) == b""
 
 
 def test_idle_connections_past_the_limit_make_room_for_a_health_check(serve, monkeypatch):
