@@ -7,6 +7,7 @@ import typer
 
 from service.cli import backup, keys, models, outcomes, predictions
 from service.cli.common import database, group
+from service.drafts import interruptible
 from service.errors import AminetError
 
 app = group("Serve clinical prediction models. Example: aminet serve --port 8000")
@@ -15,6 +16,12 @@ app.add_typer(keys.app, name="keys")
 app.add_typer(outcomes.app, name="outcomes")
 app.add_typer(predictions.app)
 app.add_typer(backup.app)
+
+
+@app.callback()
+def _end_in_order(context: typer.Context) -> None:
+    if context.invoked_subcommand != "serve":  # Uvicorn has its own handlers.
+        context.with_resource(interruptible())
 
 
 @app.command()

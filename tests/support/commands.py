@@ -3,7 +3,6 @@
 import io
 import os
 import runpy
-import signal
 import subprocess
 import sys
 from contextlib import chdir, redirect_stderr, redirect_stdout
@@ -13,7 +12,7 @@ from unittest import mock
 def run_module(module, arguments, cwd, environment=None):
     """In this process, since importing torch again takes longer than most commands do."""
     out, errors, code = io.StringIO(), io.StringIO(), 0
-    argv, handler = [module, *map(str, arguments)], signal.getsignal(signal.SIGTERM)
+    argv = [module, *map(str, arguments)]
     with (
         mock.patch.dict(os.environ, {"COLUMNS": "200"} | (environment or {})),
         mock.patch.object(sys, "argv", argv),
@@ -27,8 +26,6 @@ def run_module(module, arguments, cwd, environment=None):
             runpy.run_module(module, run_name="__main__")
         except SystemExit as stop:
             code = stop.code or 0
-        finally:
-            signal.signal(signal.SIGTERM, handler)
     if isinstance(code, str):
         code, _ = 1, errors.write(code)
     return subprocess.CompletedProcess(argv, code, out.getvalue(), errors.getvalue())

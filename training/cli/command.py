@@ -6,12 +6,12 @@ Commands import the pipeline inside `main`, so that --help and a mistyped option
 import argparse
 import csv
 import io
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from service.drafts import interruptible
 from service.errors import AminetError
 from service.inference.model import REPORT_FILE
 from service.inference.network.manifest import Manifest
@@ -87,9 +87,9 @@ def run(main: Callable[[], None]) -> None:
     """Run a command so that a user's mistake, or an interruption, ends in one plain line."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack some of a table's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        main()
+        with interruptible():
+            main()
     except AminetError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import polars as pl
 
+from service.drafts import temporary_folder
 from service.parsing.errors import TableError
 from training.data.history.form import File, Problems
 from training.data.io.files import FORMATS, MAX_UNPACKED
@@ -39,8 +40,8 @@ _DAMAGED = (
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     try:
-        with tempfile.TemporaryDirectory(prefix="aminet-") as folder:
-            yield Path(folder)
+        with temporary_folder() as folder:
+            yield folder
     except (OSError, pl.exceptions.PolarsError) as error:
         if not _NO_ROOM.search(str(error)):
             raise
