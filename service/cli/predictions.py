@@ -2,6 +2,7 @@
 
 import heapq
 import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from operator import itemgetter
@@ -14,6 +15,7 @@ import typer
 from service.cli.common import database, group
 from service.db import deletion, ids, patients, records
 from service.db.engine import Engine, writing
+from service.db.patient_ids import PatientId
 from service.errors import AminetError, ModelError
 from service.inference.model import read_manifest
 from service.inference.store.catalog import load_model, store_of, stores
@@ -25,6 +27,17 @@ REPRODUCED_WITHIN = 1e-5
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count them.")]
 WAIT_SECONDS = 20
 Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for SQLite's other readers.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A name, or a code, that holds patient ids. May repeat."),
+]
+Others = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ID", help="A similar id that is another patient's. May repeat."),
+]
+NotInFhir = Annotated[
+    bool, typer.Option("--not-in-fhir", help="They have no other id in FHIR or CDS requests.")
+]
 
 app = group("")
 
@@ -73,10 +86,9 @@ def purge(
 def erase(
     patient_id: str,
     dry_run: DryRun = False,
-    column: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A name, or a code, that holds patient ids. May repeat."),
-    ] = None,
+    column: Columns = None,
+    other: Others = None,
+    not_in_fhir: NotInFhir = False,
     wait: Wait = WAIT_SECONDS,
 ) -> None:
     """Delete all of one patient's predictions, for good.
@@ -84,24 +96,51 @@ def erase(
     Example: aminet erase A-1042
     """
     with database() as engine:
+        patient = patients.identify(engine, patient_id)
         if not dry_run:
-            deletion.bar_from_runs(engine, patient_id)
-        theirs, doubtful = patients.predictions_of(
-            engine, patient_id, column or (), cache(_id_column)
-        )
-        for name, count in doubtful.most_common():
-            print(
-                f"Predictions that are kept, with the same text under {name!r}: {count:,}. "
-                "If that name holds patient ids, give it with --column.",
-                file=sys.stderr,
-            )
+            deletion.bar_from_runs(engine, patient.own_ids)
+            # A run may have logged a new spelling before it was barred.
+            if (again := patients.identify(engine, patient_id)).own_ids - patient.own_ids:
+                deletion.bar_from_runs(engine, again.own_ids)
+                patient = again
+        found = patients.predictions_of(engine, patient, column or (), cache(_id_column))
+        is_unsure = _tell_doubts(patient, found, other or (), not_in_fhir=not_in_fhir)
         if dry_run:
-            print(f"Predictions that would be deleted: {len(theirs):,}.")
+            print(f"Predictions that would be deleted: {len(found.prediction_ids):,}.")
             return
-        deletion.erase(engine, theirs, caller=operator())
-        _finish(engine, len(theirs), wait)
-    if doubtful and len(patient_id) >= patients.DISTINCT_LENGTH:
-        raise AminetError("The id is still in the log, under the names above.")
+        deletion.erase(engine, found.prediction_ids, caller=operator())
+        _finish(engine, len(found.prediction_ids), wait)
+    if is_unsure:
+        raise AminetError("What is named above is still in the log, and may be this patient's.")
+
+
+def _tell_doubts(
+    patient: patients.Patient, found: patients.Found, others: Sequence[str], *, not_in_fhir: bool
+) -> bool:
+    """Prints what may be the patient's too. Returns whether any of it must be settled."""
+    settled = {PatientId.of(each).canonical for each in others}
+    similar = sorted({PatientId.of(each).canonical for each in found.similar_ids} - settled)
+    doubts = [
+        f"Left out, under a similar id: {each!r}. If it is this patient's, run the command "
+        "with that id too. If not, give it with --other."
+        for each in similar
+    ]
+    if found.may_be_in_fhir and not not_in_fhir:
+        doubts.append(
+            "No FHIR or CDS prediction has this id. Those are logged under Patient.id alone: "
+            "identifiers, such as a record number, are not logged and cannot be searched. "
+            "Look the patient up in the EHR and give Patient/ID too, or add --not-in-fhir."
+        )
+    is_long = len(patient.spellings.id.value) >= patients.DISTINCT_LENGTH
+    is_unsure = bool(doubts or (found.doubtful and is_long))
+    doubts += (
+        f"Predictions that are left out, with the same text under {name!r}: {count:,}. "
+        "If that name holds patient ids, give it with --column."
+        for name, count in found.doubtful.most_common()
+    )
+    for doubt in doubts:
+        print(doubt, file=sys.stderr)
+    return is_unsure
 
 
 def _id_column(model: str, version: str) -> str | None:
@@ -126,6 +165,9 @@ def _finish(engine: Engine, deleted: int, wait: float) -> None:
 def audit(
     patient_id: Annotated[str | None, typer.Option(help="Only this patient's records.")] = None,
     since: Annotated[datetime | None, typer.Option(help="In UTC.")] = None,
+    column: Columns = None,
+    other: Others = None,
+    not_in_fhir: NotInFhir = False,
 ) -> None:
     """Print who read or deleted which records, and who changed a model, as JSON Lines.
 
@@ -139,9 +181,14 @@ def audit(
         for change in read_changes(store.root / name)
         if start is None or change.at >= start
     ]
-    by_time = itemgetter("at")
+    by_time, theirs = itemgetter("at"), None
     with database() as engine:
-        accesses = records.audit_trail(engine, patient_id=patient_id, since=start)
+        if patient_id is not None:
+            patient = patients.identify(engine, patient_id)
+            found = patients.predictions_of(engine, patient, column or (), cache(_id_column))
+            _tell_doubts(patient, found, other or (), not_in_fhir=not_in_fhir)
+            theirs = found.prediction_ids
+        accesses = records.audit_trail(engine, prediction_ids=theirs, since=start)
         for entry in heapq.merge(accesses, sorted(changes, key=by_time), key=by_time):
             print(orjson.dumps(entry, option=orjson.OPT_UTC_Z).decode())
 

@@ -1,7 +1,7 @@
 """Erasing and purging, in short transactions with pauses between, so that traffic goes on."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from datetime import datetime
 
@@ -17,11 +17,12 @@ from service.db.tables import idempotency_keys, predictions
 PAUSE_SECONDS = 0.1
 
 
-def bar_from_runs(engine: sa.Engine, patient_id: str) -> None:
+def bar_from_runs(engine: sa.Engine, patient_ids: Collection[str]) -> None:
     """Before their predictions are looked for, so that no run logs another meanwhile."""
     with writing(engine) as connection:
-        tombstones.add_patient(connection, patient_id)
-        runs.forget_patient(connection, patient_id)
+        for each in patient_ids:
+            tombstones.add_patient(connection, each)
+            runs.forget_patient(connection, each)
 
 
 def erase(engine: sa.Engine, prediction_ids: Sequence[str], *, caller: str) -> None:

@@ -1,8 +1,8 @@
-"""Which predictions are a patient's, when the id may have come inside `values` or `events`."""
+"""Which records are a patient's, however the id was spelt, and wherever in a request it came."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -10,50 +10,94 @@ import sqlalchemy as sa
 
 from service.db.engine import pages
 from service.db.logged import documents
-from service.db.tables import predictions
+from service.db.patient_ids import Spellings, likeness, search_pattern
+from service.db.tables import predictions, run_stays, run_unscored
+from service.origins import FROM_EHR
 from service.parsing.text import fold
 
 # A shorter id is often also an age, a ward or a code.
 DISTINCT_LENGTH = 5
 _ID_COLUMN = re.compile(r"(patient|subject|person)\W?(id|no|nbr|number)?|mrn|pid")
+_C = predictions.c
+
+
+class Patient(NamedTuple):
+    spellings: Spellings
+    own_ids: set[str]  # As they were typed and logged.
+    similar_ids: set[str]  # Logged, and perhaps another patient's.
 
 
 class Found(NamedTuple):
     prediction_ids: list[str]
     doubtful: Counter[str]  # Other predictions that hold the same text, by the name it is under.
+    similar_ids: set[str]
+    # FHIR requests are logged under `Patient.id` alone, and this id may be another of theirs.
+    may_be_in_fhir: bool
+
+
+def identify(engine: sa.Engine, patient_id: str) -> Patient:
+    like, logged = likeness(patient_id), set[str]()
+    for column in (table.c.patient_id for table in (predictions, run_stays, run_unscored)):
+        for page in pages(engine, sa.select(column).distinct().where(column.is_not(None)), column):
+            logged.update(row.patient_id for row in page if likeness(row.patient_id) == like)
+    spellings = Spellings(patient_id, logged)
+    own = set(filter(spellings.is_same, {patient_id, spellings.id.value, *logged}))
+    return Patient(spellings, own, logged - own)
 
 
 def predictions_of(
     engine: sa.Engine,
-    patient_id: str,
+    patient: Patient,
     columns: Collection[str],
     id_column_of: Callable[[str, str], str | None],
 ) -> Found:
     """`columns` are known to hold patient ids. So is the one that a version was trained by."""
-    c, found, stated = predictions.c, Found([], Counter()), set(map(fold, columns))
-    for page in pages(engine, sa.select(c.id).filter_by(patient_id=patient_id), c.id):
-        found.prediction_ids.extend(row.id for row in page)
-    if not patient_id.strip():
-        return found
+    theirs, origins = list[str](), set[str]()
+    for each in patient.own_ids:
+        for page in pages(engine, sa.select(_C.id, _C.origin).filter_by(patient_id=each), _C.id):
+            theirs.extend(row.id for row in page)
+            origins.update(row.origin for row in page)
+    is_fhir_id = patient.spellings.id.is_reference or not origins.isdisjoint(FROM_EHR)
+    found = Found(theirs, Counter(), set(patient.similar_ids), not is_fhir_id and _has_fhir(engine))
+    if patient.spellings.id.value:
+        _search_requests(engine, patient, set(map(fold, columns)), id_column_of, found)
+    return found
+
+
+def _has_fhir(engine: sa.Engine) -> bool:
+    query = sa.select(_C.id).where(_C.origin.in_([origin.value for origin in FROM_EHR]))
+    with engine.connect() as connection:
+        return connection.scalar(query.limit(1)) is not None
+
+
+def _search_requests(
+    engine: sa.Engine,
+    patient: Patient,
+    stated: set[str],
+    id_column_of: Callable[[str, str], str | None],
+    found: Found,
+) -> None:
+    """Adds to `found` the predictions that have the id inside `values` or `events`."""
+    patient_id = patient.spellings.id.value
+    like = likeness(patient_id)
     # Letters with digits, such as A-1042, are no measurement and no common word.
     is_distinct = len(patient_id) >= DISTINCT_LENGTH and all(
         any(map(test, patient_id)) for test in (str.isalpha, str.isdigit)
     )
-    query = sa.select(*c["id", "model", "version", "patient_id"]).where(
-        c.request.contains(orjson.dumps(patient_id).decode()[1:-1], autoescape=True),
-        c.patient_id.is_distinct_from(patient_id),
-    )
-    for row in (row for page in pages(engine, query, c.id) for row in page):
-        request = _document(engine, "request", row.id)
+    for row, request in _requests_that_may_hold(engine, patient):
         named = [*(request.get("values") or {}).items()]
         named += ((event["code"], event.get("value")) for event in request.get("events") or ())
-        names = {fold(name) for name, value in named if _is(value, patient_id)}
-        if not names:
+        cells = [(fold(name), str(cell)) for name, cell in named if likeness(str(cell)) == like]
+        if not cells:
             continue
         trained = fold(id_column_of(row.model, row.version) or "")
-        in_id_column = trained in names or any(map(_ID_COLUMN.fullmatch, names))
-        # Deleting cannot be undone, so no one sign is enough.
-        if names & stated or in_id_column + is_distinct + (row.patient_id is None) >= 2:
+        id_columns = {name for name, _ in cells if name == trained or _ID_COLUMN.fullmatch(name)}
+        names = {name for name, cell in cells if _is(cell, patient.spellings)}
+        signs = bool(names & id_columns) + is_distinct + (row.patient_id is None)
+        if not names:
+            telling = id_columns | stated
+            found.similar_ids.update(cell for name, cell in cells if is_distinct or name in telling)
+        elif names & stated or signs >= 2:  # Deleting cannot be undone, so no one sign is enough.
             found.prediction_ids.append(row.id)
         else:
             response = _document(engine, "response", row.id)
@@ -62,7 +106,22 @@ def predictions_of(
                 names &= unscored | set(map(fold, request.get("values") or ()))
             scored = {fold(each["name"]) for each in response.get("findings", ())}
             found.doubtful.update(names - scored)
-    return found
+
+
+def _requests_that_may_hold(
+    engine: sa.Engine, patient: Patient
+) -> Iterator[tuple[sa.Row[Any], Any]]:
+    """Of the predictions that are not logged under one of the patient's ids."""
+    patient_id = patient.spellings.id.value
+    holds = _C.request.contains(orjson.dumps(patient_id).decode()[1:-1], autoescape=True)
+    if pattern := search_pattern(patient_id):
+        holds |= _C.request.regexp_match(pattern)
+    query = sa.select(*_C["id", "model", "version", "patient_id"]).where(holds)
+    for page in pages(engine, query, _C.id):
+        rows = {row.id: row for row in page if row.patient_id not in patient.own_ids}
+        with engine.connect() as connection:
+            for id, request in documents(connection, "request", list(rows)):
+                yield rows[id], request
 
 
 def _document(engine: sa.Engine, column: Literal["request", "response"], id: str) -> Any:
@@ -71,6 +130,6 @@ def _document(engine: sa.Engine, column: Literal["request", "response"], id: str
         return dict(documents(connection, column, [id])).get(id, {})
 
 
-def _is(value: object, patient_id: str) -> bool:
+def _is(cell: str, spellings: Spellings) -> bool:
     """A data frame sends the id 7001 as 7001.0."""
-    return str(value).strip() in (patient_id, f"{patient_id}.0")
+    return spellings.is_same(cell) or spellings.is_same(cell.strip().removesuffix(".0"))

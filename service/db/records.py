@@ -1,16 +1,17 @@
 """Reading logged predictions, and the audit trail of reads and deletions."""
 
+import heapq
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, Literal
 
 import orjson
 import sqlalchemy as sa
 
 from service.db import cds, ids, outcomes, reviews
-from service.db.engine import pages
+from service.db.engine import chunks, pages
 from service.db.log import read_response
 from service.db.packing import unpack
 from service.db.tables import audit, predictions
@@ -92,13 +93,13 @@ def record_access(
 
 
 def audit_trail(
-    engine: sa.Engine, *, patient_id: str | None, since: datetime | None
+    engine: sa.Engine, *, prediction_ids: Sequence[str] | None, since: datetime | None
 ) -> Iterator[dict[str, Any]]:
-    query = audit.select()
-    if patient_id is not None:
-        theirs = sa.select(predictions.c.id).filter_by(patient_id=patient_id)
-        query = query.where(audit.c.prediction_id.in_(theirs))
-    if since is not None:
-        query = query.where(audit.c.at >= since)
-    for page in pages(engine, query, audit.c.id):
-        yield from ({str(name): value for name, value in row._mapping.items()} for row in page)
+    """Oldest first. Of every record, if `prediction_ids` is None."""
+    query = audit.select() if since is None else audit.select().where(audit.c.at >= since)
+    queries = [query]
+    if prediction_ids is not None:
+        queries = [query.where(audit.c.prediction_id.in_(some)) for some in chunks(prediction_ids)]
+    trails = (chain.from_iterable(pages(engine, each, audit.c.id)) for each in queries)
+    for row in heapq.merge(*trails, key=lambda row: row.id):
+        yield {str(name): value for name, value in row._mapping.items()}

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from service.db.engine import chunks, insert_new
+from service.db.patient_ids import PatientId
 from service.db.tables import deletions, erased_patients
 
 _LOCK_ID = 0x657261736564  # "erased"
@@ -26,11 +28,13 @@ def among(connection: sa.Connection, patient_ids: Iterable[str]) -> Tombstones:
     row, erased = connection.execute(deletions.select()).first(), set[str]()
     if row is None:
         return Tombstones(erased, None)
-    by_digest = {_digest(row.salt, each): each for each in patient_ids}
+    by_digest = defaultdict(list)
+    for each in patient_ids:
+        by_digest[_digest(row.salt, each)].append(each)
     column = erased_patients.c.sha256
     for some in chunks(list(by_digest)):
         found = connection.scalars(sa.select(column).where(column.in_(some)))
-        erased.update(by_digest[digest] for digest in found)
+        erased.update(each for digest in found for each in by_digest[digest])
     return Tombstones(erased, row.purged_before)
 
 
@@ -54,4 +58,5 @@ def _locked(connection: sa.Connection) -> sa.Row[Any]:
 
 
 def _digest(salt: str, patient_id: str) -> str:
-    return hashlib.sha256(f"{salt}{patient_id}".encode(errors="replace")).hexdigest()
+    canonical = PatientId.of(patient_id).canonical
+    return hashlib.sha256(f"{salt}{canonical}".encode(errors="replace")).hexdigest()

@@ -64,7 +64,7 @@ def test_a_half_read_audit_trail_holds_up_nothing(serve):
     with migrated(server.database_url) as engine:
         with writing(engine) as connection:
             records.record_access(connection, "read", [made] * 2 * PAGE, caller=None)
-        trail = records.audit_trail(engine, patient_id=None, since=None)
+        trail = records.audit_trail(engine, prediction_ids=None, since=None)
         next(trail)
         assert server.command("erase", "FORGET-ME") == "Predictions deleted: 1."
         assert [entry["id"] for entry in trail] == list(range(2, 2 * PAGE + 2))

@@ -90,7 +90,7 @@ def test_what_is_erased_or_purged_stays_away_and_a_backup_keeps_the_rest(
     restored = Ward(serve(default_model=None, database_url=url))
     assert restored.worklist(2) == ward.worklist(2)
     for each in (ward, restored):
-        answers = each.send(asked("gone", 1), asked("gone", 2), asked("kept", 1))
+        answers = each.send(asked("gone", 1), asked("Patient/gone ", 2), asked("kept", 1))
         assert [a.get("code") or a["id"] for a in answers] == ["erased", "erased", made["id"]]
 
     server.command("purge", "--older-than-days", "0")
