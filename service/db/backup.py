@@ -5,16 +5,19 @@ So neither direction needs PostgreSQL's programs, which must be as new as the se
 
 import os
 import sqlite3
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
 from service.db import tables
-from service.db.engine import PAGE, writing
+from service.db.engine import PAGE, cause, writing_alone
 from service.db.migrate import migrated, upgrade
 from service.drafts import replacing
 from service.errors import AminetError
 
+PAGE_CHARACTERS = 2**22
 _REVISION = sa.text("SELECT version_num FROM alembic_version")
 # Earlier schemas that differ only by lacking tables, so their backups are restored as they are.
 _WITH_FEWER_TABLES = ("0001",)
@@ -32,9 +35,7 @@ def back_up(database_url: str, path: Path) -> int:
     with migrated(database_url) as engine, replacing(path, mode=0o600) as draft:
         with engine.connect() as source:
             if engine.dialect.name == "sqlite":
-                # It reads one snapshot, where SQLite's backup starts again after each write.
-                source.exec_driver_sql("COMMIT")
-                source.exec_driver_sql("VACUUM INTO ?", (str(draft.resolve()),))
+                _vacuum_into(source, draft)
             else:
                 with _file(draft, "rw").begin() as target:
                     upgrade(target)
@@ -49,7 +50,7 @@ def restore(database_url: str, path: Path, *, replace: bool) -> int:
     revision, count = _checked(path)
     with (
         migrated(database_url) as engine,
-        writing(engine) as target,
+        writing_alone(engine) as target,
         _file(path, "ro").connect() as source,
     ):
         if revision not in (target.scalar(_REVISION), *_WITH_FEWER_TABLES):
@@ -69,6 +70,19 @@ def restore(database_url: str, path: Path, *, replace: bool) -> int:
                     sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
                     target.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))
     return count
+
+
+def _vacuum_into(source: sa.Connection, path: Path) -> None:
+    """It reads one snapshot, where SQLite's backup starts again after each write."""
+    # Python handles a signal only while it runs code of its own.
+    source.connection.set_progress_handler(lambda: 0, 10_000)
+    source.exec_driver_sql("COMMIT")
+    try:
+        source.exec_driver_sql("VACUUM INTO ?", (str(path),))
+    except sa.exc.OperationalError as error:
+        if cause(error) == "SQLITE_INTERRUPT":
+            raise KeyboardInterrupt from None
+        raise
 
 
 def _file(path: Path, mode: str) -> sa.Engine:
@@ -97,6 +111,24 @@ def _checked(path: Path) -> tuple[str, int]:
 def _copy(source: sa.Connection, target: sa.Connection) -> None:
     present = sa.inspect(source).get_table_names()
     for table in (each for each in tables.metadata.sorted_tables if each.name in present):
-        rows = source.execute(table.select(), execution_options={"yield_per": PAGE})
-        for page in rows.partitions():
+        for page in _pages(source, table):
             target.execute(table.insert(), [row._asdict() for row in page])
+
+
+def _pages(source: sa.Connection, table: sa.Table) -> Iterator[Sequence[sa.Row[Any]]]:
+    """Predictions are paged by their size too: one with a long history takes megabytes."""
+    streamed = {"yield_per": PAGE}
+    if table is not tables.predictions:
+        yield from source.execute(table.select(), execution_options=streamed).partitions()
+        return
+    length = sa.func.length if source.dialect.name == "sqlite" else sa.func.octet_length
+    sizes = sa.select(table.c.id, length(table.c.request) + length(table.c.response))
+    waiting, total = [], 0
+    for id, size in source.execute(sizes.order_by(table.c.id), execution_options=streamed):
+        waiting.append(id)
+        total += size
+        if total >= PAGE_CHARACTERS or len(waiting) == PAGE:
+            yield source.execute(table.select().where(table.c.id.between(waiting[0], id))).all()
+            waiting, total = [], 0
+    if waiting:
+        yield source.execute(table.select().where(table.c.id >= waiting[0])).all()

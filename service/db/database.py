@@ -11,7 +11,8 @@ import sqlalchemy as sa
 
 from service.batching import Batcher
 from service.db import log as prediction_log
-from service.db.engine import cause, open_engine
+from service.db.engine import cause, mark_as_serving, open_engine
+from service.db.livefile import LiveFile
 from service.db.log import LoggedRequest, Written
 from service.errors import RefusalError
 from service.logs import log
@@ -38,8 +39,10 @@ class Lane:
         *,
         threads: int,
         timeout: float,
+        file: LiveFile | None,
         keeps_connections: bool = False,
     ) -> None:
+        self._file = file
         self._engine, self._metrics, self._timeout = engine, metrics, timeout
         self._executor, self._threads = ThreadPoolExecutor(threads), threads
         self._free = asyncio.Semaphore(threads)
@@ -69,11 +72,15 @@ class Lane:
         return result
 
     def _do(self, work: Callable[[sa.Connection], T]) -> T:
+        if self._file and self._file.is_away:
+            self._file.check()
         connection, keep = self._kept.pop() if self._kept else self._engine.connect(), False
         try:
             with connection.begin():
                 result = work(connection)
             keep = self._keeps_connections
+            if self._file:  # After the commit, so that what is answered is in the file.
+                self._file.check()
             return result
         finally:
             if keep and not self._is_closed:
@@ -101,15 +108,20 @@ class Database:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         timeout = settings.database_timeout_seconds
         engine = open_engine(settings.database_url, timeout=timeout)
+        slow_engine = open_engine(settings.database_url, timeout=MONITORING_SECONDS)
+        self._file = LiveFile(engine) if engine.dialect.name == "sqlite" else None
+        for each in (engine, slow_engine):
+            mark_as_serving(each)
+            if self._file:  # Connecting would make an empty file in its place.
+                sa.event.listen(each, "do_connect", self._file.check)
         self._metrics = metrics
-        lane = partial(Lane, metrics=metrics, timeout=timeout)
+        lane = partial(Lane, metrics=metrics, timeout=timeout, file=self._file)
         # The pool's checkout and reset would be a quarter of a commit's CPU time.
         self.writer = lane(engine.execution_options(writes=True), threads=1, keeps_connections=True)
         self.reader = lane(engine, threads=2)
         # Apart from the readers, so that slow queries cannot delay a revocation.
         self.key_reader = lane(engine, threads=1)
-        slow_engine = open_engine(settings.database_url, timeout=MONITORING_SECONDS)
-        self.monitor = Lane(slow_engine, metrics, threads=1, timeout=MONITORING_SECONDS)
+        self.monitor = lane(slow_engine, threads=1, timeout=MONITORING_SECONDS)
         self._group_commit = Batcher(self._commit, most=REQUESTS_PER_COMMIT)
         self._large_queue, self._large_bytes = asyncio.Lock(), 0
         self._last_large: asyncio.Future[Written] | None = None
@@ -141,6 +153,8 @@ class Database:
         else:
             self.writable |= recovering
         self._metrics.database_up.set(self.writable)
+        if self._file and self._file.is_away:
+            await asyncio.to_thread(self._file.save)
 
     async def _commit(self, requests: list[LoggedRequest]) -> list[Written]:
         start = time.perf_counter()
@@ -155,3 +169,5 @@ class Database:
     def close(self) -> None:
         for lane in (self.writer, self.reader, self.key_reader, self.monitor):
             lane.close()
+        if self._file:
+            self._file.close()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ Connection = sa.Connection
 Engine = sa.Engine
 PAGE = 1000
 T = TypeVar("T")
+_SERVING_LOCK_ID = 0x73657276696E67  # "serving"
 
 
 def open_engine(database_url: str, *, timeout: float | None = None) -> sa.Engine:
@@ -39,6 +40,41 @@ def open_engine(database_url: str, *, timeout: float | None = None) -> sa.Engine
 def writing(engine: sa.Engine) -> AbstractContextManager[sa.Connection]:
     """A transaction that will write. On SQLite it takes the write lock before it reads."""
     return engine.execution_options(writes=True).begin()
+
+
+def mark_as_serving(engine: sa.Engine) -> None:
+    """Its connections keep `writing_alone` out. On SQLite any connection does."""
+
+    def hold_lock(connection: Any, _: object) -> None:
+        connection.execute(f"SELECT pg_advisory_lock_shared({_SERVING_LOCK_ID})")
+        connection.commit()
+
+    if engine.dialect.name == "postgresql":
+        sa.event.listen(engine, "connect", hold_lock)
+
+
+@contextmanager
+def writing_alone(engine: sa.Engine) -> Iterator[sa.Connection]:
+    """A transaction that is refused beside a running service, and keeps one from starting."""
+    in_use = AminetError("The database is in use. Stop the service, and every replica, first.")
+    engine.dispose()  # Its own idle connections would count.
+    with engine.execution_options(writes=True).connect() as connection:
+        if engine.dialect.name == "sqlite":
+            connection.detach()  # It keeps the lock until it is closed.
+            connection.connection.executescript(
+                "PRAGMA busy_timeout = 500; PRAGMA locking_mode = EXCLUSIVE;"
+            )
+        try:
+            transaction = connection.begin()
+        except sa.exc.OperationalError as error:
+            if cause(error).startswith("SQLITE_BUSY"):
+                raise in_use from None
+            raise
+        with transaction:
+            lock = sa.select(sa.func.pg_try_advisory_xact_lock(_SERVING_LOCK_ID))
+            if engine.dialect.name == "postgresql" and not connection.scalar(lock):
+                raise in_use
+            yield connection
 
 
 def insert_new(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
@@ -120,6 +156,11 @@ def _postgresql(url: sa.URL, timeout: float | None) -> sa.Engine:
 
 def _sqlite(url: sa.URL, timeout: float | None) -> sa.Engine:
     path = Path(str(url.database))
+    if not path.exists() and Path(f"{path}-wal").exists():  # SQLite would discard the latter.
+        raise AminetError(
+            f"{path} is missing, but {path}-wal is there. Put the database back. To begin an "
+            f"empty one, stop the service and delete {path}-wal."
+        )
     try:
         if not path.exists():
             path.touch(mode=0o600)

@@ -51,7 +51,7 @@ def migrated(database_url: str) -> Iterator[sa.Engine]:
         # The first line of a driver's message names the fault; values come on later ones.
         fault = str(error.orig).partition("\n")[0]
         if cause(error).startswith(_NO_ROOM):
-            fault += '. Is a disk full? See "A full disk" in docs/operations.md.'
+            fault += '. Is a disk full? See "A full disk" in docs/database.md.'
         raise AminetError(f"Cannot use the database {where}: {fault}") from None
     finally:
         engine.dispose()

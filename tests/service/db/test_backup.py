@@ -2,14 +2,15 @@ import resource
 import stat
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
-from service.db import tables
+from service.db import backup, tables
 from service.db.migrate import migrated
 from tests.support.cohorts import PATIENT
 from tests.support.commands import run_module
-from tests.support.server import eventually
+from tests.support.server import eventually, query
 
 
 def aminet(folder, url, *arguments):
@@ -115,3 +116,34 @@ def test_the_way_out_of_a_full_disk(spawn, serve, tmp_path):
     assert aminet(tmp_path, moved, "backup", "aminet.db")[0] == 0
     assert (tmp_path / "aminet.db").stat().st_size < size / 2
     assert serve().predict().status_code == 200
+
+
+def test_a_restore_is_refused_beside_a_running_service(serve, database_url):
+    server = serve(database_url=database_url)
+    server.command("backup", "empty")
+    made = server.predict().json()["id"]
+    assert "Stop the service" in server.command("restore", "empty", "--replace", check=False)
+    later = server.predict().json()["id"]
+    assert server.logged_ids() == {made, later}
+    server.close()
+    eventually(lambda: server.run(["restore", "empty", "--replace"]).returncode == 0)
+    assert server.logged_ids() == set()
+
+
+def test_long_predictions_are_copied_a_few_at_a_time(postgres, tmp_path, monkeypatch):
+    monkeypatch.setattr(backup, "PAGE_CHARACTERS", 2**18)
+    urls, file = [postgres.new_database() for _ in range(2)], tmp_path / "copy"
+    with migrated(urls[0]):
+        query(
+            urls[0],
+            "INSERT INTO predictions (id, created_at, as_of, model, version, origin, probability, "
+            "request, response) SELECT n, now(), now(), '', '', '', 0, repeat('x', 100000), '' "
+            "FROM generate_series(1, 200) n",
+        )
+    tracemalloc.start()
+    try:
+        assert backup.back_up(urls[0], file) == backup.restore(urls[1], file, replace=False) == 200
+        assert tracemalloc.get_traced_memory()[1] < file.stat().st_size / 2
+    finally:
+        tracemalloc.stop()
+    assert contents(urls[1]) == contents(urls[0])
