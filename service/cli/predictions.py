@@ -125,14 +125,15 @@ def _tell_doubts(
         "with that id too. If not, give it with --other."
         for each in similar
     ]
+    is_long = len(patient.spellings.id.value) >= patients.DISTINCT_LENGTH
+    is_unsure = bool(doubts or (found.doubtful and is_long))
     if found.may_be_in_fhir and not not_in_fhir:
+        is_unsure |= not found.prediction_ids
         doubts.append(
             "No FHIR or CDS prediction has this id. Those are logged under Patient.id alone: "
             "identifiers, such as a record number, are not logged and cannot be searched. "
             "Look the patient up in the EHR and give Patient/ID too, or add --not-in-fhir."
         )
-    is_long = len(patient.spellings.id.value) >= patients.DISTINCT_LENGTH
-    is_unsure = bool(doubts or (found.doubtful and is_long))
     doubts += (
         f"Predictions that are left out, with the same text under {name!r}: {count:,}. "
         "If that name holds patient ids, give it with --column."
