@@ -75,12 +75,20 @@ groups:
   - name: model health
     rules:
       - alert: AminetPatientsRefused
-        expr: max by (model) (aminet_traffic_alarm{check="refusals"}) == 1
-        for: 5m
+        expr: max by (model, cause, why, action) (aminet_refusal_alarm{model!=""}) == 1
+        for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "Over a fifth of the patients sent to {{ $labels.model }} are refused."
-          action: Read the codes under traffic in GET /models/NAME/monitoring, and ask the caller what has changed.
+          summary: "Patients of {{ $labels.model }} have had no risk. {{ $labels.why }}."
+          action: "{{ $labels.action }}"
+
+      - alert: AminetServiceRefusing
+        expr: max by (cause, why, action) (aminet_refusal_alarm{model=""}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests whose model is not known have been refused. {{ $labels.why }}."
+          action: "{{ $labels.action }}"
 
       - alert: AminetSilent
         expr: max by (model) (aminet_traffic_alarm{check="silence"}) == 1
@@ -142,11 +150,26 @@ groups:
           summary: "{{ $labels.model }} is served but not watched: its health figures are old or missing."
           action: Look for monitoring_failed or database_failed in the log.
 
-      # For a run every 15 minutes. For a rarer one, allow a few of its intervals.
       - alert: AminetRunStopped
-        expr: time() - max by (model) (aminet_run_last_success_timestamp_seconds) > 3600
+        expr: max by (model) (aminet_traffic_alarm{check="run_stopped"}) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.model }} has had no good run for an hour, so its worklist is out of date."
+          summary: "A good run of {{ $labels.model }} is overdue, so its worklist is out of date."
           action: Tell the ward. The worklist's problem names a faulty export. If it has none, restart training.run.
+
+      - alert: AminetRunFailed
+        expr: max by (model) (aminet_traffic_alarm{check="run_failed"}) == 1
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last run of {{ $labels.model }} failed, so its worklist is going out of date."
+          action: The page's health view and worklist name the fault. Mend the export.
+
+      - alert: AminetRunLeftPatients
+        expr: max by (model) (aminet_traffic_alarm{check="run_unscored"}) == 1
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "The run of {{ $labels.model }} gave no risk to some patients who were due one."
+          action: The worklist names them, with the reasons. Have the ward assess them, and mend their records.

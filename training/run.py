@@ -46,7 +46,7 @@ def main() -> None:
     from training.running.log import RunLog
 
     with connect(own.url) as client:
-        log, with_latest = RunLog(client, name), since is None
+        log, with_latest = RunLog(client, name, own.every or None), since is None
         while True:
             started = time.monotonic()
             period = Period(since, _now() if as_of is None else as_of, with_latest)

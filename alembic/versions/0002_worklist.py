@@ -60,6 +60,7 @@ def upgrade() -> None:
         sa.Column("succeeded_at", TIME),
         sa.Column("as_of", TIME),
         sa.Column("problem", sa.Text),
+        sa.Column("every_minutes", sa.Double),
     )
     op.create_table(
         "run_stays",
@@ -74,6 +75,7 @@ def upgrade() -> None:
         sa.Column("model", sa.String(64), primary_key=True),
         sa.Column("patient_id", sa.Text, primary_key=True),
         sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("is_due", sa.Boolean, nullable=False),
     )
     op.create_table("erased_patients", sa.Column("sha256", sa.String(64), primary_key=True))
     op.create_table(

@@ -97,6 +97,8 @@ async def view_patient(request: Request) -> Response:
         call = read(hooks.Call, body, "request")
         chart = await _chart(request, call, model)
         if chart.is_deceased or not chart.can_be_scored:
+            cause = "deceased" if chart.is_deceased else "no_known_findings"
+            request.scope["unscored_cause"] = cause
             return schemas.json_response({"cards": []})
         # Not the whole body: a retry may carry a fresh access token.
         asked = [model.manifest.name, body["context"], call.prefetch]

@@ -2,15 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from service.api.body import Bodies
 from service.auth.access import Access
 from service.auth.cds import CdsAccess
-from service.db import runs
 from service.db.database import Database
-from service.errors import RefusalError
 from service.logs import describe, log
 from service.metrics import Metrics
 from service.monitoring.monitor import Monitor
@@ -32,8 +30,13 @@ class Context:
         self.access = Access(settings, self.database)
         self.cds_access = CdsAccess(settings, self.access, self.database)
         self.service = PredictionService(settings, self.registry, self.database, self.metrics)
-        self.monitor = Monitor(settings, self.registry, self.database)
+        self.monitor = Monitor(settings, self.registry, self.database, self.metrics)
         self.fhir_servers = _fhir_servers(settings)
+
+    @property
+    def is_database_down(self) -> bool:
+        """Then no prediction is given: it could not be logged, or its key not be trusted."""
+        return not (self.database.writable and self.access.fresh)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -44,8 +47,8 @@ class Context:
             self.cds_access.refresh,
             self.database.check,
             self._gauge_load,
-            self.gauge_runs,
-            self.monitor.save_refusals,
+            self.monitor.refresh_runs,
+            self.monitor.tally.refresh,
             self.service.phrases.refresh,
         )
         for step in steps:
@@ -57,6 +60,8 @@ class Context:
             for poll in polls:
                 poll.cancel()
             await asyncio.gather(*polls, return_exceptions=True)
+            if self.database.writable:
+                await self.monitor.tally.save()
             if self.fhir_servers:
                 await self.fhir_servers.close()
             self.service.close()
@@ -67,12 +72,6 @@ class Context:
 
     async def _gauge_load(self) -> None:
         self.metrics.waiting.set(self.service.limits.patients.held)
-
-    async def gauge_runs(self) -> None:
-        with suppress(RefusalError):
-            for model, cycle in (await self.database.reader.run(runs.cycles)).items():
-                seconds = cycle.succeeded_at.timestamp() if cycle.succeeded_at else 0
-                self.metrics.run_succeeded.labels(model).set(seconds)
 
     async def _poll(self, step: Callable[[], Awaitable[None]]) -> None:
         while True:

@@ -30,16 +30,22 @@ async def chart_of(
     request: Request, record: Callable[[], Record], model: Model, as_of: datetime | None = None
 ) -> Chart:
     """A long record is heavy work, and is dropped if its caller leaves."""
-    request.scope["model"] = model.manifest.name  # For the count of refusals.
-    whole = await asyncio.to_thread(record)
+
+    def read() -> Record:
+        whole = record()
+        if _is_trial(whole):
+            request.scope["asked"], request.scope["is_trial"] = {}, True
+        return whole
+
+    whole = await asyncio.to_thread(read)
     reading = partial(charted, whole, model, ids.now(), as_of)
     return await context_of(request).service.scheduler.run(
         reading, len(whole.items) * RESOURCE_COST
     )
 
 
-def _is_trial(chart: Chart) -> bool:
-    metas = (item.content.get("meta") for item in chart.record.items if item.kind == "Patient")
+def _is_trial(record: Record) -> bool:
+    metas = (item.content.get("meta") for item in record.items if item.kind == "Patient")
     tags = (meta.get("tag") for meta in metas if isinstance(meta, dict))
     return any(isinstance(each, list) and TRIAL_TAG in each for each in tags)
 
@@ -53,7 +59,7 @@ async def predict_from(
         fields = (chart.request() | more).items()
         asked = {key: value for key, value in fields if value or key == "events"}
         return Submission.of(
-            parsed(Patient, asked), asked, Origin.PAGE if _is_trial(chart) else origin
+            parsed(Patient, asked), asked, Origin.PAGE if "is_trial" in request.scope else origin
         )
 
     is_long = len(chart.record.items) > QUICK_RESOURCES

@@ -1,4 +1,4 @@
-"""Made-up requests that a model can score."""
+"""Made-up requests that a model can score. Each is a trial, so pasting one logs no patient."""
 
 from datetime import timedelta
 from typing import Any
@@ -6,15 +6,19 @@ from typing import Any
 from service.inference.findings.summaries import SUMMARIES
 from service.inference.history.events import BIRTH, GENDER, canonical
 from service.inference.model import Model
+from service.origins import Origin
+
+_TRIAL = {"origin": Origin.PAGE.value}
 
 
 def example(model: Model) -> dict[str, Any]:
     """A history model's findings come from events, so that a lowest is never above its highest."""
     request = example_with_events(model)
     if not request["events"]:
-        return {"model": model.manifest.name, **model.manifest.check.request}
+        return {"model": model.manifest.name, **model.manifest.check.request} | _TRIAL
     summarised = model.encoder.without_events(request)
-    return {field: summarised[field] for field in ("model", "symptoms", "values")} | {"absent": []}
+    stated = {field: summarised[field] for field in ("model", "symptoms", "values")}
+    return stated | {"absent": []} | _TRIAL
 
 
 def example_with_events(model: Model) -> dict[str, Any]:
@@ -51,4 +55,5 @@ def example_with_events(model: Model) -> dict[str, Any]:
                 "unit": concept.unit,
             }
             events[code] = {field: each for field, each in event.items() if each is not None}
-    return {"model": manifest.name, "as_of": as_of.isoformat(), "events": list(events.values())}
+    request = {"model": manifest.name, "as_of": as_of.isoformat(), "events": list(events.values())}
+    return request | _TRIAL

@@ -81,6 +81,7 @@ async def predict_fhir(request: Request) -> Response:
     async with context.bodies.parsed(request) as body:
         bundle, options = posted(body)
         name, version, as_of = (_agreed(options, each, wanted.get(each)) for each in OPTIONS)
+        request.scope["asked"] = {context.registry.default if name is None else name: 1}
         when = parsed(Patient, {"as_of": as_of}).as_of
         model = await context.registry.get(name, version)
         chart = await chart_of(request, lambda: Record(items_in(bundle)), model, when)

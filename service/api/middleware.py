@@ -13,21 +13,19 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.api.context import Context
 from service.api.problems import STATUSES, problem_response
+from service.api.tallying import SCORING_ROUTES, count_request
 from service.errors import Code, RefusalError
 from service.logs import RequestLog, describe, log
 from service.metrics import Metrics
 
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 _QUIET_ROUTES = frozenset({"/health/live", "/health/ready", "/metrics"})
-_SCORING_ROUTES = frozenset(
-    {"/predict", "/predict/batch", "/fhir/Patient/$predict", "/cds-services/{id}"}
-)
 _HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 
 
 class Observe:
     def __init__(self, app: ASGIApp, context: Context, *, log_requests: bool) -> None:
-        self._app, self._metrics, self._monitor = app, context.metrics, context.monitor
+        self._app, self._metrics, self._context = app, context.metrics, context
         self._log = RequestLog() if log_requests else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -67,8 +65,8 @@ class Observe:
         self._metrics.count_request(route, method, status, seconds)
         if code:
             self._metrics.errors.labels(route, code).inc()
-            if method == "POST" and route in _SCORING_ROUTES and not scope.get("is_tallied"):
-                self._monitor.count_refusal(scope.get("model"), code)
+        if (cause := scope.get("unscored_cause")) and method == "POST" and route in SCORING_ROUTES:
+            count_request(self._context, scope, cause)
         if self._log and route not in _QUIET_ROUTES:
             self._log.add(
                 {

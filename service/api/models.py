@@ -48,7 +48,8 @@ async def list_models(context: Running) -> schemas.ModelList:
     """Each model's active version."""
     registry = context.registry
     summaries = (_summary(model, registry) for model in registry.active.values())
-    return schemas.ModelList(models=[schemas.ModelSummary(**summary) for summary in summaries])
+    models = [schemas.ModelSummary(**summary) for summary in summaries]
+    return schemas.ModelList(models=models, unloadable=registry.unloadable)
 
 
 @router.get("/models/{name}", responses=_MISSING)
@@ -104,7 +105,7 @@ async def read_report(model: Named) -> HTMLResponse:
 
 @router.get("/models/{name}/monitoring", dependencies=[needs(Scope.READ)], responses=_MISSING)
 async def read_monitoring(context: Running, name: Name) -> Report:
-    """Live performance, drift and the shadow's comparison, at most a minute old."""
+    """Who is not being scored now, with live performance, drift and the shadow's comparison."""
     return await context.monitor.report(await context.registry.get(name))
 
 

@@ -1,5 +1,7 @@
 """Health and metrics. They need no key, and say nothing about a patient."""
 
+import asyncio
+
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -30,7 +32,8 @@ async def ready(context: Running) -> schemas.Health:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def metrics(context: Running) -> Response:
+async def metrics(context: Running) -> Response:
     """For Prometheus, summed over this server's workers."""
-    text = context.metrics.render() + gauges.render(context.monitor.current())
+    current = context.monitor.current()  # On the event loop, which changes its counts.
+    text = await asyncio.to_thread(lambda: context.metrics.render() + gauges.render(*current))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,6 +1,7 @@
 """`POST /predict` and `/predict/batch`."""
 
-from collections.abc import Sequence
+import asyncio
+from functools import partial
 from typing import Any
 
 import orjson
@@ -11,6 +12,7 @@ from service.api import schemas
 from service.api.direct import DirectRoute, documented, retry_of
 from service.api.guards import admit, context_of, run_refusal, silent_refusal
 from service.api.problems import invalid, parsed, problem
+from service.api.tallying import models_asked
 from service.db.log import Retry
 from service.errors import RefusalError
 from service.inference.encoding.encoder import MAX_STATEMENTS
@@ -63,6 +65,7 @@ async def predict(request: Request) -> Response:
     async with context.bodies.parsed(request, is_admitted=True) as body:
         (answered,) = await _answers(request, caller, body, [body])
     if isinstance(answered, RefusalError):
+        request.scope["asked"] = models_asked([body], context.registry.default, answered.code)
         raise answered
     return Response(answered.text, media_type="application/json")
 
@@ -77,9 +80,11 @@ async def predict_batch(request: Request) -> Response:
     caller = await admit(context := context_of(request), request.scope, Scope.PREDICT)
     async with context.bodies.parsed(request, is_admitted=True) as body:
         patients = parsed(Batch, body).patients
-        if len(patients) > (most := context.settings.max_batch):
-            raise RefusalError("batch_too_large", f"A batch holds at most {most:,} patients.")
         results = await _answers(request, caller, body, patients)
+    for item, result in zip(patients, results, strict=True):
+        if isinstance(result, RefusalError):
+            for name in models_asked([item], context.registry.default, result.code):
+                context.monitor.count_unscored(name, result.code)
     parts = (
         r.text if isinstance(r, Serialised) else orjson.dumps(problem(r)).decode() for r in results
     )
@@ -89,17 +94,8 @@ async def predict_batch(request: Request) -> Response:
 async def _answers(
     request: Request, caller: str | None, body: Any, items: list[Any]
 ) -> list[Answered]:
-    """Each refused patient is counted against the model that was asked for."""
+    """If the whole request fails, whom it was for is left in its scope, to be counted."""
     context = context_of(request)
-
-    def tally(results: Sequence[Answered]) -> None:
-        request.scope["is_tallied"] = True
-        for item, result in zip(items, results, strict=True):
-            if isinstance(result, RefusalError):
-                fields = item if isinstance(item, dict) else {}
-                if fields.get("origin") != Origin.PAGE:
-                    name = fields.get("model") or context.registry.default
-                    context.monitor.count_refusal(name, result.code)
 
     def permitted(each: Submitted) -> Submitted:
         if isinstance(each, RefusalError):
@@ -113,14 +109,17 @@ async def _answers(
         return [permitted(_submission(item)) for item in items], retry_of(request, body)
 
     try:
+        if len(items) > (most := context.settings.max_batch):
+            raise RefusalError("batch_too_large", f"A batch holds at most {most:,} patients.")
         cost = request.scope["body_bytes"] * BYTE_COST
         submitted, retry = await context.service.scheduler.run(validate, cost)
-        results = await context.service.predict(submitted, caller=caller, retry=retry)
-    except RefusalError as refusal:
-        tally([refusal] * len(items))
+        return await context.service.predict(submitted, caller=caller, retry=retry)
+    except Exception as error:
+        code = error.code if isinstance(error, RefusalError) else "internal_error"
+        count = partial(models_asked, items, context.registry.default, code)
+        is_long = len(items) > context.settings.max_batch
+        request.scope["asked"] = await asyncio.to_thread(count) if is_long else count()
         raise
-    tally(results)
-    return results
 
 
 def _submission(item: Any) -> Submitted:

@@ -16,6 +16,8 @@ from starlette.exceptions import HTTPException
 from service.api.page import report_in_page
 from service.ehr import operation
 from service.errors import Code, RefusalError
+from service.monitoring.traffic import DATABASE_DOWN
+from service.monitoring.unscored import cause_of
 
 MEDIA_TYPE = "application/problem+json"
 MOST_ERRORS = 20
@@ -77,7 +79,7 @@ def problem(refusal: RefusalError) -> dict[str, Any]:
 
 
 def problem_response(scope: Any, refusal: RefusalError) -> Response:
-    scope["error_code"] = refusal.code
+    scope["error_code"], scope["unscored_cause"] = refusal.code, cause_of(refusal)
     body = problem(refusal)
     status, media_type = body["status"], MEDIA_TYPE
     if scope["path"].startswith("/fhir/"):
@@ -112,6 +114,8 @@ def parsed(shape: type[Shape], body: Any) -> Shape:
 def handle_problems(app: FastAPI) -> None:
     @app.exception_handler(RefusalError)
     async def refused(request: Request, refusal: RefusalError) -> Response:
+        if refusal.code == "database_unavailable" and request.app.state.context.is_database_down:
+            refusal = RefusalError(refusal.code, DATABASE_DOWN)
         response = problem_response(request.scope, refusal)
         return report_in_page(request, response) or response
 

@@ -62,11 +62,13 @@ class SentStay(_Sent):
 class SentUnscored(_Sent):
     patient_id: Identifier
     reason: _Text
+    is_due: bool = Field(True, description="False if the study leaves the patient out.")
 
 
 class SentCycle(_Sent):
     as_of: _Moment
     problem: _Text | None = None
+    every_minutes: float | None = Field(None, gt=0, le=1e7)
     stays: list[SentStay] = Field([], max_length=MOST_STAYS, fail_fast=True)
     unscored: list[SentUnscored] = Field([], max_length=MOST_STAYS, fail_fast=True)
 
@@ -191,7 +193,9 @@ async def end_cycle(request: Request) -> Response:
             as_of=min(cycle.as_of, ids.now()),
             stays=[runs.Stay(**dict(stay)) for stay in cycle.stays],
             unscored={each.patient_id: each.reason for each in cycle.unscored},
+            every_minutes=cycle.every_minutes,
+            not_due={each.patient_id for each in cycle.unscored if not each.is_due},
         )
     await context.database.writer.run(record)
-    await context.gauge_runs()
+    await context.monitor.refresh_runs()
     return schemas.json_response({})

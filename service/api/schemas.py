@@ -145,12 +145,13 @@ class ModelDetail(ModelSummary):
     )
     versions: list[str]
     shadow: str | None
-    example: dict[str, Any] = Field(description="A made-up request that this model can score.")
+    example: dict[str, Any] = Field(description="A made-up patient, marked as a trial by `origin`.")
     events_example: dict[str, Any] | None = Field(description="The same, with `events`.")
 
 
 class ModelList(Schema):
     models: list[ModelSummary]
+    unloadable: list[str] = Field(description="Models that cannot be loaded, and score nobody.")
 
 
 class KnownFinding(Schema):

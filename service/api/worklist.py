@@ -54,6 +54,8 @@ async def read_worklist(
     read = partial(worklist, manifest=manifest, as_of=as_of, limit=listing.limit)
     found = await context.database.reader.run(read)
     await audit(request, "worklist", [patient["id"] for patient in found["patients"]])
+    alarms = context.monitor.traffic(manifest.name).alarms
+    found["refusals"] = [a.message for a in alarms if a.check in ("refusals", "unassigned")]
     return schemas.json_response(found)
 
 

@@ -149,11 +149,6 @@ class VersionLog:
         time: datetime | None = self.connection.scalar(last)
         return time
 
-    def all_since(self, since: datetime) -> int:
-        """Of every model."""
-        made = sa.select(sa.func.count()).where(_C.id >= ids.bound(since))
-        return self.connection.scalar(made) or 0
-
     def _where(self, since: datetime, labelled: bool) -> list[sa.ColumnElement[bool]]:
         ours = (_C.model == self.model) & _C.outcome.is_not(None)
         return [

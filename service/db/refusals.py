@@ -1,8 +1,8 @@
 """Counts of the last day's refusals. All workers add to them, in rows beside the reports."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import orjson
 import sqlalchemy as sa
@@ -12,35 +12,46 @@ from service.db.engine import insert_new
 from service.db.tables import monitoring
 
 KEPT = timedelta(hours=24)
+UNASSIGNED = ""  # In place of a model's name, where a request's model is not known.
 _SLOT_SECONDS = 600
-# A model and its version, or None for requests that were refused before one was chosen.
-ModelVersion = tuple[str, str] | None
+_PREFIX = "(refusals)"  # No model's name has a bracket.
+_C = monitoring.c
 
 
-def _key(whose: ModelVersion) -> str:
-    return " ".join(("(refusals)", *(whose or ())))  # No model's name has a bracket.
+class Refused(NamedTuple):
+    model: str
+    slot_end: int  # In seconds since the epoch.
+    cause: str
 
 
-def _slots(
-    connection: sa.Connection, whose: ModelVersion, after: datetime, *, lock: bool = False
-) -> dict[str, Counter[str]]:
-    """By the second at which a slot ends, then by code."""
-    query = sa.select(monitoring.c.report).where(monitoring.c.setup == _key(whose))
-    slots = orjson.loads(connection.scalar(query.with_for_update() if lock else query) or "{}")
-    return {end: Counter(codes) for end, codes in slots.items() if int(end) > after.timestamp()}
+def slot_end(time: datetime) -> int:
+    return (int(time.timestamp()) // _SLOT_SECONDS + 1) * _SLOT_SECONDS
 
 
-def since(connection: sa.Connection, whose: ModelVersion, time: datetime) -> Counter[str]:
-    return sum(_slots(connection, whose, time).values(), Counter[str]())
+def read(connection: sa.Connection) -> Counter[Refused]:
+    """Every model's. Some may be older than `KEPT`."""
+    counts = Counter[Refused]()
+    query = sa.select(_C.setup, _C.report).where(_C.setup.startswith(_PREFIX))
+    for key, text in connection.execute(query):
+        model = [*key.split(), UNASSIGNED][1]  # Earlier releases put a version after it.
+        for end, causes in orjson.loads(text or "{}").items():
+            counts.update({Refused(model, int(end), c): count for c, count in causes.items()})
+    return counts
 
 
-def add(connection: sa.Connection, counts: Mapping[ModelVersion, Counter[str]]) -> None:
+def add(connection: sa.Connection, counts: Counter[Refused]) -> None:
     now = ids.now()
-    slot = str((int(now.timestamp()) // _SLOT_SECONDS + 1) * _SLOT_SECONDS)
-    for whose in sorted(counts, key=_key):  # In one order, so that replicas cannot deadlock.
-        key = _key(whose)
+    oldest = (now - KEPT).timestamp()
+    for model in sorted({each.model for each in counts}):  # So that replicas cannot deadlock.
+        key = f"{_PREFIX} {model}".strip()
         connection.execute(insert_new(connection, monitoring).values(setup=key, claimed_at=now))
-        slots = _slots(connection, whose, now - KEPT, lock=True)
-        slots[slot] = Counter(slots.get(slot)) + counts[whose]
-        update = monitoring.update().where(monitoring.c.setup == key)
+        text = connection.scalar(sa.select(_C.report).where(_C.setup == key).with_for_update())
+        slots = defaultdict[str, Counter[str]](Counter)
+        for end, causes in orjson.loads(text or "{}").items():
+            if int(end) > oldest:
+                slots[end].update(causes)
+        for each, count in counts.items():
+            if each.model == model:
+                slots[str(each.slot_end)][each.cause] += count
+        update = monitoring.update().where(_C.setup == key)
         connection.execute(update.values(claimed_at=now, report=orjson.dumps(slots).decode()))

@@ -1,7 +1,8 @@
 """What `training.run` keeps in the database: its predictions' keys, and its last cycle."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -27,6 +28,12 @@ class Cycle(NamedTuple):
     succeeded_at: datetime | None = None
     as_of: datetime | None = None
     problem: str | None = None
+    every_minutes: float | None = None  # Not known of a run that a scheduler starts each time.
+
+    @property
+    def overdue_after(self) -> timedelta:
+        """From `succeeded_at`. The next cycle needs time to finish."""
+        return timedelta(minutes=max(60, 1.5 * (self.every_minutes or 0)))
 
 
 class RunPrediction(NamedTuple):
@@ -49,19 +56,24 @@ def record_cycle(
     as_of: datetime,
     stays: Sequence[Stay],
     unscored: Mapping[str, str],
+    every_minutes: float | None = None,
+    not_due: Collection[str] = (),
 ) -> None:
     """Replaces the lists, unless it tells of an earlier time than they do, as a backfill does.
-    `unscored` has a reason for each patient id."""
+    `unscored` has a reason for each patient id. Of those, the study leaves out the `not_due`."""
     erased = tombstones.among(connection, {*unscored, *(s.patient_id for s in stays)}).erased
     connection.execute(insert_new(connection, runs).values(model=model))
     last = connection.scalar(sa.select(runs.c.as_of).filter_by(model=model).with_for_update())
     if last and as_of < last:
         return
-    succeeded = Cycle(ids.now(), as_of)._asdict()
+    succeeded = Cycle(ids.now(), as_of, None, every_minutes)._asdict()
     connection.execute(runs.update().filter_by(model=model).values(succeeded))
     lists = (
         [stay._asdict() | {"encounter_id": stay.encounter_id or ""} for stay in stays],
-        [{"patient_id": patient_id, "reason": reason} for patient_id, reason in unscored.items()],
+        [
+            {"patient_id": p, "reason": why, "is_due": p not in not_due}
+            for p, why in unscored.items()
+        ],
     )
     for table, rows in zip(_LISTS, lists, strict=True):
         connection.execute(table.delete().filter_by(model=model))
@@ -84,6 +96,15 @@ def unscored(connection: sa.Connection, model: str) -> dict[str, str]:
     """The reasons, by patient id."""
     rows = connection.execute(run_unscored.select().filter_by(model=model))
     return {row.patient_id: row.reason for row in rows}
+
+
+def unscored_counts(connection: sa.Connection) -> dict[str, Counter[str]]:
+    """Of the patients who were due a risk: by model, then by reason."""
+    counts, groups = defaultdict[str, Counter[str]](Counter), run_unscored.c["model", "reason"]
+    query = sa.select(*groups, sa.func.count()).where(run_unscored.c.is_due).group_by(*groups)
+    for model, reason, count in connection.execute(query):
+        counts[model][reason] = count
+    return counts
 
 
 def forget_patient(connection: sa.Connection, patient_id: str) -> None:

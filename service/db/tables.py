@@ -184,6 +184,7 @@ runs = sa.Table(
     sa.Column("succeeded_at", UtcTime),
     sa.Column("as_of", UtcTime),
     sa.Column("problem", sa.Text),  # Of a later cycle that failed.
+    sa.Column("every_minutes", sa.Double),
 )
 
 run_stays = sa.Table(
@@ -202,6 +203,7 @@ run_unscored = sa.Table(
     sa.Column("model", sa.String(64), primary_key=True),
     sa.Column("patient_id", sa.Text, primary_key=True),
     sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("is_due", sa.Boolean, nullable=False),  # False if the study leaves the patient out.
 )
 
 erased_patients = sa.Table(

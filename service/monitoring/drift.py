@@ -22,6 +22,7 @@ from service.monitoring.report import (
     DriftCheck,
     DriftStatus,
     FindingDrift,
+    Moved,
     Shares,
     UnknownName,
 )
@@ -123,15 +124,15 @@ def drift(
         for check in get_args(DriftCheck)
     }
     checks["event_rate"] = rate_status
-    shifts: defaultdict[str | None, float] = defaultdict(float)
-    for test in tests:
-        if test.check == "findings" and test.shift.live_patients >= FEWEST_EXPECTED:
-            shifts[test.finding] = max(shifts[test.finding], test.shift.size)
+    measured = (
+        t for t in tests if t.check == "findings" and t.shift.live_patients >= FEWEST_EXPECTED
+    )
+    largest = {test.finding: test for test in sorted(measured, key=lambda test: test.shift.size)}
     findings = []
     for finding in manifest.vocabulary.findings:
         before, count = min(sum(finding.shares), 1), len(window.recorded[finding.name])
         is_common = enough and max(count, before * records) >= FEWEST_EXPECTED
-        denied, denials = None, 0
+        denied, denials, most = None, 0, largest.get(finding.name)
         if "absent" in finding.states:
             denied = finding.shares[finding.states.index("absent")]
             denials = window.recorded[finding.name].count("absent")
@@ -144,7 +145,8 @@ def drift(
                 live=(count - denials) / max(records, 1),
                 training_denied=denied,
                 live_denied=None if denied is None else denials / max(records, 1),
-                shift=shifts[finding.name],
+                shift=most.shift.size if most else 0,
+                moved_most=_moved(most) if most else None,
             )
         )
     return Drift(
@@ -159,6 +161,11 @@ def drift(
         scores=_score_shares(window, manifest) if records else None,
         unknown_names=unknown,
     )
+
+
+def _moved(test: _Test) -> Moved:
+    what, _, _preposition = test.claim.rpartition(" ")
+    return Moved(what=what, training=test.shift.training, live=test.shift.live)
 
 
 def _status(enough: bool, alarmed: bool) -> DriftStatus:

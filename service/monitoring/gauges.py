@@ -1,16 +1,19 @@
 """Monitoring reports as Prometheus gauges. They count drifting findings, and never name one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from service.monitoring.report import Comparison, Drift, Performance, Report, Traffic
+from service.monitoring.report import Comparison, Drift, Figures, Performance, Traffic, TrafficCheck
 
 MEANINGS = {
     "monitoring_timestamp_seconds": "When the model's report was computed.",
-    "traffic_alarm": "By check, refusals or silence: 1 while it fails.",
+    "traffic_alarm": "By check: 1 while it fails.",
+    "refusal_alarm": "By cause: 1 while too many are refused. With no model, the service's own.",
+    "unscored_last_hour": "By cause: patients who got no risk. With no model, the service's own.",
     "traffic_refused": "Requests that were refused in the last 24 hours.",
     "last_scored_timestamp_seconds": "When the model last scored a patient.",
     "drift_patients": "Patients in the drift window.",
@@ -36,29 +39,37 @@ _STATUS = {"drift": 1, "degraded": 1, "stable": 0, "ok": 0, "too_little_data": -
 Sample = tuple[str, dict[str, str], float | None]
 
 
-def render(reports: Sequence[Report]) -> bytes:
-    return generate_latest(_Gauges(reports))
+def render(reports: Sequence[Figures], traffic: Mapping[tuple[str, str], Traffic]) -> bytes:
+    """`traffic` is by model and version."""
+    return generate_latest(_Gauges(reports, traffic))
 
 
 class _Gauges(Collector):
     """Built afresh at each scrape, so that a retired version leaves no series behind."""
 
-    def __init__(self, reports: Sequence[Report]) -> None:
-        self._reports = reports
+    def __init__(
+        self, reports: Sequence[Figures], traffic: Mapping[tuple[str, str], Traffic]
+    ) -> None:
+        self._reports, self._traffic = reports, traffic
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         families = {name: GaugeMetricFamily(f"aminet_{name}", m) for name, m in MEANINGS.items()}
-        for report in self._reports:
-            for name, labels, value in _samples(report):
-                if value is not None:
-                    whose = {"model": report.model, "version": report.version}
-                    families[name].add_sample(f"aminet_{name}", whose | labels, value)
+        sources = [((each.model, each.version), _samples(each)) for each in self._reports]
+        sources += [(whose, _traffic(each)) for whose, each in self._traffic.items()]
+        series: dict[tuple[str, frozenset[tuple[str, str]]], float | None] = {}
+        # Keyed, as every model repeats the service's own refusals.
+        for (model, version), samples in sources:
+            for name, labels, value in samples:
+                whose = {"model": model, "version": version}
+                series[name, frozenset((whose | labels).items())] = value
+        for (name, pairs), value in series.items():
+            if value is not None:
+                families[name].add_sample(f"aminet_{name}", dict(pairs), value)
         yield from families.values()
 
 
-def _samples(report: Report) -> Iterator[Sample]:
+def _samples(report: Figures) -> Iterator[Sample]:
     yield "monitoring_timestamp_seconds", {}, report.computed_at.timestamp()
-    yield from _traffic(report.traffic)
     yield from _drift(report.drift)
     yield "performance_status", {}, _STATUS[report.performance.status]
     for check in ("discrimination", "calibration"):
@@ -71,8 +82,13 @@ def _samples(report: Report) -> Iterator[Sample]:
 
 
 def _traffic(traffic: Traffic) -> Iterator[Sample]:
-    for check in ("refusals", "silence"):
+    for check in get_args(TrafficCheck):
         yield "traffic_alarm", {"check": check}, any(a.check == check for a in traffic.alarms)
+    for row in traffic.unscored:
+        whose = {} if row.model else {"model": "", "version": ""}
+        yield "unscored_last_hour", whose | {"cause": row.cause}, row.in_last_hour
+        words = {"cause": row.cause, "why": row.why, "action": row.action}
+        yield "refusal_alarm", whose | words, row.is_alarming
     yield "traffic_refused", {}, traffic.refused
     if traffic.last_scored_at:
         yield "last_scored_timestamp_seconds", {}, traffic.last_scored_at.timestamp()

@@ -1,15 +1,16 @@
 """Keeps each model's report fresh, away from the path of any prediction."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import chain
 
-from service.db import ids, refusals, snapshots
-from service.db.database import Database
+from service.db import ids, refusals, runs, snapshots
+from service.db.database import MONITORING_SECONDS, Database
 from service.db.engine import Connection
 from service.db.logged import VersionLog, documents
 from service.errors import ModelError, RefusalError
@@ -17,53 +18,107 @@ from service.inference.model import Model, read_manifest
 from service.inference.network.manifest import Manifest
 from service.inference.store.versions import Shadow
 from service.logs import describe, log
+from service.metrics import Metrics
 from service.monitoring.drift import Window, drift
 from service.monitoring.performance import performance
-from service.monitoring.report import Comparison, Performance, Report
+from service.monitoring.report import (
+    Comparison,
+    Figures,
+    Performance,
+    Report,
+    ReportStatus,
+    Scored,
+    Traffic,
+)
 from service.monitoring.shadow import compare
 from service.monitoring.subgroups import subgroups
-from service.monitoring.traffic import traffic
+from service.monitoring.tally import Tally
+from service.monitoring.traffic import Situation, traffic
+from service.monitoring.unscored import HOUR
 from service.origins import unreal_origins
 from service.outcomes import visits
 from service.serving.registry import Registry
 from service.settings import Settings
 
 OLDEST_SECONDS = 55
+STALE_SECONDS = OLDEST_SECONDS + MONITORING_SECONDS  # Past the time that a renewal may take.
 MOST_OTHER_VERSIONS = 8
 
 
 class Monitor:
-    def __init__(self, settings: Settings, registry: Registry, database: Database) -> None:
+    def __init__(
+        self, settings: Settings, registry: Registry, database: Database, metrics: Metrics
+    ) -> None:
         self._settings, self._registry, self._database = settings, registry, database
-        self._reports: dict[str, tuple[str, Report]] = {}  # By model: the setup, and its report.
+        self._metrics = metrics
+        self._reports: dict[str, tuple[str, Figures]] = {}  # By model: the setup, and its figures.
         self._renewing = asyncio.Lock()
-        self._refused: defaultdict[refusals.ModelVersion, Counter[str]] = defaultdict(Counter)
+        self._cycles: dict[str, runs.Cycle] = {}
+        self._left_by_runs: dict[str, Counter[str]] = {}
+        self.tally = Tally(database)
 
-    def count_refusal(self, name: object, code: str) -> None:
-        """`name` is whatever the request gave as its model. Only a served one is kept."""
-        model = self._registry.active.get(name) if isinstance(name, str) else None
-        self._refused[(model.manifest.name, model.manifest.version) if model else None][code] += 1
+    def count_unscored(self, name: str | None, cause: str, count: int = 1) -> None:
+        """`name` is whatever the request gave as its model. Only one of ours is kept."""
+        model = name if name and self._registry.has(name) else refusals.UNASSIGNED
+        self.tally.add(model, cause, count)
 
-    async def save_refusals(self) -> None:
-        if not (self._refused and self._database.writable):
-            return
-        counts, self._refused = self._refused, defaultdict(Counter)
-        try:
-            await self._database.writer.run(partial(refusals.add, counts=counts))
-        except RefusalError:  # They wait for the database to come back.
-            for whose, codes in counts.items():
-                self._refused[whose] += codes
+    async def refresh_runs(self) -> None:
+        with suppress(RefusalError):
+            self._cycles = await self._database.reader.run(runs.cycles)
+            if self._cycles:
+                self._left_by_runs = await self._database.reader.run(runs.unscored_counts)
+        for model, cycle in self._cycles.items():
+            seconds = cycle.succeeded_at.timestamp() if cycle.succeeded_at else 0
+            self._metrics.run_succeeded.labels(model).set(seconds)
 
-    def current(self) -> list[Report]:
-        """Those at hand. A scrape asks nothing of the database."""
-        return [report for model in self._registry.active.values() if (report := self._held(model))]
+    def traffic(self, name: str) -> Traffic:
+        """As of now, from what is at hand."""
+        scored = {model: figures.scored for model, (_, figures) in self._reports.items()}
+        served = [each for model, each in scored.items() if model in self._registry.active]
+        situation = Situation(
+            model=name,
+            now=ids.now(),
+            scored=scored.get(name, Scored()),
+            scored_by_all=Scored(hour=sum(s.hour for s in served), day=sum(s.day for s in served)),
+            refused=self.tally.counts(),
+            silent_hours=self._settings.silent_hours,
+            is_database_down=not self._database.writable,
+            is_faulty=name in self._registry.faults,
+            cycle=self._cycles.get(name),
+            left_by_run=self._left_by_runs.get(name, Counter()),
+        )
+        return traffic(situation)
+
+    def current(self) -> tuple[list[Figures], dict[tuple[str, str], Traffic]]:
+        """The figures at hand, and the traffic by model and version. A scrape asks nothing of the
+        database."""
+        active = self._registry.active
+        held = [figures for model in active.values() if (figures := self._held(model))]
+        served = [(name, model.manifest.version) for name, model in active.items()]
+        served += [(name, "") for name in self._registry.unloadable]
+        return held, {(name, version): self.traffic(name) for name, version in served}
 
     async def report(self, model: Model) -> Report:
+        """Old figures are better than none, as `traffic` says what is wrong."""
+        try:
+            if self._database.writable or not self._held(model):
+                await self._freshen(model)
+        except Exception as error:
+            if not self._held(model):
+                raise
+            log.error("monitoring_failed", model=model.manifest.name, **describe(error))
+        _, figures = self._reports[model.manifest.name]
+        is_stale = (ids.now() - figures.computed_at).total_seconds() > STALE_SECONDS
+        now = self.traffic(model.manifest.name)
+        status = _status(figures, now, is_stale=is_stale)
+        return Report(**dict(figures), status=status, is_stale=is_stale, traffic=now)
+
+    async def _freshen(self, model: Model) -> None:
         await self._fetch(model)
-        if (report := self._held(model, OLDEST_SECONDS)) is None:
+        if not self._held(model, OLDEST_SECONDS):
             async with self._renewing:
-                report = self._held(model, OLDEST_SECONDS) or await self._renew(model)
-        return report
+                if not self._held(model, OLDEST_SECONDS):
+                    await self._renew(model)
 
     async def poll(self) -> None:
         for model in self._registry.active.values():
@@ -94,7 +149,7 @@ class Monitor:
         beside = f" {shadow.version} {shadow.since.isoformat()}" if shadow else ""
         return f"{model.manifest.name} {model.manifest.version}{beside}"
 
-    def _held(self, model: Model, seconds: float = float("inf")) -> Report | None:
+    def _held(self, model: Model, seconds: float = float("inf")) -> Figures | None:
         setup, report = self._reports.get(model.manifest.name, (None, None))
         if report is None or setup != self._setup(model):
             return None
@@ -106,11 +161,10 @@ class Monitor:
         if text := await self._database.reader.run(newer):
             # One that another release wrote may not fit, and is soon replaced.
             with suppress(ValueError):
-                self._reports[model.manifest.name] = setup, Report.model_validate_json(text)
+                self._reports[model.manifest.name] = setup, Figures.model_validate_json(text)
 
-    async def _renew(self, model: Model) -> Report:
+    async def _renew(self, model: Model) -> None:
         setup, shadow = self._setup(model), self._shadow(model)
-        await self.save_refusals()
         report, scores = await self._database.monitor.run(partial(self._compute, model, shadow))
         self._reports[model.manifest.name] = setup, report
 
@@ -121,7 +175,6 @@ class Monitor:
 
         with suppress(RefusalError):
             await self._database.writer.run(save)
-        return report
 
     def _log(self, connection: Connection, manifest: Manifest) -> VersionLog:
         left_out = unreal_origins(replays_count=self._settings.monitor_replays)
@@ -133,7 +186,7 @@ class Monitor:
 
     def _compute(
         self, model: Model, shadow: Shadow | None, connection: Connection
-    ) -> tuple[Report, dict[str, snapshots.ShadowScore]]:
+    ) -> tuple[Figures, dict[str, snapshots.ShadowScore]]:
         settings, manifest, now = self._settings, model.manifest, ids.now()
         labelled, since = self._labelled(connection, manifest), now - timedelta(settings.drift_days)
         logged = self._log(connection, manifest)
@@ -153,17 +206,27 @@ class Monitor:
                 log.error("shadow_failed", model=manifest.name, **describe(error))
                 comparison = Comparison(version=shadow.version, since=shadow.since, status="faulty")
         groups = subgroups(connection, labelled.visits, model)
-        report = Report(
+        report = Figures(
             model=manifest.name,
             version=manifest.version,
             computed_at=now,
-            traffic=traffic(self._log(connection, manifest), now, settings.silent_hours),
+            scored=self._scored(logged, now),
             performance=performance(labelled, manifest).model_copy(update={"subgroups": groups}),
             drift=drift(window, recent, labelled, manifest),
             shadow=comparison,
             other_versions=list(self._other_versions(model, connection)),
         )
         return report, scores
+
+    def _scored(self, active: VersionLog, now: datetime) -> Scored:
+        """By every version, as a promotion does not undo a model's refusals."""
+        versions = {active.version, *self._registry.versions(active.model)}
+        logs = [replace(active, version=each) for each in versions]
+        hour, day = (
+            sum(each.count(now - window, now, labelled=False)[0] for each in logs)
+            for window in (HOUR, refusals.KEPT)
+        )
+        return Scored(hour=hour, day=day, last_at=active.last_of_model())
 
     def _other_versions(self, model: Model, connection: Connection) -> Iterator[Performance]:
         name = model.manifest.name
@@ -177,3 +240,13 @@ class Monitor:
                 if labelled.predictions or labelled.waiting:
                     found += 1
                     yield performance(labelled, manifest)
+
+
+def _status(figures: Figures, now: Traffic, *, is_stale: bool) -> ReportStatus:
+    if now.alarms:
+        return "faulty" if now.status == "faulty" else "not_scoring"
+    if is_stale:
+        return "stale"
+    if figures.performance.status == "degraded":
+        return "degraded"
+    return "drift" if figures.drift.status == "drift" else "ok"

@@ -9,6 +9,18 @@ from service.inference.findings.vocabulary import Kind
 
 DriftCheck = Literal["findings", "unknown_names", "bag_size", "scores", "event_rate"]
 DriftStatus = Literal["stable", "drift", "too_little_data"]
+TrafficCheck = Literal[
+    "database",
+    "refusals",
+    "unassigned",
+    "run_stopped",
+    "run_failed",
+    "run_unscored",
+    "silence",
+    "version",
+]
+TrafficStatus = Literal["ok", "down", "refusing", "incomplete", "silent", "faulty", "no_traffic"]
+ReportStatus = Literal["ok", "not_scoring", "faulty", "stale", "degraded", "drift"]
 Interval = tuple[float, float]
 
 
@@ -17,7 +29,7 @@ class ReportPart(BaseModel):
 
 
 class Alarm(ReportPart):
-    check: DriftCheck | Literal["discrimination", "calibration", "refusals", "silence"]
+    check: DriftCheck | TrafficCheck | Literal["discrimination", "calibration"]
     finding: str | None = None
     message: str
 
@@ -93,6 +105,14 @@ class Shares(ReportPart):
     live: list[float]
 
 
+class Moved(ReportPart):
+    """The share of patients of whom `what` holds."""
+
+    what: str
+    training: float
+    live: float
+
+
 class FindingDrift(ReportPart):
     name: str
     kind: Kind
@@ -102,6 +122,7 @@ class FindingDrift(ReportPart):
     training_denied: float | None = Field(description="Null unless the model knows its denial.")
     live_denied: float | None
     shift: float = Field(description="The largest difference of any share, as Cohen's h.")
+    moved_most: Moved | None = Field(description="That share, which may be of a range of values.")
 
 
 class UnknownName(ReportPart):
@@ -143,24 +164,55 @@ class Comparison(ReportPart):
     shadow_brier: float | None = None
 
 
-class Traffic(ReportPart):
-    """The active version's last 24 hours. A patient of a batch counts as one request."""
+class Unscored(ReportPart):
+    """Those who got no risk for one cause. A request that was not read counts as one patient."""
 
-    status: Literal["ok", "refusing", "silent", "no_traffic"]
+    model: str | None = Field(description="Null where it is not known: these are the service's.")
+    cause: str
+    count: int
+    in_last_hour: int
+    none_since: datetime | None = Field(description="Null while they may be going on.")
+    why: str
+    action: str
+    is_risk_due: bool = Field(description="False for patients who are out of the model's scope.")
+    is_alarming: bool
+
+
+class Traffic(ReportPart):
+    """The model's last 24 hours. A patient of a batch counts as one request."""
+
+    status: TrafficStatus
     scored: int
     refused: int
     refusals: dict[str, int] = Field(description="By code.")
-    unassigned: dict[str, int] = Field(description="Refused before any model was chosen, by code.")
-    last_scored_at: datetime | None = Field(description="By any version, however long ago.")
-    alarms: list[Alarm]
+    unassigned: dict[str, int] = Field(description="Refused with their model unknown, by code.")
+    unscored: list[Unscored] = Field(description="Both of those, explained.")
+    last_scored_at: datetime | None = Field(description="However long ago.")
+    alarms: list[Alarm] = Field(description="The gravest first.")
 
 
-class Report(ReportPart):
+class Scored(ReportPart):
+    """How many patients were scored in the last hour and the last 24, and when the latest was."""
+
+    hour: int = 0
+    day: int = 0
+    last_at: datetime | None = None
+
+
+class Figures(ReportPart):
+    """What is computed from the log, and stored."""
+
     model: str
     version: str
     computed_at: datetime
-    traffic: Traffic
+    scored: Scored
     performance: Performance
     drift: Drift
     shadow: Comparison | None
     other_versions: list[Performance] = Field(description="Those that also answered in the window.")
+
+
+class Report(Figures):
+    status: ReportStatus = Field(description="The gravest of all that follows.")
+    is_stale: bool = Field(description="The figures could not be renewed. `traffic` is current.")
+    traffic: Traffic

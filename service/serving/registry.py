@@ -23,7 +23,7 @@ class Registry:
         self.shadows: dict[str, Shadow | None] = {}
         self.silent: dict[str, bool] = {}
         self._stores: dict[str, ModelStore] = {}
-        self._faults: dict[str, str] = {}
+        self.faults: dict[str, str] = {}
         self._stranded: dict[str, ModelStore] = {}  # Served, though their folder has gone.
         self._only_demos = True
         self._pinned = lru_cache(PINNED_VERSIONS)(lambda name, v: self._stores[name].load(name, v))
@@ -45,6 +45,15 @@ class Registry:
         wanted = self._settings.default_model
         return wanted in self.active if wanted else bool(self.active)
 
+    @property
+    def unloadable(self) -> list[str]:
+        """Models of which no version could be loaded."""
+        return sorted(self._stores.keys() - self.active.keys())
+
+    def has(self, name: str) -> bool:
+        """Whether it is in the models folder, loaded or not."""
+        return name in self._stores
+
     def versions(self, name: str) -> list[str]:
         if name in self._stranded:
             return [self.active[name].manifest.version]
@@ -65,7 +74,11 @@ class Registry:
     def _not_served(self, name: str | None) -> RefusalError:
         served = ", ".join(self.active)
         if name in self._stores or not served:
-            return RefusalError("model_unavailable", "The model is not loaded. The log says why.")
+            message = (
+                "The model is not loaded, so it is scoring nobody. The log says why. "
+                "Copy its version again, or roll back."
+            )
+            return RefusalError("model_unavailable", message)
         if name is None:
             return RefusalError("model_required", f"Name a `model`, out of: {served}.")
         return RefusalError("model_not_found", f"No such model. These are served: {served}.")
@@ -98,7 +111,7 @@ class Registry:
             if withdrawn & self._stranded.keys():  # Their folder went during this very poll.
                 return
         for name in self._stores.keys() - stores.keys():
-            self._faults.pop(name, None)
+            self.faults.pop(name, None)
             self._metrics.model_faulty.labels(name).set(0)
             log.warning("model_removed", model=name)
         if any(model is None or not model.manifest.demo for model in loaded.values()):
@@ -139,17 +152,17 @@ class Registry:
                     raise ModelError(f"A demo may not take the place of the real model {name!r}.")
                 model = candidate
                 log.info("model_loaded", model=name, version=state.active)
-            self._faults.pop(name, None)
+            self.faults.pop(name, None)
         except ModelError as error:
-            if self._faults.get(name) != str(error):
-                self._faults[name] = str(error)
+            if self.faults.get(name) != str(error):
+                self.faults[name] = str(error)
                 failures.inc()
                 log.error("model_load_failed", model=name, reason=str(error))
             # A worker that starts now must serve what the others kept serving.
             if model is None and earlier:
                 with suppress(ModelError):
                     model = store.load(name, earlier[0])
-        self._metrics.model_faulty.labels(name).set(name in self._faults)
+        self._metrics.model_faulty.labels(name).set(name in self.faults)
         return model
 
 

@@ -54,6 +54,8 @@ class Worklist(TypedDict):
     as_of: datetime
     last_run_at: Annotated[datetime | None, Field(description="The end of the last good cycle.")]
     problem: Annotated[str | None, Field(description="Why the latest cycle failed, if it did.")]
+    run_overdue_seconds: Annotated[float, Field(description="How old `last_run_at` may be.")]
+    refusals: Annotated[list[str], Field(description="Why patients are being refused now, if so.")]
     total: Annotated[int, Field(description="Patients on the list, before `limit`.")]
     unscored: Annotated[list[UnscoredPatient], Field(description="Current, and with no risk.")]
     patients: list[ListedPatient]
@@ -95,6 +97,8 @@ def worklist(connection: Connection, manifest: Manifest, as_of: datetime, limit:
         "as_of": as_of,
         "last_run_at": cycle.succeeded_at,
         "problem": cycle.problem,
+        "run_overdue_seconds": cycle.overdue_after.total_seconds(),
+        "refusals": [],  # The log cannot tell: they are monitoring's.
         "total": len(current),
         "unscored": [{"patient_id": p, "reason": why} for p, why in sorted(unscored.items())],
         "patients": list(_rows(timelines, current[:limit], study, lasts)),

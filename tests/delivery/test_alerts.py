@@ -25,15 +25,18 @@ HEALTHY = {
     f"aminet_model_active{{{ACTIVE}}}": "1+0",
     'aminet_model_active{model="m",version="0"}': "0+0",
     f"aminet_monitoring_timestamp_seconds{{{ACTIVE}}}": "0+60",
-    f'aminet_traffic_alarm{{{ACTIVE},check="refusals"}}': "0+0",
-    f'aminet_traffic_alarm{{{ACTIVE},check="silence"}}': "0+0",
+    f'aminet_refusal_alarm{{{ACTIVE},cause="overloaded"}}': "0+0",
+    'aminet_refusal_alarm{cause="body_too_large"}': "0+0",
+    **{
+        f'aminet_traffic_alarm{{{ACTIVE},check="{check}"}}': "0+0"
+        for check in ("silence", "run_stopped", "run_failed", "run_unscored")
+    },
     f'aminet_drift_status{{{ACTIVE},check="scores"}}': "-1+0",
     f'aminet_performance_alarm{{{ACTIVE},check="discrimination"}}': "0+0",
     f'aminet_performance_alarm{{{ACTIVE},check="calibration"}}': "0+0",
     f"aminet_live_predictions{{{ACTIVE}}}": "300+0",
     f"aminet_live_outcomes_known_ratio{{{ACTIVE}}}": "0.9+0",
     'aminet_shadow_faulty{model="m",version="2"}': "0+0",
-    'aminet_run_last_success_timestamp_seconds{model="m"}': "-900+60",
 }
 FAULTS = {
     "AminetDown": ("up{", "0+0"),
@@ -44,7 +47,8 @@ FAULTS = {
     "AminetModelFaulty": ("model_faulty", "1+0"),
     "AminetModelsFolderLost": ("folder_up", "0+0"),
     "AminetVersionsDisagree": ('version="0"', "1+0"),
-    "AminetPatientsRefused": ("refusals", "1+0"),
+    "AminetPatientsRefused": ("overloaded", "1+0"),
+    "AminetServiceRefusing": ("body_too_large", "1+0"),
     "AminetSilent": ("silence", "1+0"),
     "AminetDrift": ("drift_status", "1+0"),
     "AminetDiscriminationFell": ("discrimination", "1+0"),
@@ -52,7 +56,9 @@ FAULTS = {
     "AminetOutcomesMissing": ("known_ratio", "0.1+0"),
     "AminetShadowFaulty": ("shadow_faulty", "1+0"),
     "AminetMonitoringStale": ("monitoring_timestamp", "0+0"),
-    "AminetRunStopped": ("run_last_success", "-1800+0"),
+    "AminetRunStopped": ("run_stopped", "1+0"),
+    "AminetRunFailed": ("run_failed", "1+0"),
+    "AminetRunLeftPatients": ("run_unscored", "1+0"),
 }
 
 

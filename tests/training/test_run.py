@@ -97,6 +97,7 @@ def test_risks_and_outcomes_are_those_of_score(ward):
     assert early["PT-also", 29.5] is None, "it leaves later, so its stay is open"
     assert ward.listed(30) == {"PT-well", "PT-also"}
     assert [each["patient_id"] for each in ward.worklist(30)["unscored"]] == ["PT-new"]
+    assert ward.server.metric("aminet_traffic_alarm", check="run_unscored") == 0, "none is due"
 
     ward.run(70.25, "--since", at(0))
     flags = [MODEL, ward.export, "--models-dir", ward.models, "--out", "scores.csv"]
@@ -110,6 +111,8 @@ def test_risks_and_outcomes_are_those_of_score(ward):
         assert row["probability"] == pytest.approx(expected[key][0], abs=1e-6)
         assert row["outcome"] == expected[key][1]
     assert logged["PT-well", 24]["request"]["encounter_id"] == "2025-03-01T00:00:00Z"
+    # With its events, a stay's log would grow with the square of its length.
+    assert not any("events" in row["request"] for row in logged.values())
 
     assert "Sent 0 predictions and 0 outcomes" in ward.run(70.25, "--since", at(0))
     assert "Sent 0 predictions and 0 outcomes" in ward.run(30, "--since", at(0))
@@ -226,12 +229,13 @@ def test_it_goes_on_after_a_fault_and_follows_a_promotion(ward, monkeypatch):
     clock = type("Clock", (), {"monotonic": lambda: 0, "sleep": lambda _: next(steps)()})
     with monkeypatch.context() as patch:
         patch.setattr("training.run.time", clock)
-        patch.setattr("sys.argv", ["run", *map(str, ward.arguments(30, "--every", 15))])
+        patch.setattr("sys.argv", ["run", *map(str, ward.arguments(30, "--every", 120))])
         from training.run import main
 
         with pytest.raises(KeyboardInterrupt):
             main()
     assert {row["version"] for row in ward.logged().values()} == {new.name}
+    assert ward.worklist(30)["run_overdue_seconds"] == 3 * 3600
 
 
 def test_429_and_503_are_waited_out(monkeypatch):

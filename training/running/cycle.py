@@ -255,13 +255,20 @@ class _Cycle:
 def _unscored(
     current: pl.DataFrame, logged: pl.DataFrame, refused: pl.DataFrame, missing: pl.DataFrame
 ) -> pl.DataFrame:
-    """Each `subject` whose latest prediction is not in the log, with the `reason`."""
+    """Each `subject` whose latest prediction is not in the log, with the `reason`, and
+    whether a prediction `is_due`."""
     without = current.join(logged, KEY, "anti", nulls_equal=True)
     without = without.join(refused, KEY, "left", nulls_equal=True)
     refusal = "refused: " + pl.col("code").str.replace_all("_", " ")
     reasons = [
-        without.select("subject", reason=pl.coalesce("excluded", refusal, pl.lit(EARLIER))),
-        missing.join(current, "subject", "anti").select("subject", reason=pl.lit(MISSING)),
+        without.select(
+            "subject",
+            reason=pl.coalesce("excluded", refusal, pl.lit(EARLIER)),
+            is_due=pl.col("excluded").is_null(),
+        ),
+        missing.join(current, "subject", "anti").select(
+            "subject", reason=pl.lit(MISSING), is_due=True
+        ),
     ]
     # An id that is too long for the service must not cost everyone else their cycle.
     return pl.concat(reasons).with_columns(pl.col("subject").str.head(MAX_NAME))

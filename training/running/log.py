@@ -32,8 +32,11 @@ def iso(time: int | None) -> str | None:
 
 
 class RunLog:
-    def __init__(self, client: httpx.Client, model: str) -> None:
+    def __init__(
+        self, client: httpx.Client, model: str, every_minutes: float | None = None
+    ) -> None:
         self._client, self.model, self._route = client, model, route_of(model)
+        self._every_minutes = every_minutes
 
     def served(self) -> dict[str, Any]:
         return dict(self._ask("GET", self._route))
@@ -75,9 +78,9 @@ class RunLog:
     def end_cycle(self, as_of: int, stays: pl.DataFrame, unscored: pl.DataFrame) -> None:
         listed = stays.rename(_NAMES).select(*_NAMES.values(), "open", "ended_at").to_dicts()
         ended = [row | {"ended_at": iso(row["ended_at"])} for row in listed]
-        reasons = unscored.select(patient_id="subject", reason="reason").to_dicts()
+        reasons = unscored.select(patient_id="subject", reason="reason", is_due="is_due").to_dicts()
         cycle = {"as_of": iso(as_of), "problem": None, "stays": ended, "unscored": reasons}
-        self._ask("POST", f"{self._route}/runs", cycle)
+        self._ask("POST", f"{self._route}/runs", cycle | {"every_minutes": self._every_minutes})
 
     def fail_cycle(self, as_of: int, problem: str) -> None:
         cycle = {"as_of": iso(as_of), "problem": problem}

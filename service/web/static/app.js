@@ -25,7 +25,12 @@ async function showView() {
   if (model && view === "worklist") watchWorklist(model);
   else stopWorklist();
   if (!model || !place) return stopHealth();
-  await Promise.all([watchHealth(model.name), showReport(model.name, version ?? model.version)]);
+  const { name } = model;
+  let shown = version ?? model.version;
+  const followPromotion = (active) => {
+    if (!version && active !== shown) showReport(name, (shown = active));
+  };
+  await Promise.all([watchHealth(name, followPromotion), showReport(name, shown)]);
   if (place === "report") byId("report-title").scrollIntoView();
 }
 
@@ -57,17 +62,20 @@ async function followAddress() {
   showModel(null);
   try {
     showCaller(await call("me"));
-    ({ models } = await call("models"));
+    let unloadable;
+    ({ models, unloadable } = await call("models"));
     if (!isCurrent()) return;
     const name = wanted();
     const isServed = models.some((each) => each.name === name);
     show(
       byId("model"),
       html("option", { value: "", hidden: "" }, "Choose…"),
+      unloadable.map((value) => html("option", { value }, `${value} (not loaded)`)),
       models.map(({ name: value, demo, silent }) =>
         html("option", { value }, value, demo && " (demo)", silent && " (silent trial)"),
       ),
-    ).value = isServed ? name : "";
+    ).value = isServed || unloadable.includes(name) ? name : "";
+    if (unloadable.includes(name)) await call(modelPath(name)); // Its refusal says what to do.
     if (!models.length) throw new Error("No model is served yet.");
     if (!isServed) {
       const missing = name && `No model named “${name}” is served. `;

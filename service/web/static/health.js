@@ -3,7 +3,7 @@
 import { call, modelPath, turns } from "./api.js";
 import { bar, byId, card, empty, failure, fine, html, measure } from "./dom.js";
 import { notice, show, table } from "./dom.js";
-import { calibrationPlot, legend, sharesPlot } from "./plots.js";
+import { calibrationPlot, sharesCeiling, sharesPlot } from "./plots.js";
 import { count, share, tenths, when } from "./words.js";
 
 const MOST_FINDINGS = 10;
@@ -19,6 +19,8 @@ const STATES = {
   faulty: ["Faulty", "bad"],
   no_clear_difference: ["No clear difference", ""],
   refusing: ["Refused", "bad"],
+  down: ["Nobody is scored", "bad"],
+  incomplete: ["Some not scored", "bad"],
   silent: ["Silent", "bad"],
   no_traffic: ["None yet", ""],
   too_little_data: ["Too little data", ""],
@@ -50,20 +52,28 @@ export function stopHealth() {
   takeTurn();
 }
 
-export function watchHealth(name) {
+/** `onVersion` is told of the active version at each renewal. */
+export function watchHealth(name, onVersion) {
   show(byId("health"), empty("Loading…"));
-  return renew(name);
+  return renew(name, onVersion);
 }
 
 /** A failure replaces the figures, which would otherwise stay green through an outage. */
-async function renew(name) {
+async function renew(name, onVersion) {
   clearTimeout(renewal);
   const isCurrent = takeTurn();
-  const again = () => renew(name);
+  const again = () => renew(name, onVersion);
+  let version;
   const drawn = await call(modelPath(name, "/monitoring"))
-    .then(health)
+    .then((report) => {
+      ({ version } = report);
+      return health(report);
+    })
     .catch((error) => failure(error, again));
+  // Someone who may not see the figures may still see the report.
+  version ??= (await call(modelPath(name)).catch(() => ({}))).version;
   if (!isCurrent()) return;
+  if (version) onVersion(version);
   const opened = [...byId("health").querySelectorAll("details")].map(({ open }) => open);
   const details = show(byId("health"), drawn).querySelectorAll("details");
   details.forEach((each, index) => (each.open = opened[index]));
@@ -87,9 +97,34 @@ function known({ outcomes, predictions, waiting, censored, not_counted: early })
     .join(" ");
 }
 
-function requests({ scored, refused, last_scored_at: last }) {
-  const latest = last ? `Last scored: ${when(last)}.` : "No patient has been scored.";
-  return `${count(scored)} scored and ${count(refused)} refused in 24 hours. ${latest}`;
+function requests({ scored, refused, unassigned, last_scored_at: last }) {
+  const others = Object.values(unassigned).reduce((sum, each) => sum + each, 0);
+  return [
+    `${count(scored)} scored and ${count(refused)} refused in 24 hours.`,
+    others && `Refused with their model unknown: ${count(others)}.`,
+    last ? `Last scored: ${when(last)}.` : "No patient has been scored.",
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+/** Every cause, also those too rare for an alarm. */
+function unscored(causes) {
+  const rows = causes.map((each) => [
+    [
+      each.why,
+      " ",
+      each.is_alarming && html("span", { class: "pill bad" }, "alarm"),
+      !each.is_risk_due && html("span", { class: "pill" }, "out of scope"),
+    ],
+    each.model ?? "The service: model not known",
+    count(each.in_last_hour),
+    count(each.count),
+    each.action,
+  ]);
+  const headings = ["Cause", "Whose", "Last hour", "24 hours", "What to do"];
+  const region = { class: "causes", role: "region", "aria-label": "Causes", tabindex: 0 };
+  return card("Who got no risk", html("div", region, table("figures", headings, rows)));
 }
 
 /** One banner for alarms of one kind, with the clearest in sight and the rest behind a click. */
@@ -132,9 +167,15 @@ function nextStep(model, { patients }, { outcomes, waiting }) {
   );
 }
 
-function health({ model, version, computed_at: time, traffic, performance: live, drift, shadow }) {
+function health(report) {
+  const { model, version, computed_at: time, traffic, performance: live, drift, shadow } = report;
+  const ofVersion = traffic.alarms.filter(({ check }) => check === "version");
+  const ofService = traffic.alarms.filter(({ check }) => check === "unassigned");
+  const own = traffic.alarms.filter((each) => ![...ofVersion, ...ofService].includes(each));
   // Drift is judged on those who were scored, so it is no good news while others are not.
-  const isPartial = traffic.alarms.length > 0 && drift.status === "stable";
+  const isPartial = own.length + ofService.length > 0 && drift.status === "stable";
+  const state = (status) => (report.is_stale ? ["Out of date", ""] : STATES[status]);
+  const top = sharesCeiling([drift.scores, drift.bag_size].filter(Boolean));
   const replayed = Math.max(live.replayed, drift.replayed);
   return [
     html(
@@ -143,7 +184,7 @@ function health({ model, version, computed_at: time, traffic, performance: live,
       tile("Requests", STATES[traffic.status], requests(traffic)),
       tile(
         "Live accuracy",
-        STATES[live.status],
+        state(live.status),
         live.auc === null
           ? "It needs more outcomes."
           : `AUC ${decimal(live.auc)}, on ${live.is_sample ? "a sample of " : ""}${count(live.patients)} patients.`,
@@ -155,7 +196,7 @@ function health({ model, version, computed_at: time, traffic, performance: live,
       ),
       tile(
         "Recent patients",
-        isPartial ? ["Not all seen", ""] : STATES[drift.status],
+        isPartial ? ["Not all seen", ""] : state(drift.status),
         `${count(drift.patients)}, compared with training.`,
       ),
       shadow
@@ -166,10 +207,14 @@ function health({ model, version, computed_at: time, traffic, performance: live,
           )
         : tile("Shadow version", ["None", ""], "No candidate is being tried."),
     ),
-    banner("Patients are not being scored", traffic.alarms),
+    banner("Patients are not being scored", own),
+    banner("The service is refusing requests, which may be for any model", ofService),
+    banner("The promoted version is faulty", ofVersion),
+    report.is_stale && notice("warning", `The figures could not be renewed since ${when(time)}.`),
     banner("The model does worse than in its report", live.alarms),
     banner("Recent patients differ from those in training", drift.alarms),
-    nextStep(model, drift, live),
+    traffic.unscored.length > 0 && unscored(traffic.unscored),
+    !own.length && nextStep(model, drift, live),
     replayed > 0 &&
       notice("info", "These figures include replayed records, which are not live patients."),
     html(
@@ -188,15 +233,20 @@ function health({ model, version, computed_at: time, traffic, performance: live,
       ),
       card(
         "Probabilities given",
-        drift.scores ? sharesPlot("Probability", drift.scores) : empty("No patients so far."),
+        drift.scores
+          ? [
+              sharesPlot("Probability", drift.scores, top),
+              fine("Each band held about the same share in training. Equal bars mean no drift."),
+            ]
+          : empty("No patients so far."),
       ),
       card(
         "Findings per patient",
-        drift.bag_size ? sharesPlot("Findings", drift.bag_size) : empty("No patients so far."),
+        drift.bag_size ? sharesPlot("Findings", drift.bag_size, top) : empty("No patients so far."),
       ),
       card(
         "Findings that moved most",
-        drift.patients ? [moved(drift.findings), legend()] : empty("No patients so far."),
+        drift.patients ? moved(drift.findings) : empty("No patients so far."),
       ),
       card(
         "Unknown names",
@@ -252,12 +302,18 @@ function subgroups(groups) {
   );
 }
 
+/** All bars share one scale. A value that is always recorded would show two full ones, so its
+ * bars are of whichever range or category moved most. */
 function moved(findings) {
-  const pair = (kind, part) => measure("thin", share(part), bar(kind, 0, part));
+  const pair = (kind, label, part) => measure("thin", `${share(part)} ${label}`, bar(kind, 0, part));
+  const shares = (before, now) => [pair("training", "in training", before), pair("down", "now", now)];
   const rows = findings.slice(0, MOST_FINDINGS).flatMap((each) => {
     const name = (state) => [each.name, " ", html("small", {}, state), " "];
     const flag = each.status === "drift" && html("span", { class: "pill bad" }, "drift");
-    const shares = (before, now) => [pair("training", before), pair("down", now)];
+    if (each.kind !== "symptom" && each.moved_most) {
+      const { what, training, live } = each.moved_most;
+      return [[[what, " ", flag], shares(training, live)]];
+    }
     const state = each.kind === "symptom" ? "present" : "recorded";
     const has = [[name(state), flag], shares(each.training, each.live)];
     if (each.live_denied === null) return [has];

@@ -91,8 +91,11 @@ export function calibrationPlot(bins) {
   return frame(`Calibration: ${said.join("; ")}`, "Predicted", top, ideal, points, ticks);
 }
 
-export function sharesPlot(across, { labels, training, live }) {
-  const top = ceiling([...training, ...live]);
+/** One end for several plots' axes, so that their bars can be compared. */
+export const sharesCeiling = (plots) =>
+  ceiling(plots.flatMap(({ training, live }) => [...training, ...live]));
+
+export function sharesPlot(across, { labels, training, live }, top) {
   const slot = 1 / labels.length;
   const said = labels.map(
     (label, i) => `${label}: ${share(live[i])} now, ${share(training[i])} in training`,
@@ -119,7 +122,7 @@ export function sharesPlot(across, { labels, training, live }) {
   return [frame(`${across}: ${said.join("; ")}`, across, top, pairs), legend()];
 }
 
-export const legend = () =>
+const legend = () =>
   html(
     "p",
     { class: "legend" },

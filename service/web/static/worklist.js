@@ -9,7 +9,6 @@ import { ago, count, counted, percent, when } from "./words.js";
 const RENEW_MS = 30_000;
 const FIRST_LIMIT = 100;
 const MOST_LISTED = 2000;
-const RUN_OVERDUE_MS = 60 * 60_000;
 
 const takeTurn = turns();
 const wards = new Map(); // By model, so that a note outlasts a look at another view or model.
@@ -150,11 +149,14 @@ function failed(error, list, { silent }) {
   );
 }
 
-function gaps({ patients, total, problem, last_run_at: last, as_of: time }) {
+function gaps(list) {
+  const { patients, total, problem, refusals, last_run_at: last, as_of: time } = list;
   const stale = patients.filter((patient) => patient.stale).length;
   const missing = "New patients may be missing, and risks may have changed.";
   return [
     problem && gap("error", "The last run failed.", html("q", {}, problem), " ", missing),
+    refusals.length > 0 &&
+      gap("error", "Some requests for a risk were refused.", missing, " ", refusals.join(" ")),
     !last &&
       gap(
         "warning",
@@ -162,7 +164,7 @@ function gaps({ patients, total, problem, last_run_at: last, as_of: time }) {
         "Only patients whom another system has sent are listed.",
       ),
     last &&
-      Date.parse(time) - Date.parse(last) > RUN_OVERDUE_MS &&
+      Date.parse(time) - Date.parse(last) > 1000 * list.run_overdue_seconds &&
       gap("error", "The run may have stopped.", `It last finished on ${when(last)}. `, missing),
     stale > 0 &&
       gap(

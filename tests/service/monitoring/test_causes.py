@@ -27,7 +27,7 @@ def test_refusals_of_every_worker_are_counted_and_alarmed(serve, database_url):
     traffic = watched(first)["traffic"]
     assert (traffic["status"], traffic["scored"], traffic["unassigned"]) == ("refusing", 100, {})
     assert traffic["refusals"] == {"unreadable_value": 55, "invalid_request": 1, "no_patient": 1}
-    assert "57 requests were refused" in traffic["alarms"][0]["message"]
+    assert "A value could not be read: 55 refused" in traffic["alarms"][0]["message"]
     assert first.metric("aminet_traffic_alarm", model="trial", check="refusals") == 1
     assert watched(first, "diagnosis")["traffic"]["status"] == "no_traffic"
 
@@ -43,7 +43,7 @@ def test_silence_and_refusals_that_reach_no_model_are_alarmed(serve):
     traffic = watched(server)["traffic"]
     assert traffic["last_scored_at"] == made
     assert traffic["unassigned"] == {"model_not_found": 10, "invalid_json": 10}
-    assert [alarm["check"] for alarm in traffic["alarms"]] == ["refusals", "silence"]
+    assert [alarm["check"] for alarm in traffic["alarms"]] == ["unassigned"] * 2 + ["silence"]
 
 
 def test_present_and_denied_are_counted_apart(serve):

@@ -164,7 +164,7 @@ def test_retraining_on_the_export_keeps_the_event_rate(ward):
     assert f"{len(ward.hours):,} records" in result.stdout
 
 
-def test_an_export_does_not_summarise_a_history_again(ward, monkeypatch):
+def test_no_report_or_export_summarises_a_history_again(ward, monkeypatch):
     as_of = MIDNIGHT + 90.5 * HOUR
     events = [
         {"code": "Heart rate", "time": (as_of - n * HOUR).isoformat(), "value": 70 + n}
@@ -177,6 +177,7 @@ def test_an_export_does_not_summarise_a_history_again(ward, monkeypatch):
         f"/predictions/{key}/outcome", json={"outcome": False}
     ).raise_for_status()
     monkeypatch.delattr(Encoder, "event_statements")
+    assert watched(ward.server, NAME)["shadow"]["status"] != "faulty"
     ward.server.command("export", NAME, "--out", "again.jsonl")
     ward.server.command("erase", "H")
     lines = map(json.loads, (ward.folder / "again.jsonl").read_text().splitlines())

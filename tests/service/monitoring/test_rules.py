@@ -4,19 +4,16 @@ from collections import Counter
 from datetime import timedelta
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from service.db import ids, refusals
-from service.db.logged import VersionLog
 from service.db.outcomes import Observed
-from service.inference.findings.vocabulary import History
+from service.db.runs import Cycle
 from service.inference.network.targets import BinaryTarget
 from service.monitoring import shadow
-from service.monitoring.causes import changed_unit
 from service.monitoring.performance import ScoredVisits
-from service.monitoring.traffic import traffic
-from tests.service.monitoring.test_causes import number
+from service.monitoring.report import Scored
+from service.monitoring.traffic import Situation, traffic
 from tests.service.outcomes import test_rules as outcomes
 
 connection, engine = outcomes.connection, outcomes.engine
@@ -33,31 +30,58 @@ def test_a_risk_at_the_threshold_is_flagged_and_the_censored_are_weighted():
     assert shadow._decision(visits[0].row, MANIFEST) is True
 
 
+def judged(hours_later=0, scored=0, **fields):
+    now = ids.now()
+    counts = Scored(hour=scored * (hours_later < 1), day=scored, last_at=now)
+    later = now + timedelta(hours=hours_later)
+    usual = {"refused": Counter(), "silent_hours": 0}
+    return traffic(Situation("m", later, counts, counts, **usual | fields))
+
+
+def refused(cause, count, model="m"):
+    return Counter({refusals.Refused(model, refusals.slot_end(ids.now()), cause): count})
+
+
 @pytest.mark.parametrize(("allowed", "status"), [(2.9, "silent"), (3, "ok"), (0, "ok")])
-def test_silence_is_counted_in_hours_and_zero_turns_it_off(connection, allowed, status):
-    outcomes.predict(connection)
-    later = outcomes.AS_OF + timedelta(hours=3)
-    assert traffic(VersionLog(connection, "m", "v", []), later, allowed).status == status
+def test_silence_is_counted_in_hours_and_zero_turns_it_off(allowed, status):
+    assert judged(3, silent_hours=allowed).status == status
 
 
-@pytest.mark.parametrize(("hours", "refused"), [(23.5, 25), (24.5, 0)])
-def test_refusals_count_for_a_day(connection, hours, refused):
-    for count in (20, 5):
-        refusals.add(connection, {("m", "v"): Counter(invalid_request=count)})
-    later = ids.now() + timedelta(hours=hours)
-    assert traffic(VersionLog(connection, "m", "v", []), later, 0).refused == refused
+@pytest.mark.parametrize(("hours", "count"), [(23.5, 25), (24.5, 0)])
+def test_refusals_count_for_a_day(connection, hours, count):
+    for some in (20, 5):
+        refusals.add(connection, refused("invalid_request", some))
+    assert judged(hours, refused=refusals.read(connection)).refused == count
 
 
 @pytest.mark.parametrize(
-    ("needed", "lacks"), [(30, False), (365, False), (366, True), (None, True)]
+    ("cause", "count", "scored", "hours_later", "status"),
+    [
+        ("unauthorized", 19, 0, 0, "ok"),
+        ("unauthorized", 500, 0, 0, "refusing"),
+        ("unauthorized", 500, 0, 1.5, "ok"),
+        ("unauthorized.revoked", 1, 10_000, 0, "refusing"),
+        ("unauthorized.revoked", 1, 10_000, 1.5, "ok"),
+        ("unauthorized.revoked", 1, 0, 12, "refusing"),  # It was the night's batch.
+        ("unauthorized.expired", 5, 10, 0, "refusing"),
+        ("unauthorized.unknown", 5, 0, 0, "refusing"),
+        ("unauthorized.unknown", 5, 0, 1.5, "ok"),
+        ("overloaded", 50, 10_000, 0, "ok"),
+        ("rate_limited", 200, 10_000, 0, "refusing"),
+        ("unreadable_value", 200, 10_000, 0, "ok"),
+        ("unreadable_value", 6, 0, 12, "refusing"),
+        ("deceased", 500, 0, 0, "ok"),
+    ],
 )
-def test_a_shadow_cannot_look_back_further_than_the_record_was_read(needed, lacks):
-    ours, theirs = (History(look_back_days=days, concepts=[]) for days in (365, needed))
-    assert shadow._needs_more(ours, theirs, {"events": []}) is lacks
+def test_each_cause_has_its_tolerance(cause, count, scored, hours_later, status):
+    found = judged(hours_later, scored, refused=refused(cause, count))
+    assert (found.status, found.unscored[0].count) == (status, count)
+    assert judged(hours_later, scored, refused=refused(cause, count, "other")).unscored == []
 
 
-def test_a_change_between_celsius_and_fahrenheit_is_named():
-    celsius = np.random.default_rng(0).normal(37, 0.6, 2000)
-    fahrenheit = 1.8 * celsius + 32
-    assert "unit" in changed_unit(number(celsius), fahrenheit, 2000)
-    assert "unit" in changed_unit(number(fahrenheit), celsius, 2000)
+@pytest.mark.parametrize(
+    ("every", "hours", "status"),
+    [(None, 0.9, "ok"), (15, 1.1, "incomplete"), (1440, 30, "ok"), (1440, 37, "incomplete")],
+)
+def test_a_run_is_overdue_by_its_own_interval(every, hours, status):
+    assert judged(hours, cycle=Cycle(ids.now(), every_minutes=every)).status == status

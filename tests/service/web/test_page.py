@@ -164,7 +164,7 @@ def test_the_second_view_plots_live_health_and_shows_the_report(page, visit, ser
         {"<b>sleep" if name == "insomnia" else name: cell for name, cell in row.items()}
         for row in cohorts.trial(600, seed=5)
     ]
-    traffic.send_with_outcomes(server, rows)
+    traffic.send_with_outcomes(server, [row | {"age": 60 + n % 9} for n, row in enumerate(rows)])
     report = traffic.watched(server)
     visit(server, "#health")
     expect(page.locator(".tiles")).to_contain_text(f"AUC {report['performance']['auc']:.2f}")
@@ -173,6 +173,11 @@ def test_the_second_view_plots_live_health_and_shows_the_report(page, visit, ser
     expect(calibration.locator("circle")).to_have_count(len(report["performance"]["calibration"]))
     scores = page.get_by_role("img", name=re.compile("^Probability"))
     expect(scores.locator("rect.live")).to_have_count(len(report["drift"]["scores"]["live"]))
+    age = next(f["moved_most"] for f in report["drift"]["findings"] if f["name"] == "age")
+    assert abs(age["live"] - age["training"]) > 0.1
+    expect(page.get_by_role("row", name=age["what"])).to_contain_text("% in training")
+    widths = page.locator("#health .track").evaluate_all("all => all.map((it) => it.offsetWidth)")
+    assert len(set(widths)) == 1
     expect(page.frame_locator("iframe").locator("body")).to_contain_text(report["version"])
 
 
@@ -193,3 +198,27 @@ def test_a_history_models_findings_are_typed_with_its_look_back_said(
     page.get_by_label("Model", exact=True).select_option("trial")
     expect(page.get_by_label("admissions")).to_be_visible()
     expect(page.locator("#look-back")).to_be_hidden()
+
+
+def test_health_follows_a_promotion_and_says_who_gets_no_risk(
+    page, visit, serve, models, monkeypatch
+):
+    server = serve(max_batch=2)
+    server.predict()
+    page.clock.install()
+    visit(server, "#health")
+    health, saved = page.locator("#health"), page.get_by_role("link", name="Save")
+    expect(saved).to_be_visible()
+    cohorts.another_version(models, "newer", promote=True)
+    eventually(lambda: server.get("/models/trial").json()["version"] == "newer")
+    server.post("/predict/batch", json={"patients": [cohorts.PATIENT] * 3})
+    server.post("/predict", content="{")
+    page.clock.fast_forward(31_000)
+    expect(saved).to_have_attribute("download", "trial-newer-report.html")
+    expect(health.locator(".notice.error")).to_contain_text("The batch was too large: 3 refused")
+    expect(health.get_by_role("row", name="not JSON")).to_contain_text("model not known")
+
+    monkeypatch.setattr("service.auth.access.KEYS_TRUSTED_SECONDS", 0)
+    page.clock.fast_forward(31_000)
+    expect(health).to_contain_text("Nobody is being scored")
+    expect(health.locator(".state")).to_have_count(0)
