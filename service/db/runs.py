@@ -100,8 +100,9 @@ def unscored(connection: sa.Connection, model: str) -> dict[str, str]:
 
 def unscored_counts(connection: sa.Connection) -> dict[str, Counter[str]]:
     """Of the patients who were due a risk: by model, then by reason."""
-    counts, groups = defaultdict[str, Counter[str]](Counter), run_unscored.c["model", "reason"]
-    query = sa.select(*groups, sa.func.count()).where(run_unscored.c.is_due).group_by(*groups)
+    counts, own = defaultdict[str, Counter[str]](Counter), run_unscored.c
+    query = sa.select(own.model, own.reason, sa.func.count()).where(own.is_due)
+    query = query.group_by(own.model, own.reason)
     for model, reason, count in connection.execute(query):
         counts[model][reason] = count
     return counts

@@ -94,6 +94,12 @@ def test_a_model_that_fails_or_cannot_be_loaded_is_named(serve, models, monkeypa
     assert server.post("/predict/batch", json={"patients": [cohorts.PATIENT] * 3}).is_server_error
     assert causes(server) == {("trial", "internal_error"): 3}
 
+    cohorts.another_version(models, "damaged")
+    (models / "trial" / "damaged" / ONNX_FILE).write_bytes(b"damaged")
+    state = models / "trial" / "state.json"
+    state.write_text(state.read_text().replace(report(server)["version"], "damaged"))
+    eventually(lambda: report(server)["traffic"]["alarms"][-1]["check"] == "version")
+
 
 def test_a_runs_faults_are_alarms_but_those_whom_its_study_leaves_out_are_not(serve):
     server = serve()

@@ -222,3 +222,11 @@ def test_health_follows_a_promotion_and_says_who_gets_no_risk(
     page.clock.fast_forward(31_000)
     expect(health).to_contain_text("Nobody is being scored")
     expect(health.locator(".state")).to_have_count(0)
+
+
+def test_a_model_that_cannot_be_loaded_is_offered_and_says_so(page, visit, serve, models):
+    for file in models.glob("diagnosis/*/model.onnx"):
+        file.write_bytes(b"damaged")
+    visit(serve(), "#health")
+    page.get_by_label("Model", exact=True).select_option(label="diagnosis (not loaded)")
+    expect(page.locator("#trouble")).to_contain_text("it is scoring nobody")
