@@ -6,6 +6,7 @@ import pytest
 
 from service.inference.model import ONNX_FILE
 from tests.support import cohorts
+from tests.support.issuer import Issuer
 from tests.support.records import bundle, condition, patient_view, person
 from tests.support.server import eventually, query
 from tests.support.traffic import watched
@@ -194,3 +195,15 @@ def test_a_models_example_is_a_trial(serve, models, dated):
     for example in (trial["example"], history["example"], history["events_example"]):
         server.post("/predict", json=example).raise_for_status()
     assert query(server.database_url, "SELECT DISTINCT origin FROM predictions") == [("page",)]
+
+
+def test_an_expired_sign_in_and_a_rate_limit_are_named(serve):
+    with Issuer() as issuer:
+        server, expired = serve(**issuer.settings), issuer.token(exp=1)
+        slow = server.key("slow", "predict", "--rate", "1")
+        server.client.headers.update(server.key("reader", "read"))
+        for _ in range(5):
+            server.predict(expired)
+        eventually(lambda: server.predict(slow).status_code == 429)
+        assert causes(server) == {(None, "unauthorized.expired"): 5, (None, "rate_limited"): 1}
+        assert "sign-in had expired" in report(server)["traffic"]["alarms"][0]["message"]
