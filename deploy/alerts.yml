@@ -17,6 +17,14 @@ groups:
           summary: "{{ $labels.instance }} cannot log predictions, and refuses them."
           action: Check that the database is running and has disk space. The service resumes by itself.
 
+      - alert: AminetIssuerDown
+        expr: aminet_issuer_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot fetch the keys with which sign-ins are checked."
+          action: The log line issuer_unavailable says why. Keys that it already has stay in use.
+
       - alert: AminetFailingRequests
         expr: >
           sum(rate(aminet_http_requests_total{status=~"5..", route!="/health/ready"}[5m]))

@@ -55,6 +55,7 @@ class Metrics:
         self.models_folder_up = gauge(
             "models_folder_up", "0 while the loaded models' folder is gone."
         )
+        self.issuer_up = gauge("issuer_up", "0 while the OIDC issuer's keys cannot be fetched.")
         self.run_succeeded = gauge(
             "run_last_success_timestamp_seconds", "A run's last good cycle, or 0.", "model"
         )

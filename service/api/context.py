@@ -43,7 +43,7 @@ class Context:
         steps = (
             self._refresh_models,
             self.access.refresh,
-            self.access.refresh_issuer,
+            self._refresh_issuer,
             self.cds_access.refresh,
             self.database.check,
             self._gauge_load,
@@ -69,6 +69,11 @@ class Context:
 
     async def _refresh_models(self) -> None:
         await asyncio.to_thread(self.registry.refresh)
+
+    async def _refresh_issuer(self) -> None:
+        if people := self.access.people:
+            await people.issuer.refresh()
+        self.metrics.issuer_up.set(not (people and people.issuer.fault))
 
     async def _gauge_load(self) -> None:
         self.metrics.waiting.set(self.service.limits.patients.held)

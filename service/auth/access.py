@@ -44,10 +44,6 @@ class Access:
             self._ever_locked |= bool(self._keys)
             self._loaded_at = time.monotonic()
 
-    async def refresh_issuer(self) -> None:
-        if self.people:
-            await self.people.issuer.refresh()
-
     async def identify(self, headers: Headers, peer: str, origins: Collection[str] = ()) -> Caller:
         """Who is calling, within their rate. Anonymous only with no issuer, and no key ever made.
 

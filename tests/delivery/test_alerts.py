@@ -16,6 +16,7 @@ WITHIN = 'aminet_http_request_seconds_bucket{{route="/predict",le="{}"}}'.format
 HEALTHY = {
     'up{job="aminet"}': "1+0",
     "aminet_database_up": "1+0",
+    "aminet_issuer_up": "1+0",
     "aminet_models_folder_up": "1+0",
     ANSWERED(200): "0+100",
     ANSWERED(422): "0+5",
@@ -41,6 +42,7 @@ HEALTHY = {
 FAULTS = {
     "AminetDown": ("up{", "0+0"),
     "AminetDatabaseDown": ("database_up", "0+0"),
+    "AminetIssuerDown": ("issuer_up", "0+0"),
     "AminetFailingRequests": ("503", "0+3"),
     "AminetRefusedRequests": ("422", "0+50"),
     "AminetSlow": ('le="0.25"', "0+50"),

@@ -122,11 +122,13 @@ def test_it_outlasts_an_outage_and_drops_a_withdrawn_key(serve, issuer):
 
     issuer.status, asked = 500, len(issuer.asked)
     eventually(lambda: len(issuer.asked) > asked + 1)
+    assert server.metric("aminet_issuer_up") == 0
     assert server.predict(issuer.token(sub="not seen before")).status_code == 200
 
     issuer.status, issuer.keys = 200, {"first": new_key()}
     eventually(lambda: server.predict(old).status_code == 401)
     assert server.predict(issuer.token()).status_code == 200
+    eventually(lambda: server.metric("aminet_issuer_up") == 1)
 
 
 def test_keys_on_another_server_are_fetched_only_if_it_is_listed(serve, issuer):
