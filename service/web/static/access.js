@@ -57,6 +57,7 @@ function askToSignIn({ code, reason, detail }) {
   byId("sign-in").href = `oauth2/start?rd=${encodeURIComponent(here)}`;
   show(byId("sign-in-refused"), detail).hidden = !code || reason === "expired";
   show(byId("person"), html("b", {}, "Not signed in"));
+  byId("sign-out").hidden = true;
   const dialog = byId("sign-in-dialog");
   if (!dialog.open) dialog.showModal();
   return Promise.resolve(false);

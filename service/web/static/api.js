@@ -39,6 +39,7 @@ export async function call(path, body, method = body ? "POST" : "GET") {
   const isSignedOut = response.status === 401;
   const detail = isSignedOut ? "You are not signed in." : `The service answered ${response.status}.`;
   const problem = content.detail ? content : { detail };
+  if (problem.reason === "expired") problem.detail = "Your sign-in has run out.";
   if (isSignedOut && (key !== storedKey() || (await askForAccess(problem)))) {
     return call(path, body, method);
   }

@@ -97,12 +97,14 @@ function known({ outcomes, predictions, waiting, censored, not_counted: early })
     .join(" ");
 }
 
-function requests({ scored, refused, unassigned, last_scored_at: last }) {
+/** Refusals are counted up to now, and the scored only up to when the log was last read. */
+function requests({ scored, refused, unassigned, last_scored_at: last }, readAt) {
   const others = Object.values(unassigned).reduce((sum, each) => sum + each, 0);
   return [
-    `${count(scored)} scored and ${count(refused)} refused in 24 hours.`,
+    `${count(refused)} refused in 24 hours.`,
     others && `Refused with their model unknown: ${count(others)}.`,
-    last ? `Last scored: ${when(last)}.` : "No patient has been scored.",
+    `${count(scored)} scored in the 24 hours to ${new Date(readAt).toLocaleTimeString()}.`,
+    last && `Last: ${when(last)}.`,
   ]
     .filter(Boolean)
     .join(" ");
@@ -181,7 +183,7 @@ function health(report) {
     html(
       "div",
       { class: "tiles" },
-      tile("Requests", STATES[traffic.status], requests(traffic)),
+      tile("Requests", STATES[traffic.status], requests(traffic, report.computed_at)),
       tile(
         "Live accuracy",
         state(live.status),

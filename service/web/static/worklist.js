@@ -155,8 +155,10 @@ function gaps(list) {
   const missing = "New patients may be missing, and risks may have changed.";
   return [
     problem && gap("error", "The last run failed.", html("q", {}, problem), " ", missing),
-    refusals.length > 0 &&
-      gap("error", "Some requests for a risk were refused.", missing, " ", refusals.join(" ")),
+    refusals.length > 0 && [
+      gap("error", "Some requests for a risk were refused.", missing),
+      html("details", {}, html("summary", {}, "Why, for whoever runs the service"), refusals.map((each) => fine(each))),
+    ],
     !last &&
       gap(
         "warning",
