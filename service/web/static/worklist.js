@@ -2,7 +2,7 @@
 
 import { showCautions } from "./about.js";
 import { call, modelPath, turns } from "./api.js";
-import { byId, html, notice, redraw, show } from "./dom.js";
+import { byId, fine, html, notice, redraw, show } from "./dom.js";
 import { Row } from "./row.js";
 import { ago, count, counted, percent, when } from "./words.js";
 
