@@ -6,7 +6,7 @@ This one rule decides for a study's codes, for findings and for FHIR.
 import re
 from functools import lru_cache
 
-from service.parsing.denials import split_denial
+from service.parsing.denials import is_denial
 from service.parsing.text import NOT_KNOWN, fold, test_result
 
 SNOMED, LOINC = "http://snomed.info/sct", "http://loinc.org"
@@ -61,7 +61,7 @@ def _answer(value: str) -> bool | None:
         return _CODED[value]
     if is_unsure(folded := SEMANTIC_TAG.sub("", fold(value))):
         return None
-    if _DENIES.fullmatch(folded) or (folded.startswith("no ") and not split_denial(folded)[0]):
+    if _DENIES.fullmatch(folded) or (folded.startswith("no ") and is_denial(folded)):
         return False
     return True if _AFFIRMS.fullmatch(folded) else test_result(folded)
 

@@ -1,49 +1,265 @@
-"""Which part of a typed phrase is denied."""
+"""How each part of a note or a phrase is meant: affirmed, denied, or not said of the patient.
+
+This one rule serves notes, the search, and the values of events.
+"""
 
 import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Literal
 
-_BEFORE = re.compile(
-    r"(?<![\w-])(?:(?:does|do|did|has|have|had|is|are|was|am)(?: not|n['’]?t)|no longer|no|not|nil"
-    r"|never|neither|without|w/o|den(?:ies|ied|y|ying)|neg(?:ative)? for|free (?:of|from)"
-    r"|absence of|ruled out|sans|pas de|kein(?:e[nr]?)?|ohne|sin|sem|geen)[ :-]+"
-    r"(?:(?:have|had|has|got|feel|feeling|any|a|an|more|(?:signs?|evidence|history|hx) of) )*"
-    r"|^(?:没有|否认|未见|无|無|没|不)"
+from service.parsing.cues import MEN, WOMEN, Kind, Mark, Span, marks, plain
+
+Stance = Literal["present", "absent", "relative", "possible", "allergy", "time"]
+
+LONGEST_LIST = 80  # Marks that are looked through, so that a long note takes linear time.
+_CONTENT = (Kind.NAME, Kind.WORDS)
+_DENIALS = (Kind.NO, Kind.NOT, Kind.DENIES)
+_JOINS = (Kind.COMMA, Kind.AND, Kind.OR)
+_WITHIN_PHRASE = (*_CONTENT, Kind.FILLER, Kind.LINK, Kind.VERB, Kind.PRONOUN)
+_FRAMES: dict[Kind, Stance] = {
+    Kind.MAYBE: "possible",
+    Kind.IF: "possible",
+    Kind.RELATIVE: "relative",
+    Kind.ALLERGY: "allergy",
+}
+_AFTERWORDS: dict[Kind, Stance] = {
+    Kind.GONE: "absent",
+    Kind.NEGATIVE: "absent",
+    Kind.DOUBTED: "possible",
+    Kind.THEIRS: "relative",
+    Kind.AFFIRMED: "present",
+}
+# Nobody describes what they deny: "no fever, mild cough".
+_DESCRIBED = re.compile(
+    r"\d|\b(?:mild|slight|moderate|severe|bad|some|wors|ongoing|occasional|intermittent|constant"
+    r"|persist|feel|felt|very|bit|little|lots|normal|clear|soft|well|alert)"
 )
-_AFTER = re.compile(
-    r"[ :=?,(-]+(?:(?:is|was|has) )?(?:no|none|nil|absent|denied|negative|neg|free|gone|resolved"
-    r"|stopped|ruled out|not (?:present|seen|found|reported))\)?$|なし$"
-)
-_JOINED = re.compile(r"[ ,;.]*(?:\b(?:but|and|with|i|he|she|they|patient|pt|has|there is)\b *)*$")
-_TURN = re.compile(r"[;.] |,? (?:but|just|only|however) |, (?:has|with) ")
-_ONE_WORD = {"afebrile": "fever", "apyrexial": "fever", "painless": "pain"}
-# To lack one of these is a complaint: "no appetite" does not deny "Loss of appetite".
-_HEALTHY = re.compile(
-    r"(?:been |very |much |really )?(?:appetite|energy|strength|sense|smell|taste|feeling in|voice"
-    r"|sensation|sleep(?:ing|s)?|slept|eat(?:ing|en)?|drink(?:ing)?|feed(?:ing)?|hungry|well|good"
-    r"|able|enough|breath(?:e|ing)?|hear(?:ing)?|see(?:ing)?|vision|interest|desire|want(?:ing)?"
-    r"|like|periods?|urine|pass(?:ed|ing)|poo\w*|bowel|control|balance|gaining|growing|going away"
-    r"|go away|stop(?:ping)?)\b|力|食欲|胃口|精神|适|舒服"
-)
+_TEST = re.compile(r"(?:(?:rapid|test|swab|screen|culture|pcr|antigen|result|dip)\w* ?)+")
 _NEGATIVE_NAME = re.compile(r"\b(?:loss|lack|poor|low|reduced|decreased|inability|non)\b")
 
 
-def split_denial(folded: str) -> tuple[str, str]:
-    """What a phrase affirms and what it denies. Either may be empty."""
-    if folded in _ONE_WORD:
-        return "", _ONE_WORD[folded]
-    if after := _AFTER.search(folded):
-        rest = folded[: after.start()]
-        return (folded, "") if _HEALTHY.fullmatch(rest) else ("", rest)
-    for cue in _BEFORE.finditer(folded):
-        rest = folded[cue.end() :]
-        if not _HEALTHY.match(rest):
-            denied, *affirmed = _TURN.split(rest, maxsplit=1)
-            before = _JOINED.sub("", folded[: cue.start()], count=1)
-            later = split_denial(affirmed[0])[0] if affirmed else ""
-            return f"{before} {later}".strip(), denied
-    return folded, ""
+@dataclass(slots=True)
+class Stretch:
+    start: int
+    end: int
+    stance: Stance
+    is_sure: bool
+    is_name: bool
+    phrase: int  # Stretches that no comma or cue parts have the same number.
+
+
+def stretches(text: str, names: Sequence[Span] = (), lacks: Collection[int] = ()) -> list[Stretch]:
+    """All of a plain text but its cues, in order. Each of `names` is a stretch of its own.
+
+    Those that start at one of `lacks` begin with a denial, as the finding "No sweating" does. They
+    are affirmed, but the denial holds for the rest of their list.
+    """
+    merged: list[Stretch] = []
+    for each in _Scopes(list(marks(text, names)), lacks).read():
+        last = merged[-1] if merged else None
+        is_run = last and not (last.is_name or each.is_name) and last.phrase == each.phrase
+        if last and is_run and last.stance == each.stance:
+            last.end = each.end
+        else:
+            merged.append(each)
+    return merged
+
+
+def is_denial(folded: str) -> bool:
+    """Whether a phrase denies something, and affirms nothing."""
+    stances = {each.stance for each in stretches(plain(folded))}
+    return "absent" in stances and "present" not in stances
 
 
 def is_lack(folded: str) -> bool:
     """Whether it says that something is missing, as "loss of smell" and "no sweating" do."""
-    return bool(_NEGATIVE_NAME.search(folded) or _BEFORE.search(folded))
+    return bool(_NEGATIVE_NAME.search(folded)) or is_denial(folded)
+
+
+class _Scopes:
+    """One pass over the marks. A denial and a frame each hold until something ends them."""
+
+    def __init__(self, all_marks: list[Mark], lacks: Collection[int]) -> None:
+        self._marks, self._lacks = all_marks, lacks
+        self._found: dict[int, Stretch] = {}  # By the index of its mark.
+        self._phrase = 0
+        self._heading: Mark | None = None  # A cue that stands over the next lines.
+        self._kin = ""  # The relative who was named last.
+        self._new_sentence()
+
+    def _new_sentence(self) -> None:
+        self._denial: Kind | None = None
+        self._frame: Kind | None = None
+        self._has_object = self._is_aside = self._is_list_closed = False
+        self._is_sure = True
+        self._is_itemised = False  # Whether this sentence gives each finding its own answer.
+        self._denials = 0
+
+    def read(self) -> list[Stretch]:
+        for index, mark in enumerate(self._marks):
+            self._phrase += mark.kind not in _WITHIN_PHRASE
+            if mark.kind in (*_CONTENT, Kind.TIME):
+                self._add(index, mark)
+            elif mark.kind in _AFTERWORDS:
+                self._look_back(index, mark)
+                self._end_denial()
+            elif mark.kind in (Kind.STOP, Kind.LINE, Kind.COLON):
+                self._break(index, mark)
+            elif mark.kind in _JOINS:
+                self._join(index, mark)
+            else:
+                self._cue(mark)
+        return list(self._found.values())
+
+    def _add(self, index: int, mark: Mark) -> None:
+        is_name = mark.kind == Kind.NAME
+        # In "no fever with the cough", the cough is there.
+        is_outside = self._is_aside and is_name
+        stance: Stance = "absent" if self._denial and not is_outside else "present"
+        if mark.kind == Kind.TIME:
+            stance = "time"
+        else:
+            stance = _FRAMES[self._frame] if self._frame else stance
+            self._has_object = True
+        self._is_itemised |= is_name and stance == "present"
+        is_sure = self._is_sure and not is_outside
+        self._found[index] = Stretch(mark.start, mark.end, stance, is_sure, is_name, self._phrase)
+        if mark.start in self._lacks and not self._denial:
+            first = next(marks(mark.text))
+            if first.kind in _DENIALS:
+                self._cue(first)
+                self._has_object = True
+
+    def _end_denial(self) -> None:
+        self._denial, self._is_aside = None, False
+        if self._frame == Kind.MAYBE:
+            self._frame = None
+
+    def _cue(self, mark: Mark) -> None:
+        kind = mark.kind
+        if kind in _DENIALS:
+            if self._has_object:
+                self._end_denial()
+            self._denials += 1
+            self._denial, self._is_sure = kind, True
+            self._has_object = self._is_list_closed = False
+        elif kind in _FRAMES:
+            if self._frame in (None, Kind.MAYBE):
+                self._frame, self._has_object = kind, False
+            self._kin = mark.text if kind == Kind.RELATIVE else self._kin
+        elif kind == Kind.BUT:
+            self._end_denial()
+            self._frame = self._frame if self._frame == Kind.RELATIVE else None
+        elif kind == Kind.LINK and self._has_object:
+            self._is_aside = self._denial is not None
+            self._frame = None if self._frame == Kind.MAYBE else self._frame
+        elif kind in (Kind.PATIENT, Kind.PRONOUN):
+            self._new_subject(mark)
+        elif kind == Kind.VERB and self._has_object:
+            self._end_denial()
+
+    def _new_subject(self, mark: Mark) -> None:
+        other_sex = {"he": WOMEN, "she": MEN}.get(mark.text.partition("'")[0])
+        is_other = other_sex and re.search(rf"\b(?:{other_sex})", self._kin)
+        may_be_kin = mark.kind == Kind.PRONOUN and self._kin and not is_other
+        if self._has_object:
+            self._end_denial()
+            if self._frame != Kind.IF and not may_be_kin:
+                self._frame = None
+        if may_be_kin:
+            self._is_sure = False
+        if self._frame != Kind.RELATIVE:
+            self._kin = ""
+
+    def _break(self, index: int, mark: Mark) -> None:
+        before = self._marks[index - 1]
+        if mark.kind == Kind.COLON and index and before.kind in (*_DENIALS, *_FRAMES):
+            self._denial = self._denial and Kind.DENIES
+            if (after := self._marks[index + 1 : index + 2]) and after[0].kind == Kind.LINE:
+                self._heading = before._replace(text=after[0].text.strip())
+        elif mark.kind == Kind.COLON:
+            self._heading = None
+            if self._frame != Kind.RELATIVE:
+                self._new_sentence()
+        else:
+            self._new_sentence()
+            heading = self._heading
+            # A heading holds for the lines that have its first line's bullet, up to a blank one.
+            if heading and mark.kind == Kind.LINE:
+                is_bullet = bool(mark.text.strip())
+                if mark.text.count("\n") > 1 or is_bullet != bool(heading.text):
+                    self._heading = None
+                else:
+                    self._cue(
+                        heading._replace(kind=Kind.DENIES) if heading.kind in _DENIALS else heading
+                    )
+                    self._is_sure = is_bullet
+
+    def _join(self, index: int, mark: Mark) -> None:
+        if not self._has_object:
+            return
+        ahead = self._marks[index + 1 : index + LONGEST_LIST]
+        if mark.kind == Kind.OR:
+            self._is_aside, self._is_list_closed = False, mark.text != "/"
+        elif self._denial or self._frame == Kind.MAYBE:
+            goes_on, self._is_sure = self._list_goes_on(ahead)
+            self._is_aside = False
+            if not goes_on:
+                self._end_denial()
+        elif self._frame in (Kind.IF, Kind.ALLERGY) and ahead and ahead[0].kind == Kind.VERB:
+            self._frame = self._frame if self._frame == Kind.IF and mark.kind == Kind.AND else None
+
+    def _list_goes_on(self, ahead: list[Mark]) -> tuple[bool, bool]:
+        """Whether what follows a comma or an "and" is still in the list, and if that is sure."""
+        listed = (*_CONTENT, *_JOINS, Kind.FILLER, Kind.LINK)
+        rest = list(takewhile(lambda each: each.kind in listed, ahead))
+        item = list(takewhile(lambda each: each.kind not in _JOINS, rest))
+        is_described = any(e.kind == Kind.WORDS and _DESCRIBED.search(e.text) for e in item)
+        is_described |= any(e.kind == Kind.NAME and re.search(r"\d", e.text) for e in item)
+        if any(each.kind == Kind.OR and each.text != "/" for each in rest):
+            return (self._denial == Kind.DENIES or not is_described), True
+        following = ahead[len(rest)].kind if len(rest) < len(ahead) else Kind.STOP
+        has_own_say = following in (Kind.TIME, Kind.VERB, Kind.COLON, *_AFTERWORDS)
+        if not item or is_described or (has_own_say and len(item) == len(rest)):
+            is_conjunction = not item and bool(rest)  # As in ", and".
+            is_dated = following == Kind.TIME and self._denial == Kind.DENIES and not is_described
+            return is_conjunction or is_dated, not is_dated
+        if self._denial == Kind.DENIES:
+            return True, not self._is_list_closed
+        if self._denial in (None, Kind.NOT) or self._is_list_closed:
+            return False, True
+        # "No murmurs, rubs, gallops" is a list. "Cough, no fever, headache" seldom is.
+        is_itemised = self._is_itemised or self._denials > 1 or following in _DENIALS
+        return not is_itemised, False
+
+    def _look_back(self, index: int, cue: Mark) -> None:
+        """Gives the finding before a cue its stance, and those that "and" joins to that one."""
+        stance, has_name, has_words, is_joined = _AFTERWORDS[cue.kind], False, False, False
+        is_answer = not cue.text[0].isalpha() and cue.kind != Kind.DOUBTED
+        # "Sore throat and strep negative" denies only the strep.
+        is_single = cue.kind in (Kind.NEGATIVE, Kind.AFFIRMED) or is_answer
+        takes_list = not is_single or re.search(r"\b(?:are|were|both|all)\b", cue.text)
+        takes_commas = cue.text.startswith("all ")
+        for at in range(index - 1, max(index - LONGEST_LIST, -1), -1):
+            mark, found = self._marks[at], self._found.get(at)
+            if found and mark.kind in _CONTENT:
+                if found.is_name and (has_name or (has_words and is_single)):
+                    return
+                if found.stance == "present" or (is_answer and found.stance == "absent"):
+                    found.stance, found.is_sure = stance, not is_joined or stance != "absent"
+                has_name |= found.is_name
+                has_words |= not _TEST.fullmatch(mark.text)
+            elif mark.kind in (Kind.STOP, Kind.LINE, *_DENIALS, *_FRAMES, *_AFTERWORDS):
+                return
+            elif has_words and mark.kind in _JOINS:
+                is_listed = takes_list and (mark.kind != Kind.COMMA or is_joined or takes_commas)
+                if not (is_listed or mark.text == "/"):
+                    return
+                has_name, has_words, is_joined = False, False, True
+            elif (has_words or is_joined) and mark.kind not in (Kind.FILLER, Kind.TIME):
+                # In "pain after eating has gone", the cue reaches over the link.
+                is_over_link = mark.kind == Kind.LINK and not (has_name or is_joined or is_single)
+                if not is_over_link:
+                    return

@@ -184,7 +184,11 @@ def stems(folded: str) -> tuple[str, ...]:
     """Equal for "dizzy" and "dizziness", "diarrhoea" and "diarrhea", or "pain in the chest" and
     "chest pains"."""
     words = (word for word in folded.split() if word not in ("the", "of", "in"))
-    return tuple(sorted(_ENDING.sub("", _BRITISH.sub("e", word)) for word in words))
+    return tuple(sorted(map(stem, words)))
+
+
+def stem(word: str) -> str:
+    return _ENDING.sub("", _BRITISH.sub("e", word))
 
 
 def similar(name: str, known: Iterable[str]) -> list[str]:

@@ -12,6 +12,8 @@ from collections import Counter
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
+from service.parsing.text import fold, number, quantity, tidy
+
 MAX_UNIT = 100  # Characters. A longer one matches only its exact copy.
 
 _PREFIXES = ("f", "p", "n", "u", "m", "c", "d", "", "k")
@@ -59,7 +61,8 @@ _NOTES = {"hb": "beat", "point": "score", "count": "", "cre": "creat", "creatini
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"(?i) per ", "/"),
+        (r"(?i)(?:^| )per ", "/"),
+        (r"(?i)^deg(?:rees?)? ?(?=[cf])", ""),
         (r"(?i)(?<=\bsq) | (?=hg|h2o|[/.(){^])|(?<=[/.(°^\d]) |(?<=deg) ", ""),
         (r"(?i)/?[{(]?(?:1[.,]73|173\.10[*^]-2)[_. *]?m[\^*]{0,2}2[})]?", "/BSA"),
         (r"(?i)\{24[_ ]?(?:h|hrs?|hours?)\}", "24h"),
@@ -119,6 +122,10 @@ def is_known(unit: str) -> bool:
     return bool(terms) and not any(code.startswith("?") for code, _ in terms)
 
 
+def is_time(unit: str) -> bool:
+    return _read(unit).terms in [((code, 1),) for code in ("a", "mo", "wk", "d", "h", "min", "s")]
+
+
 def convert(value: float, unit: str | None, to: str | None) -> float | None:
     """The value in the unit `to`, or None if the two differ in more than spelling and scale."""
     if same_unit(unit, to):
@@ -136,6 +143,19 @@ def convert(value: float, unit: str | None, to: str | None) -> float | None:
             return None
         converted = value * (size / our_size)
     return float(f"{converted:.12g}") if math.isfinite(converted) else None
+
+
+def number_in(written: str, unit: str | None) -> float | None:
+    """A number in `unit`, from a bare one or one with any unit that converts, such as "101 F"."""
+    folded = fold(written)
+    if (bare := number(folded, fold(unit or ""))) is not None or not unit:
+        return bare
+    if (parsed := quantity(folded)) is None:
+        return None
+    value, own = parsed
+    # As it was written, since a unit's case matters.
+    cased = tidy(written).removesuffix(".")[-len(own) :]
+    return convert(value, cased if fold(cased) == own else own, unit)
 
 
 def _notes_agree(one: _Unit, other: _Unit) -> bool:

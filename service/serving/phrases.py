@@ -1,4 +1,4 @@
-"""Suggestions for typed phrases: by spelling and, where a text model is named, by meaning.
+"""Suggestions for typed phrases and notes: by spelling and, with a text model, by meaning.
 
 No prediction waits for the text model. It loads, and reads each version's findings, on a thread of
 its own. Until then, or if it cannot be had, suggestions go by spelling.
@@ -18,6 +18,7 @@ from service.inference.consultation.text_model import TextModel, TextModelError
 from service.inference.encoding.encoder import SUGGESTED_UNKNOWNS
 from service.inference.encoding.spelling import Suggestion
 from service.inference.model import Model
+from service.inference.notes.reader import Note, NoteReading
 from service.inference.prediction import UnknownFinding
 from service.logs import describe, log
 from service.serving.jobs import Asked, ScoringJob
@@ -28,6 +29,8 @@ from service.serving.scheduler import Scheduler
 MOST_PHRASES = 100  # Different ones in a request. The rest keep their suggestions by spelling.
 PHRASE_WORK = 100_000  # What the limits count.
 PHRASE_COST = 500_000  # Closer to the time that a long phrase takes.
+CHARACTER_COST = 500  # Of a note.
+MOST_GUESSES = 500  # Stretches of a note that go to the text model. Later ones stay unread.
 RETRY_SECONDS = 300
 
 Status = Literal["loading", "ready", "unavailable"]
@@ -75,6 +78,16 @@ class PhraseMatcher:
         """The findings of `model` that `phrase` may stand for, best first."""
         search = partial(model.encoder.suggester, phrase, self._meanings_of(model))
         return await self._scheduler.run(search, PHRASE_COST)
+
+    async def read_note(self, model: Model, text: str, admission: Admission) -> NoteReading:
+        """The findings of `model` that a note mentions, and what of it was not read."""
+        admission.add_work(cost := len(text) * CHARACTER_COST, "Send a shorter note.")
+        note = await self._scheduler.run(lambda: Note(model.encoder.suggester.lexicon, text), cost)
+        if (meanings := self._meanings_of(model)) and (guesses := note.guesses[:MOST_GUESSES]):
+            admission.add_work(len(guesses) * PHRASE_WORK, "Send a shorter note.")
+            for guess in guesses:  # One at a time, so that other callers get their turns.
+                await self._scheduler.run(partial(note.guess, guess, meanings), PHRASE_COST)
+        return note.reading()
 
     async def add_meaning(
         self,

@@ -20,7 +20,7 @@ from service.inference.history.events import BIRTH, DAY, Event, event_of, instan
 from service.inference.history.interpreter import UNUSABLE, Events
 from service.inference.history.summariser import Summariser
 from service.inference.prediction import Caution, Reason, UnknownFinding
-from service.parsing import text
+from service.parsing import text, units
 from service.parsing.answers import answer_in
 from service.parsing.dates import in_utc, iso_time
 
@@ -277,7 +277,7 @@ class Encoder:
             return _read_symptom(key, finding, first, answer)
         if state != "value":
             return Reading(key, folded, unknown="needs_value")
-        return _read_number(key, finding, first, folded)
+        return _read_number(key, finding, first, value)
 
     def _suggest(self, entry: UnknownFinding, subject: str, value: str) -> None:
         is_code = self.summariser is not None and "|" in entry["name"]  # It is like no name.
@@ -297,8 +297,8 @@ def _read_symptom(key: str, finding: Finding, first: int, answer: bool | None) -
     return Reading(key, answer, Instance(token, 0.0, finding.name, state))
 
 
-def _read_number(key: str, finding: Finding, first: int, folded: str) -> Reading:
-    value = text.number(folded, text.fold(finding.unit or ""))
+def _read_number(key: str, finding: Finding, first: int, written: str) -> Reading:
+    value = units.number_in(written, finding.unit)
     if value is None:
         unit = f" in {finding.unit}" if finding.unit else ""
         raise RefusalError(

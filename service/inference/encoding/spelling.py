@@ -1,14 +1,17 @@
 """The findings that a typed phrase may stand for. They are offered, and never scored."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import groupby, zip_longest
 
 from typing_extensions import TypedDict
 
+from service.inference.encoding.lexicon import Lexicon, Match
 from service.inference.findings.vocabulary import Answer, Vocabulary
 from service.inference.prediction import UnknownFinding
 from service.parsing import text
-from service.parsing.denials import is_lack, split_denial
+from service.parsing.cues import plain
+from service.parsing.denials import is_lack, stretches
 
 MOST_SUGGESTIONS = 3
 MOST_CHARACTERS = 256  # Of a phrase that are read.
@@ -31,31 +34,62 @@ def known_spellings(vocabulary: Vocabulary) -> list[tuple[str, str]]:
 
 class Suggester:
     def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
         self._exact = dict(known_spellings(vocabulary))
         self._numbers = {f.name for f in vocabulary.findings if f.kind == "number"}
         self._spelt_like = lru_cache(1024)(text.suggester(f.name for f in vocabulary.findings))
 
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self._vocabulary)
+
     def __call__(self, phrase: str, by_meaning: Ranker | None = None) -> list[Suggestion]:
-        """Best first. What the phrase denies is offered as absent."""
+        """Best first. What the phrase denies is offered as absent, and a relative's illness or
+        a possibility not at all."""
         folded = text.fold(phrase)
-        if folded in self._exact:
-            affirmed, denied = folded, ""
-        else:
-            affirmed, denied = split_denial(folded := folded[:MOST_CHARACTERS])
-        present = self._names(affirmed, by_meaning)
-        absent = [
-            name
-            for name in self._names(denied, by_meaning)
-            # "No sweating" may be a finding itself, and then the phrase does not deny it.
-            if name not in self._numbers and (is_lack(denied) or not is_lack(text.fold(name)))
+        parts = [(folded, "present", [])] if folded in self._exact else self._parts(folded)
+        ranked = [self._offers(*part, by_meaning) for part in parts[:MOST_SUGGESTIONS]]
+        ranked.sort(key=lambda offers: [each["state"] for each in offers[:1]] != ["present"])
+        found: dict[str, Suggestion] = {}
+        for offer in (each for rank in zip_longest(*ranked) for each in rank if each):
+            found.setdefault(offer["name"], offer)
+        return list(found.values())[:MOST_SUGGESTIONS]
+
+    def _parts(self, folded: str) -> list[tuple[str, Answer, list[Match]]]:
+        """What the phrase affirms and what it denies, each with the findings that it names."""
+        said = plain(folded[:MOST_CHARACTERS])
+        named = {each.start: each for each in self.lexicon.matches(said)}
+        lacks = {each.start for each in named.values() if each.is_lack}
+        found = stretches(said, [(each.start, each.end) for each in named.values()], lacks)
+        for each in found:
+            if each.is_name and named[each.start].is_denied and each.stance == "present":
+                each.stance = "absent"
+        if all(each.stance in ("present", "time") for each in found):
+            return [(said, "present", list(named.values()))]
+        parts: list[tuple[str, Answer, list[Match]]] = []
+        for (_, stance), run in groupby(found, lambda each: (each.phrase, each.stance)):
+            if stance in ("present", "absent"):
+                own = list(run)
+                matches = [named[each.start] for each in own if each.is_name]
+                state: Answer = "present" if stance == "present" else "absent"
+                parts.append((said[own[0].start : own[-1].end], state, matches))
+        return parts
+
+    def _offers(
+        self, folded: str, state: Answer, matches: list[Match], by_meaning: Ranker | None
+    ) -> list[Suggestion]:
+        named = [self.lexicon.first_finding(t.finding) for each in matches for t in each.terms]
+        alike = self._names(folded, by_meaning)
+        if state == "absent":
+            # "No appetite" does not deny "Loss of appetite", and a number cannot be absent.
+            alike = [n for n in alike if is_lack(folded) or not is_lack(text.fold(n))]
+        is_whole = len(matches) > 1 or any(m.end - m.start == len(folded) for m in matches)
+        names = [*named, *alike] if is_whole else [*alike[:1], *named, *alike]
+        return [
+            Suggestion(name=name, state=state)
+            for name in dict.fromkeys(names)
+            if state == "present" or name not in self._numbers
         ]
-        if denied:
-            lacks = [name for name in self._spelt_like(folded) if split_denial(text.fold(name))[1]]
-            present = [name for name in dict.fromkeys(lacks + present) if name not in absent[:1]]
-            present = present[: MOST_SUGGESTIONS - bool(absent)]
-        found = [Suggestion(name=name, state="present") for name in present]
-        found += [Suggestion(name=name, state="absent") for name in absent if name not in present]
-        return found[:MOST_SUGGESTIONS]
 
     def unknown(self, name: str, by_meaning: Ranker | None = None) -> UnknownFinding:
         """A program puts one of `suggestions` in the name's place, so denials are kept apart."""

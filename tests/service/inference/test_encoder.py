@@ -91,7 +91,7 @@ def test_a_number_lies_between_its_knots(value, token, fraction):
     assert encode(values={"dose": value}).instances[0][:2] == (token, fraction)
 
 
-@pytest.mark.parametrize("value", ["secret", "15 g", "1,234", "1e999", "1 00", True, ["5"]])
+@pytest.mark.parametrize("value", ["secret", "15 mL", "1,234", "1e999", "1 00", True, ["5"]])
 def test_an_unreadable_number_is_refused_without_repeating_it(value):
     error = refusal(values={"dose": value})
     assert error.code == "unreadable_value"

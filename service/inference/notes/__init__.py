@@ -1,0 +1,1 @@
+"""From a clinician's note to the findings that it mentions."""

@@ -1,0 +1,176 @@
+"""The mentions of a model's findings in a note. They are offered, and never scored."""
+
+import re
+from bisect import bisect_left, insort
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from typing import Literal, NamedTuple, NotRequired
+
+from typing_extensions import TypedDict
+
+from service.inference.encoding.lexicon import Lexicon, Match
+from service.inference.encoding.spelling import MOST_CHARACTERS, MOST_SUGGESTIONS, Ranker
+from service.inference.findings.vocabulary import Finding, State
+from service.inference.notes.values import Value, Values
+from service.parsing import text
+from service.parsing.cues import plain
+from service.parsing.denials import Stretch, is_lack, stretches
+
+MOST_NOTE_CHARACTERS = 20_000
+_CONJUNCTION = re.compile(r" *(?:,|/|,? (?:and|n?or)) *")
+_WELL = re.compile(
+    r"\b(?:normal(?:ly)?|fine|good|ok(?:ay)?|intact|unremarkable|nad|wnl|clear|is back|returned)$"
+)
+
+
+class Offer(TypedDict):
+    name: str
+    state: State
+    value: float | str | None
+    unit: NotRequired[str]
+
+
+class Mention(TypedDict):
+    start: int
+    end: int
+    text: str
+    suggestions: list[Offer]
+    is_guess: NotRequired[bool]
+
+
+class Unread(TypedDict):
+    start: int
+    end: int
+    text: str
+    reason: NotRequired[Literal["denied", "relative", "possible", "allergy", "time"]]
+
+
+class NoteReading(TypedDict):
+    mentions: list[Mention]
+    unread: list[Unread]
+
+
+class Guess(NamedTuple):
+    """A stretch that names nothing, and the phrase whose meaning may tell what it is."""
+
+    stretch: Stretch
+    phrase: str
+    beside: frozenset[str]  # What the same phrase names already.
+
+
+class Note:
+    """Names and values are read at once. `guesses` are for a text model, if there is one."""
+
+    def __init__(self, lexicon: Lexicon, note: str) -> None:
+        self._lexicon, self._note, self._lowered = lexicon, note, plain(note)
+        self._found = self._names_and_values()
+        self._mentions: list[Mention] = []
+        self._left: list[Stretch] = []
+        self.guesses: list[Guess] = []
+        by_start = {each.start: each for each in self._found}
+        lacks = {each.start for each in self._found if isinstance(each, Match) and each.is_lack}
+        parts = stretches(self._lowered, [(each.start, each.end) for each in self._found], lacks)
+        for _, phrase in groupby(parts, attrgetter("phrase")):
+            self._read(list(phrase), by_start)
+
+    def _names_and_values(self) -> list[Match | Value]:
+        """In order. Where two overlap, a named value wins, then a name, then a value alone."""
+        values = Values(self._lexicon, self._note, self._lowered)
+        matches = list(self._lexicon.matches(self._lowered))
+        named = [values.named(m) for m in matches if m.terms[0].finding.kind != "symptom"]
+        symptoms = [m for m in matches if m.terms[0].finding.kind == "symptom"]
+        kept: list[Match | Value] = []
+        for each in (*filter(None, named), *symptoms, *values.unnamed()):
+            at = bisect_left(kept, each.start, key=itemgetter(0))
+            if all(
+                o.end <= each.start or o.start >= each.end for o in kept[max(at - 1, 0) : at + 1]
+            ):
+                insort(kept, each, key=itemgetter(0))
+        return kept
+
+    def _read(self, phrase: list[Stretch], found: dict[int, Match | Value]) -> None:
+        before, left = len(self._mentions), []
+        for part in phrase:
+            named = found[part.start] if part.is_name else self._elided(part)
+            is_read = False
+            if named and part.stance in ("present", "absent"):
+                is_read = self._mention(part, named, is_first=part is phrase[0])
+            if not is_read:
+                left.append(part)
+        self._left += left
+        beside = frozenset(s["name"] for m in self._mentions[before:] for s in m["suggestions"])
+        for part in (p for p in left if not p.is_name and p.stance in ("present", "absent")):
+            # In "coughing up blood", what is left means nothing without the name before it.
+            whole = [each for each in phrase if each.stance == part.stance]
+            said = self._lowered[whole[0].start : whole[-1].end] if len(whole) == 2 else None
+            said = text.fold(said or self._lowered[part.start : part.end])
+            if not _WELL.search(said):
+                self.guesses.append(Guess(part, said[:MOST_CHARACTERS], beside))
+
+    def _elided(self, part: Stretch) -> Match | None:
+        """A word that shares the rest of its name with a neighbour: "chest pain or tightness"."""
+        word = self._lowered[part.start : part.end]
+        at = bisect_left(self._found, part.start, key=itemgetter(0))
+        for other in self._found[max(at - 1, 0) : at + 1] if word.isalpha() else ():
+            between = self._lowered[min(other.end, part.end) : max(other.start, part.start)]
+            *head, last = self._lowered[other.start : other.end].split()
+            if head and _CONJUNCTION.fullmatch(between):
+                wording = [*head, word] if other.start < part.start else [word, *head[1:], last]
+                terms = self._lexicon.terms(" ".join(wording))
+                if terms and terms[0].finding.kind == "symptom":
+                    return Match(part.start, part.end, terms, is_guess=between.strip() == ",")
+        return None
+
+    def _mention(self, part: Stretch, found: Match | Value, *, is_first: bool) -> bool:
+        if isinstance(found, Value):
+            # "No temperature over 38" gives no value, but "no cough temp 38.5" does.
+            if part.stance == "absent" and is_first:
+                return False
+            offers = [
+                _offer(found.finding, "present" if found.value is None else "value", found.value)
+            ]
+            is_sure = part.stance == "present"
+        else:
+            state: State = "absent" if found.is_denied or part.stance == "absent" else "present"
+            offers = [_offer(t.finding, state) for t in found.terms if t.finding.kind == "symptom"]
+            is_sure = part.is_sure or found.is_denied
+        self._add(part, offers, is_guess=found.is_guess or not is_sure)
+        return True
+
+    def _add(self, part: Stretch, offers: list[Offer], *, is_guess: bool) -> None:
+        said = self._note[part.start : part.end]
+        mention = Mention(
+            start=part.start, end=part.end, text=said, suggestions=offers[:MOST_SUGGESTIONS]
+        )
+        self._mentions.append(mention | {"is_guess": True} if is_guess else mention)
+
+    def guess(self, guess: Guess, by_meaning: Ranker) -> None:
+        names, is_denied = by_meaning(guess.phrase, []), guess.stretch.stance == "absent"
+        if names and names[0] in guess.beside:
+            return  # It only describes that finding, as "dry" does a cough.
+        offers = [
+            _offer(finding, "absent" if is_denied else "present")
+            for name in names
+            if name not in guess.beside
+            and (finding := self._lexicon.findings.get(name))
+            and finding.kind == "symptom"
+            and not (is_denied and is_lack(text.fold(name)) and not is_lack(guess.phrase))
+        ]
+        if offers:
+            self._add(guess.stretch, offers, is_guess=True)
+
+    def reading(self) -> NoteReading:
+        read, unread = {each["start"] for each in self._mentions}, []
+        for part in (each for each in self._left if each.start not in read):
+            entry = Unread(start=part.start, end=part.end, text=self._note[part.start : part.end])
+            if part.stance != "present":
+                entry["reason"] = "denied" if part.stance == "absent" else part.stance
+            unread.append(entry)
+        return {"mentions": sorted(self._mentions, key=itemgetter("start")), "unread": unread}
+
+
+def _offer(finding: Finding, state: State, value: float | str | None = None) -> Offer:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    offer = Offer(name=finding.name, state=state, value=value)
+    return offer | {"unit": finding.unit} if state == "value" and finding.unit else offer

@@ -1,0 +1,189 @@
+"""The numbers and categories in a note, each with its finding and in that finding's unit."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from service.inference.encoding.lexicon import Lexicon, Match
+from service.inference.findings.vocabulary import Finding
+from service.parsing import text, units
+
+FAHRENHEIT = (93, 110)  # No body is this many degrees Celsius, and few patients this old.
+_NUMBER = (
+    r"(?P<sign>[<>≤≥~] ?)?(?P<number>(?:(?<=[ :=])-(?<![a-z]-))?\d+(?:[.,]\d+)*)(?![\d]|[-:]\d)"
+)
+_LEAD = (
+    r"(?: *\([^()\n]{1,12}\))?(?:[ :=]|-(?= )|(?<=[a-z])-|\b(?:is|was|of|at|about|around|up|to|now"
+    r"|today|measured|reading|level|score|spiked|came|back)\b){0,12}"
+)
+_AFTER_NAME = re.compile(_LEAD + _NUMBER)
+_BEFORE_CATEGORY = re.compile(_LEAD)
+_COUNT_BEFORE = re.compile(r"(?<![\w.,/-])\d{1,3} $")
+_UNIT_WORD = re.compile(r" ?(?:[^\s,;()]*[^\s,;().!?])")
+_QUANTITY = re.compile(r"(?<![\w.,/-])" + _NUMBER)
+_WARMTH = re.compile(rf"\b(?:t|tmax|fevers?|febrile|pyrexi\w+){_LEAD}(?={_NUMBER})")
+_PRESSURE = re.compile(
+    rf"(?:\b(?P<name>b/?p|blood pressure){_LEAD})?(?<![\d/.])(?P<systolic>\d{{2,3}})"
+    r"(?: ?(?:/|over) ?(?P<diastolic>\d{2,3}))?(?![\d/]|[.,]\d)(?P<unit> ?mm ?hg)?"
+)
+_AGE = re.compile(
+    r"(?<![\w.,/-])(?:aged (?P<aged>\d{1,3})(?: years)?(?! ?(?:day|week|month))"
+    r"|(?P<number>\d{1,3}(?:\.\d)?)[ -]?(?:(?P<unit>year|yr|month|week|day)s?[ -](?:old|of age)"
+    r"|y\.?/?o\.?|y(?= ?[mf]\b)|(?=[mf]\b)(?P<bare>)))(?: ?(?P<sex>[mf]))?(?![\w/])"
+)
+_SCALES = {"month": 12, "week": 52.18, "day": 365.25}
+_NO_UNITS = (
+    "in",
+    "a",
+    "and",
+    "at",
+    "on",
+    "s",
+    "as",
+    "am",
+    "pm",
+)  # English, whatever else they are.
+
+
+class Value(NamedTuple):
+    start: int
+    end: int
+    finding: Finding
+    value: float | str | None  # None where the finding is a symptom, as a history's sex is.
+    is_guess: bool = False
+
+
+class Values:
+    """`note` is the text as it was written, where a unit's case matters, and `lowered` is plain."""
+
+    def __init__(self, lexicon: Lexicon, note: str, lowered: str) -> None:
+        self._lexicon, self._note, self._lowered = lexicon, note, lowered
+        self._numbers = [each for each in lexicon.findings.values() if each.kind == "number"]
+
+    def named(self, match: Match) -> Value | None:
+        """The value that goes with the name of a number or a category."""
+        finding, category, _ = match.terms[0]
+        found = None
+        if category is not None:
+            found = Value(match.start, match.end, finding, category)
+        elif finding.kind == "category":
+            found = self._category(match, finding)
+        elif number := _AFTER_NAME.match(self._lowered, match.end):
+            found = self._quantity(match.start, number, finding)
+        elif not finding.unit and (
+            count := _COUNT_BEFORE.search(self._lowered, max(match.start - 5, 0), match.start)
+        ):
+            found = Value(count.start(), match.end, finding, float(count[0]))
+        return found and found._replace(is_guess=found.is_guess or match.is_guess)
+
+    def unnamed(self) -> Iterator[Value]:
+        """Values whose form says what they are, from the surest kind to the least."""
+        yield from self._pressures()
+        yield from self._ages()
+        for warmth in _WARMTH.finditer(self._lowered):
+            number = _QUANTITY.match(self._lowered, warmth.end()) or _AFTER_NAME.match(
+                self._lowered, warmth.end()
+            )
+            for finding in self._called("temperature", "body temperature"):
+                start = warmth.start() if warmth[0][0] == "t" else warmth.end()
+                found = number and self._quantity(start, number, finding)
+                if found and float(found.value or 0) > 30:  # Not "fever 3 times".
+                    yield found
+        for number in _QUANTITY.finditer(self._lowered):
+            yield from self._by_unit(number)
+
+    def _called(self, *wordings: str) -> list[Finding]:
+        terms = (term for wording in wordings for term in self._lexicon.terms(wording))
+        return [term.finding for term in terms if term.finding.kind == "number"][:1]
+
+    def _category(self, match: Match, finding: Finding) -> Value | None:
+        lead = _BEFORE_CATEGORY.match(self._lowered, match.end)
+        start = lead.end() if lead else match.end
+        for category in sorted(finding.categories, key=len, reverse=True):
+            end = start + len(category)
+            is_whole = not re.match(r"\w|[.,-]\d", self._lowered[end : end + 2])
+            if is_whole and text.fold(self._lowered[start:end]) == text.fold(category):
+                return Value(match.start, end, finding, category)
+        return None
+
+    def _units_after(self, end: int) -> list[tuple[str, int]]:
+        """What may be a number's unit, with where that ends. The longest is first."""
+        found, at = [], end
+        while len(found) < 3 and (word := _UNIT_WORD.match(self._note, at, end + 40)):
+            at = word.end()
+            found.append((self._note[end:at].strip(), at))
+        return [] if found and found[0][0].lower() in _NO_UNITS else found[::-1]
+
+    def _quantity(self, start: int, number: re.Match[str], finding: Finding) -> Value | None:
+        """Nothing where the unit is of another kind, as in "temperature 3 days"."""
+        parsed = text.quantity(number["number"])
+        if parsed is None or parsed[1]:
+            return None
+        value, end, is_guess = parsed[0], number.end(), bool(number["sign"])
+        for unit, unit_end in self._units_after(end):
+            if units.same_unit(unit, finding.unit) or unit.lower() in ("°", "degrees", "deg"):
+                end = unit_end
+                break
+            if units.is_known(unit) or "/" in unit.partition(" ")[0] == unit:
+                if finding.unit:
+                    converted = units.convert(value, unit, finding.unit)
+                    if converted is None:
+                        return None
+                    return Value(start, unit_end, finding, float(f"{converted:.6g}"), is_guess)
+                end, is_guess = unit_end, True  # The model does not know its own unit.
+                break
+        if units.same_unit(finding.unit, "Cel") and FAHRENHEIT[0] <= value <= FAHRENHEIT[1]:
+            value, is_guess = round((value - 32) / 1.8, 4), True
+        return Value(start, end, finding, value, is_guess)
+
+    def _by_unit(self, number: re.Match[str]) -> Iterator[Value]:
+        for unit, _ in self._units_after(number.end()):
+            is_degrees = any(units.same_unit(unit, each) for each in ("Cel", "[degF]", "deg"))
+            is_degrees |= unit.lower() in ("°", "degrees")
+            if is_degrees:
+                fitting = self._called("temperature", "body temperature")
+            elif unit.lower() == "bpm":
+                fitting = self._called("heart rate", "pulse")
+            elif unit == "%" or units.is_time(unit) or not units.is_known(unit):
+                continue
+            else:
+                fitting = [each for each in self._numbers if units.same_unit(unit, each.unit)]
+            found = self._quantity(number.start(), number, fitting[0]) if fitting else None
+            # With no name, only a value in the range that the model has seen is likely to be it.
+            if found and len(fitting) == 1 and _is_near_range(found):
+                yield found._replace(is_guess=found.is_guess or not is_degrees)
+            if fitting:
+                return
+
+    def _pressures(self) -> Iterator[Value]:
+        for found in _PRESSURE.finditer(self._lowered):
+            if not (found["name"] or (found["unit"] and found["diastolic"])):
+                continue
+            cut = found.end("systolic") if found["diastolic"] else found.end()
+            spans = {"systolic": (found.start(), cut), "diastolic": (found.start(3), found.end())}
+            for part, span in spans.items():
+                wordings = (f"{part} blood pressure", f"{part} pressure", f"{part[0]}bp", part)
+                for finding in self._called(*wordings) if found[part] else ():
+                    if not finding.unit or units.same_unit(finding.unit, "mmHg"):
+                        yield Value(*span, finding, float(found[part]))
+
+    def _ages(self) -> Iterator[Value]:
+        for found in _AGE.finditer(self._lowered):
+            years = float(found["aged"] or found["number"]) / _SCALES.get(found["unit"], 1)
+            is_bare = found["bare"] is not None  # "58F", or is it "100 m"?
+            if is_bare and (years >= FAHRENHEIT[0] or not self._note[found.start("sex")].isupper()):
+                continue
+            end = found.start("sex") if found["sex"] else found.end()
+            for finding in self._called("age"):
+                if not finding.unit or units.same_unit(finding.unit, "years"):
+                    yield Value(
+                        found.start(), len(self._lowered[:end].rstrip()), finding, round(years, 2)
+                    )
+            sex = {"f": "female", "m": "male"}.get(found["sex"])
+            for term in self._lexicon.terms(sex)[:1] if sex else ():
+                yield Value(*found.span("sex"), term.finding, term.category)
+
+
+def _is_near_range(found: Value) -> bool:
+    knots = found.finding.knots or [0, float("inf")]
+    return knots[0] / 1.5 <= float(found.value or 0) <= knots[-1] * 1.5

@@ -1,0 +1,309 @@
+"""The words of a note that say how its findings are meant: NegEx's triggers and terminators, and
+ConText's for relatives and possibilities. `denials.py` decides how far each reaches."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from enum import StrEnum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+Span = tuple[int, int]
+
+
+class Kind(StrEnum):
+    NAME = auto()  # A finding that the model knows.
+    WORDS = auto()  # Anything else that is no cue.
+    FILLER = auto()
+    TIME = auto()
+    # About what follows.
+    NO = auto()
+    NOT = auto()  # Never reaches past a comma, as NO may.
+    DENIES = auto()  # Takes a list.
+    MAYBE = auto()
+    IF = auto()
+    RELATIVE = auto()
+    ALLERGY = auto()
+    # About what came before.
+    GONE = auto()
+    NEGATIVE = auto()
+    DOUBTED = auto()
+    THEIRS = auto()
+    AFFIRMED = auto()
+    # What ends or joins.
+    STOP = auto()
+    LINE = auto()
+    COLON = auto()
+    PATIENT = auto()
+    PRONOUN = auto()
+    BUT = auto()
+    VERB = auto()
+    LINK = auto()
+    COMMA = auto()
+    AND = auto()
+    OR = auto()
+
+
+class Mark(NamedTuple):
+    kind: Kind
+    start: int
+    end: int
+    text: str
+
+
+WOMEN = (
+    r"(?:grand|step-?)?(?:mother|daughter)|mum|mom|mam|gran(?:ny|dma)?|nan|sister|aunt|niece|wife"
+    r"|girlfriend"
+)
+MEN = r"(?:grand|step-?)?(?:father|son)|dad|grandp?a|grandad|brother|uncle|nephew|husband|boyfriend"
+_KIN = (
+    rf"(?:{WOMEN}|{MEN}|(?:grand)?parent|sibling|cousin|twin|partner|spouse|relative|friend"
+    r"|colleague|co-?worker|(?:room|flat|house|class)mate|neighbou?r|carer|family(?: member)?"
+    r"|kids|children|household)(?:'?s)?"
+)
+_OWNER = r"(?:(?:his|her|my|their|the|a|both|(?:patient|pt)'?s) )?"
+_REPORTS = (
+    r"(?:report|state|notice|note|mention|describe|think|feel|say|said|tell|told|saw|found)"
+    r"(?:s|e?d)?"
+)
+_NOT = r"(?:(?:do|does|did|has|have|had|is|are|was|were|am)(?: not|n'?t)|not|never)"
+_BE = r"(?:(?:is|are|was|were|has|have|had|been|came|come|back|now|all|both|since|also) )*"
+_ENDS = r"(?= *(?:$|[\n.,;!)/|]|(?:and|but|though|however|today|yesterday|now)\b))"
+_SOON_ENDS = rf"(?:{_ENDS}|(?= (?:with|after|on|by|at|in|since|this|last|over|for|\d)))"
+_UNIT_OF_TIME = r"(?:(?:second|min(?:ute)?|hour|hr|day|night|week|wk|month|year|yr)s?)"
+_AMOUNT = (
+    r"(?:\d+(?:[-.]\d+)?|an?|one|two|three|four|five|six|ten|(?:a )?(?:few|couple of)|several)"
+)
+_DAY = r"(?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|yesterday|today|tonight|the weekend)"
+TROUBLE = (
+    r"(?:problem|issue|difficult|trouble|change|disturb|concern|complain|loss|symptom|abnormal"
+    r"|disorder|deficit|apn|infect|incontin|retention)"
+)
+# To lack one of these is a complaint: "no appetite" does not deny "Loss of appetite".
+_HEALTHY = (
+    r"(?:(?:been|very|much|really|feel(?:ing)?|felt|have|had|got|any|an?|his|her|my) )*"
+    r"(?:appetite|energy|strength|sense|smell|taste|feeling in|voice|sensation|sleep(?:ing|s)?"
+    r"|slept|eat(?:ing|en)?|drink(?:ing)?(?! alcohol)|feed(?:ing)?|hungry|well|good|right|able"
+    r"|enough|breath(?:e|ing)?|hear(?:ing)?|see(?:ing)?|vision|interest|desire|want(?:ing)?|like"
+    r"|periods?|urine|pass(?:ed|ing)(?! (?:out|(?:any )?blood))|poo(?:ed|ing|p\w*)?|bowels?"
+    r"|opened|control|balance|gaining|growing|keeping|tolerating|(?:him|her|my)self)\b"
+    rf"(?! (?:or \w+ )?{TROUBLE})(?!-sided| (?:upper|lower|sided))"
+)
+_UNLESS_HEALTHY = rf"(?! {_HEALTHY})"
+# At one place, the first that fits is taken. WORDS here are pseudo-triggers.
+_CUES = [
+    (
+        Kind.AFFIRMED,
+        rf"(?:{_BE}|{_NOT} )(?:not|yet|nearly|almost|partly|partially|mostly) (?:yet |fully "
+        r"|completely )?(?:resolved|gone|stopped|settled|cleared)",
+    ),
+    (
+        Kind.AFFIRMED,
+        rf"{_NOT} (?:resolv|gone|go(?:ing)? away|stopp|settl|improv|getting better)\w*{_SOON_ENDS}"
+        rf"|(?:no|not any) (?:better|worse|different){_SOON_ENDS}",
+    ),
+    (
+        Kind.BUT,
+        rf"(?:no|without|{_NOT}(?: had| been)?) (?:(?:any|much|real|significant|interval) )*"
+        r"(?:(?:change|improvement|increase|decrease) (?:in|to|of) (?=his|her|the|my|\0)"
+        r"|improvement|relie(?:f|ved)|help(?:ed|ing)?|respon\w+|controlled|cause|explanation"
+        r"|reason|doubt|only|just|know(?! (?:if|of))|stop(?:ped)?(?= [\w\0]|$))"
+        r"|without (?:difficulty|incident|complications?)(?= and|,)",
+    ),
+    (Kind.FILLER, r"never (?:had|felt|experienced|been)(?=[^.,;\n]{1,40} (?:this|so|such)\b)"),
+    (
+        Kind.WORDS,
+        r"(?:gram|triple|rh|rhesus)[- ]neg\w*|(?:mother|father) of|family (?:doctor|planning)"
+        rf"|{TROUBLE}\w* with|in may|may \d+|allergic (?!to)\w+",
+    ),
+    (
+        Kind.DOUBTED,
+        rf"{_BE}(?:(?:{_NOT}|not yet|can ?not be|can't be|to be) (?:been )?(?:ruled out|excluded"
+        r"|known|assessed|asked|checked|done|recorded|sure)|(?:un|less |very )?likely|suspected"
+        r"|possible|a possibility|pending|unknown|unclear|uncertain|unsure|awaited|maybe"
+        rf"|n/a){_SOON_ENDS}",
+    ),
+    (
+        Kind.MAYBE,
+        r"(?:(?:can ?not|can't|could not|unable to|to) )?(?:rule out|exclude)|r/o"
+        rf"|{_NOT} (?:sure|think|believe)|possibl[ey]|possibility of|poss|probabl[ey]"
+        r"|(?:un)?likely|suspect(?:ed|s)?|query|suspicio(?:n|us) (?:of|for)|questionable"
+        r"|question of|(?:may|might)(?: ?be| have)?|perhaps"
+        r"|(?:could|would|will) (?:be|have|develop|get)|(?:at )?risks? (?:of|for)|whether"
+        r"|(?:concern(?:s|ed|ing)?|worried|afraid) (?:for|about|that|re)|differentials?|ddx"
+        r"|unsure|consider(?:ing)?|prevent\w*|(?:evaluat|assess|screen|check)\w* for",
+    ),
+    (
+        Kind.IF,
+        r"if|unless|in case|in the event|should (?=\w+ develop|\0|he|she|they|you|the)"
+        r"|(?:return|come back|(?:call|ring|phone)(?: \w+)?|seek \w+|watch(?: out)?|look out"
+        r"|monitor|observe|prophylaxis|as needed|prn) (?:for|with|against)|safety[- ]?net\w*"
+        r"|return precautions|(?:advised|warned|counsell?ed|educated) (?:about|of|on|re"
+        r"|regarding)|(?:can|may) cause|side effects? (?:include|such as)",
+    ),
+    (
+        Kind.GONE,
+        rf"(?:{_BE}(?:(?:completely|fully|totally) )?(?:resolved|recovered|gone(?: away)?"
+        r"|went away|stopped|settled|cleared(?: up)?|subsided|ceased|disappeared|absent|ruled out"
+        rf"|excluded)|(?:{_NOT}|no longer) (?:been )?(?:present|seen|found|reported|noted|observed"
+        rf"|identified|elicited|evident|heard|an issue))(?: completely)?{_SOON_ENDS}"
+        rf"|{_BE}(?:denied|none|nil|free){_ENDS}|(?<=-)free|(?<=\0 )(?:no|n){_ENDS}",
+    ),
+    (
+        Kind.NEGATIVE,
+        rf"{_BE}(?:negative|neg|{_NOT} detected|undetected)(?:{_SOON_ENDS}(?! for \D)"
+        r"|(?= \0|(?: [a-z]+){1,3} (?:neg|pos)))",
+    ),
+    (Kind.AFFIRMED, rf"{_BE}(?:present|positive|pos|yes|persists|ongoing|continues){_ENDS}"),
+    (Kind.THEIRS, rf"(?:runs? |run )?in {_OWNER}{_KIN}(?! (?:car|house|home))"),
+    # A relative who tells, brings or lives with is not who is ill.
+    (
+        Kind.PATIENT,
+        rf"{_OWNER}{_KIN} (?:also |has )?(?:{_REPORTS}(?! (?:having|(?:a )?history|her own))"
+        r"|br(?:ings|ought)(?: \w+)?(?: in)?|(?:is )?(?:concerned|worried)(?= about| as))"
+        r"|(?:by|per|according to|lives with|here with|attends with"
+        rf"|seen with) {_OWNER}{_KIN}(?! who)|{_OWNER}{_KIN}(?= den[iy])",
+    ),
+    (
+        Kind.RELATIVE,
+        rf"family (?:history|hx)(?: of)?|f/?hx?|fmhx?|{_OWNER}{_KIN}"
+        r"|(?:no|some|every) ?(?:one|body)|others|(?:contact with|exposed to|exposure to)",
+    ),
+    (
+        Kind.ALLERGY,
+        r"(?:allerg(?:ic|y|ies)|intolerant|intolerance) (?:to|of)|allerg(?:y|ies)(?= ?:)",
+    ),
+    (
+        Kind.DENIES,
+        r"den(?:ies|ied|y|ying)|(?:tested )?neg(?:ative)?s? (?:for|of)|free (?:of|from)"
+        r"|absence of|ruled out(?: for)?|neither|resolution of|(?:pertinent )?negatives"
+        r"|(?:no|without)(?: (?!family)\w+){0,2} (?:evidence|signs?|suggestion|history|hx"
+        r"|complaints?|findings?|symptoms|reports?|episodes?) (?:of|for|to suggest|suggesting)",
+    ),
+    (
+        Kind.NO,
+        r"(?:no longer|no more|no|nil|without|w/o|absent|resolved|stopped|quit"
+        rf"|zero){_UNLESS_HEALTHY}|sans|pas de|kein(?:e[nr]?)?|ohne|sin|sem|geen",
+    ),
+    (
+        Kind.NO,
+        rf"{_NOT} (?:have|had|got|having|experienc\w+|report\w*|notic\w+|complain\w* of|show"
+        rf"|reveal|demonstrate|(?:been )?associated with|accompanied by){_UNLESS_HEALTHY}",
+    ),
+    (Kind.NOT, rf"{_NOT}{_UNLESS_HEALTHY}(?! {_HEALTHY})|non(?=[- ])"),
+    (
+        Kind.TIME,
+        r"(?:(?:for|since|over|x|in|from|started|began) ?)?(?:the )?(?:(?:last|past|about) )?"
+        rf"(?:{_AMOUNT}[ -]?{_UNIT_OF_TIME}(?![ -]old)|\d+/(?:7|52|12))(?: ago| history of| of)?"
+        rf"|(?:for |x ?)\d+ ?[dhw]|(?:(?:since|from|on|started|began) )?(?:{_DAY}"
+        r"|(?:this|last) (?:morning|am|afternoon|evening|night|week|month|year))|recently|lately"
+        r"|overnight",
+    ),
+    (
+        Kind.PATIENT,
+        r"(?:the )?(?:patient|pt)(?:'s)?|i(?:'m|'ve)?|present(?:s|ed|ing)(?: with)?|c/o|p/w"
+        r"|(?:him|her|my)self",
+    ),
+    (Kind.PRONOUN, r"(?:he|she|they)(?:'s|'ve|'re)?"),
+    (
+        Kind.BUT,
+        r"but|however|al?though|though|yet|except(?: for)?|apart from|aside from|other than"
+        r"|besides|just|only|still|whereas|positive for|pos for|now|then|plus|instead",
+    ),
+    (
+        Kind.VERB,
+        rf"has|have|had|is|are|was|were|am|does|did|got|{_REPORTS}(?<!feel)(?<!feels)|who|which"
+        r"|complain(?:s|ed|ing)(?: of)?|endorses|admits(?: to)?|developed|shows|showed|also",
+    ),
+    (
+        Kind.LINK,
+        r"with|w/|for|since|after|because(?: of)?|due to|secondary to|despite|when(?: i\b)?|while"
+        r"|until|before|during|following|from",
+    ),
+    (Kind.AND, r"and|as well as"),
+    (Kind.NOT, r"nor(?= (?:was|is|does|did|has)\b)"),
+    (Kind.OR, r"n?or|and/or|vs\.?|versus"),
+    (
+        Kind.FILLER,
+        r"an?|the|any|my|his|her|their|of|to|in|on|at|it(?:'s)?|that|there(?:'s)?|been|having"
+        r"|known|other|further|associated|currently|(?:history|hx|signs?|evidence) of|h/o|e\.g\."
+        r"|i\.e\.|(?:dr|mrs?|ms|approx)\.",
+    ),
+]
+# These need no space around them.
+_ANSWER_ENDS = rf"(?:{_ENDS}|(?= +[\w\0 ]+:))"
+_SIGNS = [
+    (
+        Kind.GONE,
+        rf"(?:[:=?]|- |\() *(?:no|n|0|none|nil|false|denie[sd]|absent|never){_ANSWER_ENDS}"
+        r"|\(-\)(?! ?[\w\0])|なし",
+    ),
+    (Kind.AFFIRMED, rf"[:=?] *(?:yes|y){_ANSWER_ENDS}|\++(?:ve)?(?! ?[\w\0])"),
+    (Kind.DENIES, r"-ve for\b"),
+    (Kind.NEGATIVE, r"-ve\b"),
+    (Kind.NOT, r"\(-\)|\[ ?\]|☐|ø|(?<=[\w\0,] )-(?=[a-z\0])"),
+    (Kind.NO, r"(?:没有|否认|未见|无|無|没|不)(?!力|食欲|胃口|精神|适|舒服)"),
+    (Kind.RELATIVE, r"家族史|母亲|父亲"),
+    (Kind.DOUBTED, r"(?<=[\w\0])\?"),
+    (Kind.MAYBE, r"\?"),
+    (Kind.LINE, r"\n\s*(?:[-*•·]|\d+[.)] )?"),
+    (Kind.STOP, r"[.](?!\d)|[;!。|]"),
+    (Kind.COLON, r":|(?<= )-+(?= )|[–—]"),
+    (Kind.BUT, r"\+|但是?|\[x\]|☑"),
+    (Kind.COMMA, r",(?!\d)|[、()]"),
+    (Kind.AND, r"&|和"),
+    (Kind.OR, r"(?<!\d)/(?!\d)(?![a-z]\b)|或"),
+]
+_KINDS = [kind for kind, _ in (*_CUES, *_SIGNS)]
+_CUE = re.compile(
+    rf"(?<![\w\0'])(?:{'|'.join(f'({pattern})' for _, pattern in _CUES)})(?:(?<=[ .])|(?![\w\0']))|"
+    + "|".join(f"({pattern})" for _, pattern in _SIGNS)
+)
+_CONTENT = re.compile(r"\0+|[^\W_](?:[^\0]*[\w%°])?")
+# A line that was wrapped, or that ends in mid-list, goes on in the next.
+_WRAP = re.compile(r"(?:(?<=[^\n]{49}[a-z])|(?<=,)|(?<= or)|(?<= no)|(?<= and)) ?\r?\n(?= *[a-z])")
+_SAME = str.maketrans("’‘‐‑−_\0\r\t\u2028\x0b\x0c\x85", "''---    \n\n\n\n")
+
+
+@lru_cache(4096)
+def _plain_character(character: str) -> str:
+    folded = unicodedata.normalize("NFKC", character).lower()
+    return folded if len(folded) == 1 and character not in "º²³⁹" else character
+
+
+def plain(text: str) -> str:
+    """In lower case and without wrapped lines, and of the same length, so that offsets hold."""
+    unwrapped = _WRAP.sub(lambda wrap: " " * len(wrap[0]), text)
+    return "".join(map(_plain_character, unwrapped.translate(_SAME)))
+
+
+def marks(text: str, names: Sequence[Span] = ()) -> Iterator[Mark]:
+    """The cues of a plain text and what lies between them. No cue is looked for inside `names`."""
+    characters = list(text)
+    for start, end in names:
+        characters[start:end] = "\0" * (end - start)
+    # Runs of spaces are closed up for the patterns, and `places` leads back.
+    places = [i for i, c in enumerate(characters) if c != " " or (i and characters[i - 1] != " ")]
+    masked, ends = "".join(characters[i] for i in places), dict(names)
+
+    def mark(kind: Kind, start: int, end: int) -> Mark:
+        start, end = places[start], places[end - 1] + 1
+        return Mark(kind, start, end, text[start:end])
+
+    def content(start: int, end: int) -> Iterator[Mark]:
+        for each in _CONTENT.finditer(masked, start, end):
+            whole = mark(Kind.WORDS, *each.span())
+            if each[0][0] != "\0":
+                yield whole
+                continue
+            at = whole.start
+            while at < whole.end:  # Two names may touch.
+                yield Mark(Kind.NAME, at, ends[at], text[at : ends[at]])
+                at = ends[at]
+
+    done = 0
+    for cue in _CUE.finditer(masked):
+        yield from content(done, cue.start())
+        yield mark(_KINDS[(cue.lastindex or 1) - 1], *cue.span())
+        done = cue.end()
+    yield from content(done, len(masked))

@@ -1,0 +1,203 @@
+import csv
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.notes import negation
+from service.errors import RefusalError
+from service.inference.encoding.encoder import Encoder
+from service.inference.findings.vocabulary import Finding, Vocabulary
+from service.inference.notes.reader import Note
+
+SYMPTOMS = [
+    *("Fever", "Cough", "Rash", "Sore throat", "Strep", "Nausea", "Vomiting", "Headache"),
+    *("Chest pain", "Chest tightness", "Diabetes", "Loss of appetite", "No sweating"),
+    *("Sudden weight loss", "Penicillin", "Shortness of breath", "咳嗽", "发热"),
+]
+NUMBERS = {
+    "Temperature": ("°C", 35, 41),
+    "Age": ("years", 0, 95),
+    "Systolic pressure": ("mm[Hg]", 80, 200),
+    "Diastolic pressure": ("mm[Hg]", 40, 120),
+    "Heart rate": ("/min", 40, 160),
+    "Creatinine": ("mg/dL", 0.4, 6),
+    "Nodes": (None, 0, 20),
+}
+CATEGORIES = {
+    "Sex": ["F", "M"],
+    "Smoking": ["Never smoker", "Smoker"],
+    "Flu": ["Negative", "Positive"],
+}
+ENCODER = Encoder(
+    Vocabulary(
+        findings=[
+            *(Finding(name=n, kind="symptom", states=["present"], shares=[0]) for n in SYMPTOMS),
+            *(
+                Finding(name=name, kind="number", unit=unit, knots=knots, shares=[0, 0])
+                for name, (unit, *knots) in NUMBERS.items()
+            ),
+            *(
+                Finding(name=name, kind="category", categories=own, shares=[0, 0])
+                for name, own in CATEGORIES.items()
+            ),
+        ]
+    )
+)
+
+
+def reading(text):
+    return Note(ENCODER.suggester.lexicon, text).reading()
+
+
+def brief(offer):
+    if offer["state"] == "value":
+        return f"{offer['name']}={offer['value']}"
+    return ("-" if offer["state"] == "absent" else "") + offer["name"]
+
+
+def read(text):
+    """Such as "Cough; -Fever?", where - is absent and ? is a guess."""
+    mentions = reading(text)["mentions"]
+    return "; ".join(brief(m["suggestions"][0]) + "?" * m.get("is_guess", 0) for m in mentions)
+
+
+DENIALS = {
+    "no cough, rash or fever": "-Cough; -Rash; -Fever",
+    "No cough or rash, headache": "-Cough; -Rash; Headache",
+    "denies fever, cough, nausea and vomiting": "-Fever; -Cough; -Nausea; -Vomiting",
+    "no fever, cough, rash": "-Fever; -Cough?; -Rash?",
+    "cough, no fever, headache": "Cough; -Fever; Headache?",
+    "no fever, cough for 3 days": "-Fever; Cough",
+    "no fever, mild cough": "-Fever; Cough",
+    "no fever and has a cough": "-Fever; Cough",
+    "no fever but coughing": "-Fever; Cough",
+    "no fever. Cough": "-Fever; Cough",
+    "no fever\ncough": "-Fever; Cough",
+    "no fever with the cough": "-Fever; Cough?",
+    "no nausea/vomiting": "-Nausea; -Vomiting",
+    "neither cough nor fever": "-Cough; -Fever",
+    "doesn’t have a  fever": "-Fever",
+    "no chest pain or tightness": "-Chest pain; -Chest tightness",
+    "sore throat, strep negative": "Sore throat; -Strep",
+    "sore throat strep swab came back negative": "Sore throat; -Strep",
+    "sore throat and strep -ve": "Sore throat; -Strep",
+    "nausea and vomiting have resolved": "-Nausea?; -Vomiting",
+    "fever for 2 days, now gone": "-Fever",
+    "fever has not resolved, cough": "Fever; Cough",
+    "Fever: no Cough: yes Rash? No": "-Fever; Cough; -Rash",
+    "+fever -cough": "Fever; -Cough",
+    "- fever\n- cough": "Fever; Cough",
+    "Denies:\n- fever\n- cough\nHeadache": "-Fever; -Cough; Headache",
+    "Denies fever, chills,\r\nnausea or\nvomiting": "-Fever; -Nausea; -Vomiting",
+    "throat is not sore, afebrile": "-Sore throat; -Fever",
+    "no improvement in her cough": "Cough",
+    "can't stop vomiting, not only nausea": "Vomiting; Nausea",
+    "never had a headache this bad": "Headache",
+    "no appetite, no weight loss": "Loss of appetite; -Sudden weight loss?",
+    "no appetite loss": "-Loss of appetite?",
+    "no sweating, rash or fever": "No sweating; -Rash; -Fever",
+    "咳嗽，无发热": "咳嗽; -发热",
+}
+NOT_THE_PATIENT_S = {
+    "Mother has diabetes. Cough.": "Cough",
+    "her mother had a cough and she has diabetes": "",
+    "his mother has diabetes and he has a cough": "Cough",
+    "FH of diabetes, presents with cough": "Cough",
+    "cough; diabetes in her father": "Cough",
+    "Family history:\ndiabetes\nheadache\n\nCough": "Cough",
+    "no family history of diabetes": "",
+    "mother reports fever, mother denies rash": "Fever; -Rash",
+    "brought in by father with fever": "Fever",
+    "possible strep, cough": "Cough",
+    "sore throat ?strep": "Sore throat",
+    "cannot rule out strep": "",
+    "strep not ruled out, cough": "Cough",
+    "Cough. Return if fever, rash or she is vomiting.": "Cough",
+    "allergic to penicillin": "",
+    "hay fever, cough syrup": "",
+}
+VALUES = {
+    "38.5 C": "Temperature=38.5",
+    "T38,5": "Temperature=38.5",
+    "temp was 101.3°F": "Temperature=38.5",
+    "temp 101.3": "Temperature=38.5?",
+    "fever of 39 degrees C": "Fever; Temperature=39",
+    "no cough, temp 37": "-Cough; Temperature=37",
+    "no temp above 38, temperature 3 days, temp 38-39, fever 3 times": "Fever",
+    "BP 180/95, HR 110 bpm": "Systolic pressure=180; Diastolic pressure=95; Heart rate=110",
+    "pulse 88 in clinic on 12/10": "Heart rate=88",
+    "creatinine 12 mg/L": "Creatinine=1.2",
+    "creatinine 88 umol/L, creatinine 1,200": "",
+    "58-year-old woman, father aged 80": "Age=58; Sex=F",
+    "58M, 4 nodes": "Age=58; Sex=M; Nodes=4",
+    "6 months old": "Age=0.5",
+    "never smoker. Flu was negative": "Smoking=Never smoker; Flu=Negative",
+    "not a smoker": "",
+}
+WORDINGS = {
+    "PAIN IN THE CHEST, SOB": "Chest pain; Shortness of breath",
+    "throwing up": "Vomiting",
+    "vomitting, fewer visits": "Vomiting?",
+    "knee pain chest tightness": "Chest tightness",
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "right"), (DENIALS | NOT_THE_PATIENT_S | VALUES | WORDINGS).items()
+)
+def test_a_note_is_read(text, right):
+    assert read(text) == right
+
+
+def test_what_was_not_read_is_given_with_its_reason():
+    unread = reading("🙂 Twisted ankle and cough for 3 days. No itch. Mum has asthma, may be flu")
+    assert [(each["text"], each.get("reason")) for each in unread["unread"]] == [
+        ("Twisted ankle", None),
+        ("for 3 days", "time"),
+        ("itch", "denied"),
+        ("asthma", "relative"),
+        ("flu", "relative"),
+    ]
+
+
+@pytest.mark.parametrize("text", [*DENIALS, *NOT_THE_PATIENT_S])
+def test_the_search_never_contradicts_the_note(text):
+    in_note = {s["name"]: s["state"] for m in reading(text)["mentions"] for s in m["suggestions"]}
+    for offer in ENCODER.suggester(text) if "\n" not in text else ():
+        assert in_note.get(offer["name"], offer["state"]) == offer["state"]
+
+
+PIECES = [*" ".join([*DENIALS, *NOT_THE_PATIENT_S, *VALUES]).split(" "), *"\n,.:İß🙂ﬁ\0", "\ud800"]
+
+
+@given(
+    st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=40), st.sampled_from(" \n,")
+)
+def test_any_text_gives_ordered_stretches_of_itself_and_findings_that_can_be_sent(pieces, space):
+    found = reading(text := space.join(pieces))
+    end = 0
+    for each in sorted(found["mentions"] + found["unread"], key=lambda each: each["start"]):
+        assert end <= each["start"] < each["end"]
+        assert text[each["start"] : (end := each["end"])] == each["text"]
+    for offer in (s for mention in found["mentions"] for s in mention["suggestions"]):
+        value = "" if offer["value"] is None else str(offer["value"])
+        assert ENCODER.read((offer["name"], offer["state"], value)).unknown is None
+
+
+@pytest.mark.parametrize(
+    ("written", "value"), [("38.5 C", 38.5), ("101.3 °F", 38.5), ("38,5", 38.5)]
+)
+def test_a_value_with_its_unit_is_scored(written, value):
+    bag = ENCODER.encode({"values": {"temperature": written, "systolic pressure": "180 mmHg"}})
+    assert [each.value for each in bag.instances] == [value, 180]
+    with pytest.raises(RefusalError, match="takes a number in °C"):
+        ENCODER.encode({"values": {"temperature": "38.5 kg"}})
+
+
+def test_denials_in_real_reports_beat_negex(public_data):
+    with (public_data / "text" / "negation.csv").open() as file:
+        counts = negation(list(csv.DictReader(file)), is_told=True)
+    right = counts[True, True]
+    assert right / (right + counts[True, False]) > 0.923
+    assert right / (right + counts[False, True]) > 0.952
