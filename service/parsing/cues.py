@@ -67,7 +67,7 @@ _REPORTS = (
     r"(?:s|e?d)?"
 )
 _NOT = r"(?:(?:do|does|did|has|have|had|is|are|was|were|am)(?: not|n'?t)|not|never)"
-_BE = r"(?:(?:is|are|was|were|has|have|had|been|came|come|back|now|all|both|since|also) )*"
+_BE = r"(?:(?:is|are|was|were|has|have|had|been|came|come|back|now|all|both|since|also) ){0,4}"
 _ENDS = r"(?= *(?:$|[\n.,;!)/|]|(?:and|but|though|however|today|yesterday|now)\b))"
 _SOON_ENDS = rf"(?:{_ENDS}|(?= (?:with|after|on|by|at|in|since|this|last|over|for|\d)))"
 _UNIT_OF_TIME = r"(?:(?:second|min(?:ute)?|hour|hr|day|night|week|wk|month|year|yr)s?)"
@@ -81,7 +81,7 @@ TROUBLE = (
 )
 # To lack one of these is a complaint: "no appetite" does not deny "Loss of appetite".
 _HEALTHY = (
-    r"(?:(?:been|very|much|really|feel(?:ing)?|felt|have|had|got|any|an?|his|her|my) )*"
+    r"(?:(?:been|very|much|really|feel(?:ing)?|felt|have|had|got|any|an?|his|her|my) ){0,4}"
     r"(?:appetite|energy|strength|sense|smell|taste|feeling in|voice|sensation|sleep(?:ing|s)?"
     r"|slept|eat(?:ing|en)?|drink(?:ing)?(?! alcohol)|feed(?:ing)?|hungry|well|good|right|able"
     r"|enough|breath(?:e|ing)?|hear(?:ing)?|see(?:ing)?|vision|interest|desire|want(?:ing)?|like"
@@ -104,13 +104,16 @@ _CUES = [
     ),
     (
         Kind.BUT,
-        rf"(?:no|without|{_NOT}(?: had| been)?) (?:(?:any|much|real|significant|interval) )*"
+        rf"(?:no|without|{_NOT}(?: had| been)?) (?:(?:any|much|real|significant|interval) ){{0,2}}"
         r"(?:(?:change|improvement|increase|decrease) (?:in|to|of) (?=his|her|the|my|\0)"
         r"|improvement|relie(?:f|ved)|help(?:ed|ing)?|respon\w+|controlled|cause|explanation"
         r"|reason|doubt|only|just|know(?! (?:if|of))|stop(?:ped)?(?= [\w\0]|$))"
         r"|without (?:difficulty|incident|complications?)(?= and|,)",
     ),
-    (Kind.FILLER, r"never (?:had|felt|experienced|been)(?=[^.,;\n]{1,40} (?:this|so|such)\b)"),
+    (
+        Kind.FILLER,
+        r"never (?:had|felt|experienced|been)(?=[^.,;\n]{1,40} (?:this|so|such|before|until)\b)",
+    ),
     (
         Kind.WORDS,
         r"(?:gram|triple|rh|rhesus)[- ]neg\w*|(?:mother|father) of|family (?:doctor|planning)"
@@ -131,7 +134,7 @@ _CUES = [
         r"|question of|(?:may|might)(?: ?be| have)?|perhaps"
         r"|(?:could|would|will) (?:be|have|develop|get)|(?:at )?risks? (?:of|for)|whether"
         r"|(?:concern(?:s|ed|ing)?|worried|afraid) (?:for|about|that|re)|differentials?|ddx"
-        r"|unsure|consider(?:ing)?|prevent\w*|(?:evaluat|assess|screen|check)\w* for",
+        r"|unsure|doubt|consider(?:ing)?|prevent\w*|(?:evaluat|assess|screen|check)\w* for",
     ),
     (
         Kind.IF,
@@ -176,21 +179,22 @@ _CUES = [
     (
         Kind.DENIES,
         r"den(?:ies|ied|y|ying)|(?:tested )?neg(?:ative)?s? (?:for|of)|free (?:of|from)"
-        r"|absence of|ruled out(?: for)?|neither|resolution of|(?:pertinent )?negatives"
-        r"|(?:no|without)(?: (?!family)\w+){0,2} (?:evidence|signs?|suggestion|history|hx"
-        r"|complaints?|findings?|symptoms|reports?|episodes?) (?:of|for|to suggest|suggesting)",
+        r"|absence of|fail(?:s|ed) to (?:show|reveal)|ruled out(?: for)?|neither|resolution of"
+        r"|(?:pertinent )?negatives|(?:no|without)(?: (?!family)\w+){0,2} (?:evidence|signs?"
+        r"|suggestion|history|hx|complaints?|findings?|symptoms|reports?|episodes?) (?:of|for"
+        r"|to suggest|suggesting)",
     ),
     (
         Kind.NO,
-        r"(?:no longer|no more|no|nil|without|w/o|absent|resolved|stopped|quit"
-        rf"|zero){_UNLESS_HEALTHY}|sans|pas de|kein(?:e[nr]?)?|ohne|sin|sem|geen",
+        r"(?:no longer|no more|no|nil|without|w/o|absent|resolved|stopped|quit|lack of"
+        rf"|used to){_UNLESS_HEALTHY}|sans|pas de|kein(?:e[nr]?)?|ohne|sin|sem|geen",
     ),
     (
         Kind.NO,
         rf"{_NOT} (?:have|had|got|having|experienc\w+|report\w*|notic\w+|complain\w* of|show"
         rf"|reveal|demonstrate|(?:been )?associated with|accompanied by){_UNLESS_HEALTHY}",
     ),
-    (Kind.NOT, rf"{_NOT}{_UNLESS_HEALTHY}(?! {_HEALTHY})|non(?=[- ])"),
+    (Kind.NOT, rf"{_NOT}{_UNLESS_HEALTHY}(?! {_HEALTHY})|non(?=[- ]\0)"),
     (
         Kind.TIME,
         r"(?:(?:for|since|over|x|in|from|started|began) ?)?(?:the )?(?:(?:last|past|about) )?"
@@ -239,6 +243,7 @@ _SIGNS = [
         r"|\(-\)(?! ?[\w\0])|なし",
     ),
     (Kind.AFFIRMED, rf"[:=?] *(?:yes|y){_ANSWER_ENDS}|\++(?:ve)?(?! ?[\w\0])"),
+    (Kind.THEIRS, rf"\({_OWNER}{_KIN}\)"),
     (Kind.DENIES, r"-ve for\b"),
     (Kind.NEGATIVE, r"-ve\b"),
     (Kind.NOT, r"\(-\)|\[ ?\]|☐|ø|(?<=[\w\0,] )-(?=[a-z\0])"),

@@ -25,6 +25,9 @@ _DENYING = frozenset({"no", "not", "isnt", "arent", "wasnt", "doesnt", "dont", "
 _SAME_SENSE = dict.fromkeys(map(text.stem, ("lost", "losing", "lack")), "loss")
 _SAME_SENSE |= dict.fromkeys(map(text.stem, ("painful", "hurts", "hurting", "hurt")), "pain")
 _ONE_WORD_DENIALS = {"afebrile": "fever", "apyrexial": "fever", "painless": "pain"}
+_SHORTHAND = re.compile(r"\b(?:(?:[nd] ?[/&+] ?)+v(?: ?[/&+] ?[nd])?|f/c(?:/n/v(?:/d)?)?|cp)\b")
+_INITIALS = {"n": "nausea", "v": "vomiting", "d": "diarrhea", "f": "fever", "c": "chills"}
+_INITIALS["cp"] = "chest pain"
 SEXES = {"female": ("female", "woman", "lady", "girl"), "male": ("male", "man", "gentleman", "boy")}
 _QUALIFIER = re.compile(
     r"^(?:sudden|acute|chronic|mild|severe|partial|total|essential|congestive|genital|current) "
@@ -143,6 +146,7 @@ class Lexicon:
         typed = [_stem(each[0]) for each in tokens]
         corrected = {word: _stem(self._corrected(word)) for word in {each[0] for each in tokens}}
         words, at = [corrected[each[0]] for each in tokens], 0
+        shorthand = {i for each in _SHORTHAND.finditer(note) for i in range(*each.span())}
         while at < len(words):
             size, terms = self._in_order(words, at)
             match = Match(0, 0, terms, is_lack=words[at] in _DENYING)
@@ -150,6 +154,11 @@ class Lexicon:
                 size, match = other
             elif not size and (denied := _ONE_WORD_DENIALS.get(tokens[at][0])):
                 size, match = 1, Match(0, 0, self.terms(denied), is_denied=True)
+            elif not size and tokens[at].start() in shorthand:
+                size, match = (
+                    1,
+                    Match(0, 0, self.terms(_INITIALS.get(words[at], "")), is_guess=True),
+                )
             if not size:
                 at += 1
                 continue

@@ -80,7 +80,8 @@ class Note:
         named = [values.named(m) for m in matches if m.terms[0].finding.kind != "symptom"]
         symptoms = [m for m in matches if m.terms[0].finding.kind == "symptom"]
         kept: list[Match | Value] = []
-        for each in (*filter(None, named), *symptoms, *values.unnamed()):
+        candidates: list[Match | Value] = [*filter(None, named), *symptoms, *values.unnamed()]
+        for each in candidates:
             at = bisect_left(kept, each.start, key=itemgetter(0))
             if all(
                 o.end <= each.start or o.start >= each.end for o in kept[max(at - 1, 0) : at + 1]

@@ -108,7 +108,7 @@ class Values:
 
     def _units_after(self, end: int) -> list[tuple[str, int]]:
         """What may be a number's unit, with where that ends. The longest is first."""
-        found, at = [], end
+        found, at = list[tuple[str, int]](), end
         while len(found) < 3 and (word := _UNIT_WORD.match(self._note, at, end + 40)):
             at = word.end()
             found.append((self._note[end:at].strip(), at))
@@ -129,11 +129,11 @@ class Values:
                     converted = units.convert(value, unit, finding.unit)
                     if converted is None:
                         return None
-                    return Value(start, unit_end, finding, float(f"{converted:.6g}"), is_guess)
+                    return Value(start, unit_end, finding, float(f"{converted:.4g}"), is_guess)
                 end, is_guess = unit_end, True  # The model does not know its own unit.
                 break
         if units.same_unit(finding.unit, "Cel") and FAHRENHEIT[0] <= value <= FAHRENHEIT[1]:
-            value, is_guess = round((value - 32) / 1.8, 4), True
+            value, is_guess = round((value - 32) / 1.8, 2), True
         return Value(start, end, finding, value, is_guess)
 
     def _by_unit(self, number: re.Match[str]) -> Iterator[Value]:

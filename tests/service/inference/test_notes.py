@@ -91,6 +91,7 @@ DENIALS = {
     "Denies:\n- fever\n- cough\nHeadache": "-Fever; -Cough; Headache",
     "Denies fever, chills,\r\nnausea or\nvomiting": "-Fever; -Nausea; -Vomiting",
     "throat is not sore, afebrile": "-Sore throat; -Fever",
+    "non-productive cough, denies N/V or CP": "Cough; -Nausea?; -Vomiting?; -Chest pain?",
     "no improvement in her cough": "Cough",
     "can't stop vomiting, not only nausea": "Vomiting; Nausea",
     "never had a headache this bad": "Headache",
@@ -114,6 +115,7 @@ NOT_THE_PATIENT_S = {
     "cannot rule out strep": "",
     "strep not ruled out, cough": "Cough",
     "Cough. Return if fever, rash or she is vomiting.": "Cough",
+    "diabetes (mother)": "",
     "allergic to penicillin": "",
     "hay fever, cough syrup": "",
 }
