@@ -96,3 +96,17 @@ def test_every_example_runs(serve, models, tmp_path, monkeypatch):
                     run_example(words, server)
         elif language in ("json", "toml"):
             assert (json if language == "json" else tomllib).loads(text)
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    broken = []
+    for page in [*PAGES, ROOT / "models" / "README.md"]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, path, anchor))
+    assert broken == []
