@@ -6,7 +6,7 @@ import { byId, html, show } from "./dom.js";
 import { Entry } from "./entry.js";
 import { Form } from "./form.js";
 import { holdQuestions, showNoQuestions, showQuestions } from "./questions.js";
-import { showAnswer, showEmpty, showPending, showRefusal, showUnadded } from "./result.js";
+import { showAnswer, showEmpty, showPending, showRefusal, showUnscored } from "./result.js";
 import { Search } from "./search.js";
 
 const PAUSE_MS = 200;
@@ -39,7 +39,7 @@ function leftover(text, isLeft) {
   entry.save();
   const flag = isLeft && text.trim() && `“${text.trim()}” is not added, so it is not scored.`;
   byId("search").setAttribute("aria-invalid", Boolean(flag));
-  showUnadded(flag);
+  showUnscored(flag ? [text.trim()] : []);
   if (flag || byId("said").querySelector(".fault")) say(flag && html("b", { class: "fault" }, flag));
 }
 
@@ -107,11 +107,12 @@ async function changed() {
   if (!isCurrent()) return;
   try {
     const asked = { model: model.name, origin: "page", questions: QUESTIONS };
-    const scored = await call("predict", { ...asked, ...findings, skip: [...entry.skipped] });
+    const sent = { ...asked, ...findings, skip: [...entry.skipped] };
+    const scored = await call("predict", sent);
     const version = await versionOf(scored);
     if (!isCurrent()) return;
     form.remark(scored);
-    showAnswer(scored, version, model, correction);
+    showAnswer(scored, version, model, correction, sent);
     showQuestions(scored, form.known, answer);
   } catch (error) {
     if (!isCurrent()) return;

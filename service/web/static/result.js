@@ -39,8 +39,9 @@ export function showPending() {
   showGist("Scoring…");
 }
 
-/** Says, beside the result, that some text is still in the search box. */
-export function showUnadded(words) {
+/** `texts` may be complaints, and are not scored. `setAside` are those that the user dismissed. */
+export function showUnscored(texts, setAside = []) {
+  const words = [...texts, ...setAside].map((text) => `“${text}” is not added, so it is not scored.`).join(" ");
   show(unadded, words).hidden = !words;
   showGist(gist);
 }
@@ -66,7 +67,7 @@ export function showRefusal(error, correction, retry) {
 }
 
 /** `version` describes the one that answered, which may have replaced `model` meanwhile. */
-export function showAnswer(answer, version, model, correction) {
+export function showAnswer(answer, version, model, correction, _sent) {
   const { target, probability, flagged, probabilities, interval, differential } = answer;
   // The banner says so, unless the version has changed since the page was opened.
   const warnings = answer.warnings.filter(({ code }) => code !== "demo_model" || !model.demo);
