@@ -19,6 +19,11 @@ router = APIRouter(
     dependencies=[needs(Scope.READ)],
     responses=schemas.GUARDED | schemas.problems(422),
 )
+_MISSING = {
+    "unknown": "No prediction has this id. Check that it is whole, and is from this service.",
+    "erased": "This prediction was erased from the log, with the rest of its patient's records.",
+    "purged": "No prediction has this id. Those of its age have been purged from the log.",
+}
 
 
 class Filters(BaseModel):
@@ -52,10 +57,11 @@ async def read_prediction(
     request: Request, context: Running, id: Annotated[str, Path(description=schemas.PASTE_ID)]
 ) -> Response:
     """The response as it was sent, with its request and outcome."""
-    found = []
-    if re.fullmatch(ids.PATTERN, id.lower()):
-        found = await context.database.reader.run(partial(records.find, limit=1, id=id.lower()))
-    if not found:
-        raise RefusalError("prediction_not_found", "No prediction has this id.")
+    id, read = id.lower(), context.database.reader.run
+    if not re.fullmatch(ids.PATTERN, id):
+        raise RefusalError("prediction_not_found", _MISSING["unknown"])
+    if not (found := await read(partial(records.find, limit=1, id=id))):
+        why = await read(partial(records.why_missing, id=id))
+        raise RefusalError("prediction_not_found", _MISSING[why])
     await audit(request, "read", [found[0]["id"]])
     return schemas.json_response(found[0])

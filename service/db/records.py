@@ -14,7 +14,7 @@ from service.db import cds, ids, outcomes, reviews
 from service.db.engine import chunks, pages
 from service.db.log import read_response
 from service.db.packing import unpack
-from service.db.tables import audit, predictions
+from service.db.tables import audit, deletions, predictions
 from service.origins import WITH_CARDS
 
 Action = Literal["read", "list", "worklist", "run", "reproduce", "export", "erase", "purge"]
@@ -76,6 +76,15 @@ def find(connection: sa.Connection, *, limit: int, **filters: Any) -> list[dict[
         | ({"reviews": reviewed[row.id]} if row.id in reviewed else {})
         for row in rows
     ]
+
+
+def why_missing(connection: sa.Connection, id: str) -> Literal["erased", "purged", "unknown"]:
+    """Of a well-formed id that the log lacks. `purged` means only that it is old enough."""
+    erasures = sa.select(audit.c.id).where(audit.c.prediction_id == id, audit.c.action == "erase")
+    if connection.scalar(erasures.limit(1)) is not None:
+        return "erased"
+    cutoff = connection.scalar(sa.select(deletions.c.purged_before))
+    return "purged" if cutoff and id < ids.bound(cutoff) else "unknown"
 
 
 def record_access(

@@ -5,6 +5,10 @@ import { byId, html, show } from "./dom.js";
 const KEY = "aminet-key";
 const PERSON = "aminet-person";
 let asking = null;
+let caller = null;
+
+/** The latest answer of `/me`. */
+export const currentCaller = () => caller;
 
 export const storedKey = () => sessionStorage.getItem(KEY);
 
@@ -17,7 +21,8 @@ function forget() {
 export const isSignedIn = () => sessionStorage.getItem(PERSON) !== null;
 
 /** Shows the answer of `/me`. What one person entered is not left for the next. */
-export function showCaller({ kind, name }) {
+export function showCaller(me) {
+  const { kind, name } = (caller = me);
   const before = sessionStorage.getItem(PERSON);
   const isPerson = kind === "person";
   if (before !== null && !(isPerson && before === name)) return forget();

@@ -5,7 +5,9 @@ import { isSignedIn, showCaller } from "./access.js";
 import { call, modelPath, turns } from "./api.js";
 import { byId, failure, html, ignoreRepeats, notice, show } from "./dom.js";
 import { stopHealth, watchHealth } from "./health.js";
+import { hideLogged, showLogged } from "./logged.js";
 import { startPatient } from "./patient.js";
+import { learnVocabulary } from "./record.js";
 import { showReport } from "./report.js";
 import { stopWorklist, watchWorklist } from "./worklist.js";
 
@@ -58,7 +60,11 @@ async function followAddress() {
   // Only what was asked for or is the default: a real patient must not fall through to a demo.
   const wanted = () =>
     new URLSearchParams(location.search).get("model") ?? models.find((m) => m.default)?.name;
-  if (model && model.name === wanted()) return showView();
+  const query = new URLSearchParams(location.search);
+  // A view's link keeps the query, and leads away from the logged prediction.
+  const isLogged = query.get("prediction")?.trim() && !location.hash;
+  if (model && model.name === wanted() && !isLogged) return showView();
+  hideLogged();
   showModel(null);
   try {
     showCaller(await call("me"));
@@ -75,6 +81,11 @@ async function followAddress() {
         html("option", { value }, value, demo && " (demo)", silent && " (silent trial)"),
       ),
     ).value = isServed || unloadable.includes(name) ? name : "";
+    if (isLogged) {
+      document.title = "Logged prediction · aminet";
+      document.querySelector('nav [aria-current="page"]').setAttribute("aria-current", false);
+      return await showLogged(query, models, isCurrent);
+    }
     if (unloadable.includes(name)) await call(modelPath(name)); // Its refusal says what to do.
     if (!models.length) throw new Error("No model is served yet.");
     if (!isServed) {
@@ -82,12 +93,13 @@ async function followAddress() {
       return showModel(null, notice(name ? "warning" : "info", missing, "Choose a model to begin."));
     }
     history.replaceState(null, "", addressOf(name));
-    const [detail, { findings }] = await Promise.all([
+    const [detail, vocabulary] = await Promise.all([
       call(modelPath(name)),
       call(modelPath(name, "/vocabulary")),
     ]);
     if (!isCurrent()) return;
-    startPatient(detail, findings);
+    learnVocabulary(vocabulary);
+    startPatient(detail, vocabulary.findings);
     showModel(detail);
   } catch (error) {
     if (isCurrent()) showModel(null, failure(error, followAddress));

@@ -49,7 +49,7 @@ export function riskPlot(risks, spans) {
   const marks = places.map(([at]) => line("tick", at, BOTTOM, at, BOTTOM + 4));
   const curve = svg("polyline", { class: "curve", points: [[x(0), y(0)], ...places].join(" ") });
   const label = `Risk over time: ${said.join("; ")}`;
-  return frame(label, "Time from now", top, curve, points, marks, ticks);
+  return frame(label, "Time from the as-of time", top, curve, points, marks, ticks);
 }
 
 /** A sparkline from zero, which always holds the threshold, so that a low risk looks low. */

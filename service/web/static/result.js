@@ -1,33 +1,44 @@
 // A prediction, or why there is none. No earlier number is ever left standing as the current one.
 
+import { currentCaller } from "./access.js";
 import { bar, byId, card, empty, failure, fine, html, measure } from "./dom.js";
 import { notice, show, table, track } from "./dom.js";
+import { handover } from "./handover.js";
 import { riskPlot } from "./plots.js";
+import { linkTo, recordSheet } from "./record.js";
+import { MAY_MATTER, OTHERS_ALONE, amongKnown, checkFirst, complaintsAmong } from "./verdict.js";
+import { groundless, isDoubt, isWithheld, notWeighed, resultLine } from "./verdict.js";
+import { rulesNothingOut, textGaps, thresholdVerdict, titleOf, unknownGaps } from "./verdict.js";
 import { percent, share, signed } from "./words.js";
 
 const MOST_CLASSES = 6;
-const REASONS = {
-  unknown_name: "is not a name that this model knows",
-  unknown_state: "was never present in this model's training",
-  unknown_category: "has a value that this model has not seen",
-  needs_value: "needs a value",
-  not_used: "is not used by this model",
-};
 
-const unadded = html("p", { class: "notice warning", hidden: "" });
-let gist = "";
+let left = { texts: [], setAside: [] };
+let passedOver = new Set(); // The complaints without which the user has asked for the result.
+let draw = () => {}; // Draws the present state again, when `left` changes.
 
-function settle(summary, ...children) {
+const leftGaps = () => textGaps(left.texts, left.setAside);
+const sentences = (...parts) => parts.filter(Boolean).map((part) => `${part}.`).join(" ");
+
+function drawWith(drawing) {
+  draw = drawing;
+  draw();
+}
+
+/** `sheet` is all that the browser prints of this view. */
+function settle(summary, sheet, ...children) {
   show(byId("result"), children).setAttribute("aria-busy", false);
   byId("result").inert = false;
   byId("stale").hidden = true;
-  show(byId("announcement"), summary);
-  showGist(summary);
+  if (byId("announcement").textContent !== summary) show(byId("announcement"), summary);
+  show(byId("glance"), summary).hidden = !summary;
+  show(byId("record-sheet"), sheet);
 }
 
-function showGist(summary) {
-  gist = summary;
-  show(byId("glance"), gist, " ", html("b", {}, unadded.textContent)).hidden = !gist;
+/** Where each question would lead is a result too. record.css hides or qualifies it. */
+function markView({ withheld = false, partial = false }) {
+  byId("patient-view").classList.toggle("withheld", withheld);
+  byId("patient-view").classList.toggle("partial", partial && !withheld);
 }
 
 /** The old result is blurred past reading, and keeps its place so that the page holds still. */
@@ -36,91 +47,168 @@ export function showPending() {
   byId("result").inert = true;
   byId("stale").hidden = false;
   show(byId("announcement"));
-  showGist("Scoring…");
+  show(byId("glance"), "Scoring…").hidden = false;
+  show(byId("record-sheet"), "No record: a change was still being scored. Print again.");
+  drawWith(() => left.texts.length && markView({ withheld: true }));
 }
 
-/** `texts` may be complaints, and are not scored. `setAside` are those that the user dismissed. */
+/** `texts` may be complaints, so they hold the verdict back. `setAside` are only listed. */
 export function showUnscored(texts, setAside = []) {
-  const words = [...texts, ...setAside].map((text) => `“${text}” is not added, so it is not scored.`).join(" ");
-  show(unadded, words).hidden = !words;
-  showGist(gist);
+  if (JSON.stringify({ texts, setAside }) === JSON.stringify(left)) return;
+  left = { texts: [...texts], setAside: [...setAside] };
+  draw();
 }
-
-const titleOf = ({ classes, title, within }) =>
-  classes.length ? `Likeliest diagnosis ${within}`.trim() : `Risk of ${title}`;
 
 export function showEmpty(model) {
-  const hint = empty("Add a finding, or load an example.");
-  settle("", card(titleOf(model), hint));
+  passedOver = new Set();
+  drawWith(() => {
+    const gaps = leftGaps();
+    const hint = empty("Add a finding, or load an example.");
+    markView({});
+    if (complaintsAmong(gaps).length) return showNoPrediction(gaps);
+    settle("", "No record: no finding is entered.", card(titleOf(model), gapNotices(gaps), hint));
+  });
 }
 
 export function showRefusal(error, correction, retry) {
   const mayPass = ![403, 422].includes(error.problem?.status);
+  drawWith(() => {
+    const gaps = [...leftGaps(), ...unknownGaps(error.problem?.unknown ?? [])];
+    const why = mayPass ? failure(error, retry) : notice("error", error.message);
+    showNoPrediction(gaps, correction, why);
+  });
+}
+
+function showNoPrediction(gaps, correction, why) {
+  const complaints = complaintsAmong(gaps);
+  const message = why?.firstChild.textContent.replace(/\.$/, "");
+  const summary = sentences("No prediction", message, notWeighed(complaints));
+  const body = complaints.length ? cannotWeigh(gaps, correction) : gapNotices(gaps, correction);
+  settle(summary, summary, card("No prediction", why, body));
+}
+
+/** `version` describes the one that answered, which may have replaced `model` meanwhile. */
+export function showAnswer(answer, version, model, correction, sent) {
+  const { origin, as_of: asOf = answer.created_at } = sent;
+  const made = { answer, sent, version, origin, asOf, isSilent: model.silent };
+  const caller = currentCaller()?.name;
+  drawWith(() => {
+    const gaps = [...leftGaps(), ...unknownGaps(answer.unknown, sent)];
+    const complaints = complaintsAmong(gaps).map(({ name }) => name);
+    // The choice was about those complaints. A new one withholds the verdict again.
+    passedOver = new Set(complaints.filter((name) => passedOver.has(name)));
+    const isRevealed = complaints.every((name) => passedOver.has(name));
+    const counts = { unscored: left.texts.length, aside: left.setAside.length };
+    const link = linkTo(answer.model, answer.id, counts);
+    const toggle = () => {
+      passedOver = new Set(isRevealed ? [] : complaints);
+      draw();
+      byId("result").querySelector(".reveal").focus();
+    };
+    const reveal = complaints.length > 0 && !groundless(answer) && revealButton(isRevealed, toggle);
+    const prediction = { ...made, caller, gaps, isRevealed, link };
+    markView({ withheld: isWithheld(prediction), partial: complaints.length > 0 });
+    // The banner says so, unless the version has changed since the page was opened.
+    const warnings = answer.warnings.filter(({ code }) => code !== "demo_model" || !model.demo);
+    (isWithheld(prediction) ? showNoVerdict : showVerdict)(prediction, warnings, correction, reveal);
+  });
+}
+
+export const revealButton = (isRevealed, click) =>
+  html(
+    "button",
+    { class: "reveal", click },
+    isRevealed ? "Hide this partial result" : "Show the result for the other findings alone",
+  );
+
+function showNoVerdict(prediction, warnings, correction, reveal) {
+  const { answer, gaps } = prediction;
+  const complaints = complaintsAmong(gaps);
+  const why = groundless(answer);
   settle(
-    `No prediction. ${error.message}`,
+    sentences("No verdict", notWeighed(complaints)) + ` ${complaints.length ? MAY_MATTER : why}`,
+    recordSheet(prediction),
     card(
-      "No prediction",
-      mayPass ? failure(error, retry) : notice("error", error.message),
-      unknowns(error.problem?.unknown ?? [], correction),
+      "No verdict",
+      why && html("p", {}, why),
+      complaints.length ? cannotWeigh(gaps, correction) : gapNotices(gaps, correction),
+      reveal,
+      cautionList(warnings),
+      handover(prediction),
     ),
   );
 }
 
-/** `version` describes the one that answered, which may have replaced `model` meanwhile. */
-export function showAnswer(answer, version, model, correction, _sent) {
-  const { target, probability, flagged, probabilities, interval, differential } = answer;
-  // The banner says so, unless the version has changed since the page was opened.
-  const warnings = answer.warnings.filter(({ code }) => code !== "demo_model" || !model.demo);
-  const doubtful = warnings.filter(({ code }) => code === "value_out_of_range");
-  const verdict = flagged ? "Flagged: at or above the threshold" : "Below the threshold";
-  const check = doubtful.length > 0 && `Check ${doubtful.map((w) => w.finding).join(", ")} first`;
-  const cautions = warnings.length + answer.unknown.length;
-  const title = titleOf(version);
-  const range = interval ? ` (${interval.map(percent).join(" to ")})` : "";
-  const summary = [
-    check,
-    `${title}: ${probabilities ? `${target}, ` : ""}${percent(probability)}${range}`,
-    !probabilities && !check && verdict,
-    differential?.length > 1 && `${differential.length} in the differential`,
-    cautions && `Warnings: ${cautions}`,
-  ];
+function showVerdict(prediction, warnings, correction, reveal) {
+  const { answer, version, gaps } = prediction;
+  const { probabilities, interval, differential } = answer;
   settle(
-    `${summary.filter(Boolean).join(". ")}.`,
+    sentences(
+      resultLine(prediction),
+      differential?.length > 1 && `${differential.length} in the differential`,
+      probabilities && "It rules nothing out",
+      notWeighed([...complaintsAmong(gaps), ...gaps.filter(({ holds }) => !holds)]),
+      warnings.length && `Warnings: ${warnings.length}`,
+    ),
+    recordSheet(prediction),
     card(
-      title,
-      html(
-        "p",
-        { class: "headline" },
-        html("strong", { id: "probability" }, percent(probability)),
-        probabilities && html("span", { class: "pill" }, target),
-        check && html("span", { class: "pill doubt" }, check),
-        !probabilities && !check && html("span", { class: `pill ${flagged ? "bad" : ""}` }, verdict),
-      ),
-      unadded,
-      unknowns(answer.unknown, correction),
-      warnings.length > 0 && cautionList([...new Set([...doubtful, ...warnings])]),
+      titleOf(version),
+      reveal && html("p", { class: "caveat" }, `${OTHERS_ALONE}. ${MAY_MATTER}`),
+      headline(answer),
+      probabilities && html("p", { id: "not-ruled-out" }, rulesNothingOut(answer)),
+      gapNotices(gaps, correction),
+      reveal,
+      cautionList(warnings),
       probabilities ? classes(answer) : gauge(answer),
       interval && howSure(interval),
+      handover(prediction),
     ),
-    answer.risks?.length > 1 && curve(answer.risks, version.risk_spans),
+    explanation(answer, version, gaps),
+  );
+}
+
+/** Of several diagnoses the name leads, since a large 99% would read as certainty. */
+function headline(answer) {
+  const { target, probability, probabilities, flagged } = answer;
+  const [check, verdict] = [checkFirst(answer), thresholdVerdict(answer)];
+  return html(
+    "p",
+    { class: probabilities ? "headline likeliest" : "headline" },
+    probabilities && html("b", {}, target),
+    html("strong", { id: "probability" }, percent(probability)),
+    probabilities && html("span", {}, amongKnown(answer)),
+    check && html("span", { class: "pill doubt" }, check),
+    verdict && html("span", { class: `pill ${flagged ? "bad" : ""}` }, verdict),
+  );
+}
+
+/** The cards below a result. */
+export function explanation(answer, version, gaps) {
+  const caveat = () =>
+    complaintsAmong(gaps).length > 0 && html("p", { class: "caveat" }, `${OTHERS_ALONE}.`);
+  return [
+    answer.risks?.length > 1 &&
+      card("Risk over time", caveat(), curve(answer.risks, version.risk_spans)),
     card(
       "What leads to it",
+      caveat(),
       weights(answer.findings),
       fine(
         answer.attention_kind === "gated"
           ? "Attention is the weight that the model's gate gives a finding. "
           : "In this older version, attention is only each contribution's share of them all. ",
-        `A contribution raises or lowers the log-odds of ${target}. `,
+        `A contribution raises or lowers the log-odds of ${answer.target}. `,
         "Both describe the model, not what a treatment would do.",
       ),
       fine(`${answer.model}@${answer.version}`),
     ),
-  );
+  ];
 }
 
 function cautionList(warnings) {
-  const items = warnings.map(({ message }) => html("li", {}, message));
-  return html("div", { class: "notice warning" }, html("ul", {}, items));
+  const doubtsFirst = new Set([...warnings.filter(isDoubt), ...warnings]);
+  const items = [...doubtsFirst].map(({ message }) => html("li", {}, message));
+  return items.length > 0 && html("div", { class: "notice warning" }, html("ul", {}, items));
 }
 
 function howSure([low, high]) {
@@ -157,11 +245,10 @@ function gauge({ probability, interval, threshold, flagged, base_rate: rate }) {
 
 function curve(risks, spans) {
   const rows = risks.map(({ probability }, i) => [spans[i], percent(probability)]);
-  return card(
-    "Risk over time",
+  return [
     html("div", { class: "over-time" }, riskPlot(risks, spans), table("", ["Within", "Risk"], rows)),
     fine(`The threshold applies to the risk within ${spans.at(-1)} only.`),
-  );
+  ];
 }
 
 function classes({ probabilities, differential, target, base_rate: rate }) {
@@ -179,13 +266,13 @@ function classes({ probabilities, differential, target, base_rate: rate }) {
       html(
         "p",
         { id: "differential" },
-        `Differential, ${differential.length} of ${ranked.length}: `,
+        "Keep in mind, at least: ",
         html("b", {}, differential.join(", ")),
       ),
-    table("bars", ["Diagnosis", "Probability"], rows),
+    table("bars", ["Diagnosis", `Share among these ${ranked.length}`], rows),
     fine(
       differential &&
-        "The differential is meant to hold the true diagnosis for 9 in 10 patients who have one " +
+        "That differential is meant to hold the true diagnosis for 9 in 10 patients who have one " +
           "that this model weighs. ",
       `In the training cohort, ${percent(rate)} had ${target}.`,
     ),
@@ -212,15 +299,39 @@ export function weights(findings) {
   return table("bars weights", ["Finding", "Attention", "Contribution"], rows);
 }
 
-function unknowns(unknown, correction) {
-  return unknown.map(({ name, reason, suggestions, denies = [] }) => {
-    const offered = reason === "unknown_name" ? suggestions : [];
-    return notice(
+const cannotWeigh = (gaps, correction) => [
+  html("p", { class: "caveat" }, `The model cannot weigh what follows, as it stands. ${MAY_MATTER}`),
+  gapNotices(gaps, correction),
+  html(
+    "p",
+    {},
+    "If the model knows it by another name, add that finding. If it is no complaint, remove it ",
+    "or set it aside. Otherwise assess it yourself: this model cannot say that it is harmless.",
+  ),
+];
+
+function gapNotices(gaps, correction) {
+  const unknown = ({ name, why, entry: { reason, suggestions, denies = [] } }) =>
+    notice(
       "warning",
       html("strong", {}, name),
-      ` ${REASONS[reason]}, and was not scored. `,
-      offered.map((each) => correction(name, each)),
+      ` ${why}. `,
+      reason === "unknown_name" && suggestions.map((each) => correction(name, each)),
       denies.map((each) => correction(name, each, "absent")),
     );
-  });
+  const texts = gaps.filter(({ entry }) => !entry);
+  const items = texts.map(({ name, why }) => html("li", {}, html("b", {}, name), ` ${why}.`));
+  // A long note may leave many, so they scroll, and the keyboard must reach that.
+  const box = { class: "notice warning gaps", tabindex: 0, role: "group", "aria-label": "Not weighed" };
+  return [
+    items.length > 0 && html("div", box, html("ul", {}, items)),
+    gaps.filter(({ entry }) => entry).map(unknown),
+  ];
 }
+
+// A field reports what is left in it when it loses the focus, and Ctrl-P does not take that.
+addEventListener("beforeprint", () => {
+  const field = document.activeElement;
+  field.blur();
+  addEventListener("afterprint", () => field.focus(), { once: true });
+});

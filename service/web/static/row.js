@@ -1,8 +1,10 @@
 // One patient on the worklist. Its controls are built once, so that a renewal cannot disturb them.
 
+import { currentCaller } from "./access.js";
 import { call } from "./api.js";
 import { fine, html, notice, show, table } from "./dom.js";
 import { trendPlot } from "./plots.js";
+import { linkTo } from "./record.js";
 import { weights } from "./result.js";
 import { ago, percent, plain, when } from "./words.js";
 
@@ -17,6 +19,7 @@ let made = 0;
 export class Row {
   #cells = Object.fromEntries(COLUMNS.map((name) => [name, html("td", { class: name })]));
   #evidence = html("div", { class: "evidence" });
+  #link = html("a", {}, "Open this prediction's record");
   #said = html("div", { role: "status" });
   #isSaving = false;
   #opener;
@@ -40,7 +43,7 @@ export class Row {
     this.#label = html("label", { for: `${id}-note` });
     this.#note = html("textarea", { id: `${id}-note`, rows: 2, maxlength: LONGEST_NOTE });
     const marks = html("p", { class: "actions" }, Object.entries(STATUSES).map(mark));
-    const form = html("div", {}, this.#label, this.#note, marks, this.#said);
+    const form = html("div", {}, this.#label, this.#note, marks, this.#said, this.#link);
     this.#detail = html(
       "tr",
       { id, class: "detail", hidden: "" },
@@ -65,6 +68,8 @@ export class Row {
     [this.#patient, this.#model] = [patient, model];
     this.node.className = [flagged && "flagged", stale && "stale"].filter(Boolean).join(" ");
     show(this.#opener, id);
+    this.#link.href = linkTo(model.name, patient.id);
+    this.#link.hidden = !currentCaller()?.scopes.includes("read");
     show(this.#label, `Note on ${id} (optional)`);
     show(this.#cells.risk, html("b", {}, percent(probability)), " ", flagged && pill("bad", "Flagged"));
     show(this.#cells.trend, trend(patient, model.threshold));
@@ -78,6 +83,7 @@ export class Row {
   /** No number is left standing for a patient who is no longer listed. */
   markLeft() {
     this.node.className = "left";
+    this.#link.hidden = true;
     for (const part of [...Object.values(this.#cells), this.#evidence]) show(part);
     show(this.#cells.leading, pill("doubt", "No longer in this list"));
     return this;

@@ -216,3 +216,15 @@ def test_the_health_view_has_live_alerts_and_subgroups(page, visit, serve):
     expect(younger).to_contain_text(["80", f"{live['subgroups'][0]['auc']:.2f}"])
     expect(page.get_by_role("row", name="age: 80").get_by_role("cell").nth(1)).to_have_text("–")
     assert_accessible(page, 360)
+
+
+def test_a_row_opens_the_record_of_its_prediction(page, visit, ward):
+    ward.fill()
+    listed = ward.listed()["A1"]
+    visit(ward.server, "#worklist")
+    page.get_by_role("button", name="A1").click()
+    page.get_by_role("link", name="Open this prediction's record").click()
+    for line in ("Patient: A1", f"{listed['probability']:.1%}", "Flagged", "by a run", listed["id"]):
+        expect(page.locator("#record-view")).to_contain_text(line)
+    page.go_back()
+    expect(row(page, "A1")).to_be_visible()
