@@ -22,6 +22,10 @@ def shows(page, server, **request):
     return answer
 
 
+def reveal(page):
+    page.get_by_role("button", name="Show the result for the other findings alone").click()
+
+
 def assert_accessible(page, width):
     """The page must have been opened with the script `AXE`."""
     found = page.evaluate("axe.run({iframes: false})")["violations"]

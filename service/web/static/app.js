@@ -82,6 +82,7 @@ async function followAddress() {
       ),
     ).value = isServed || unloadable.includes(name) ? name : "";
     if (isLogged) {
+      byId("model").value = "";
       document.title = "Logged prediction · aminet";
       document.querySelector('nav [aria-current="page"]').setAttribute("aria-current", false);
       return await showLogged(query, models, isCurrent);

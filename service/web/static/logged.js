@@ -23,6 +23,7 @@ export async function showLogged(query, models, isCurrent) {
     const answer = await call(`predictions/${id}`);
     const prediction = await predictionOf(answer, query, models);
     children = view(prediction);
+    if (isCurrent()) byId("model").value = answer.model;
   } catch (error) {
     const status = error.problem?.status;
     const why = { 403: NO_SCOPE, 404: error.message }[status];

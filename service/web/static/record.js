@@ -55,6 +55,8 @@ function sectionsOf(prediction) {
   const { units, names } = vocabularies.get(stampOf(answer)) ?? {};
   const stated = (name, value, unit) => `${name}: ${inWords(value, unit ?? units?.get(folded(name)))}`;
   const scored = ({ name, state, value }) => stated(name, value ?? state);
+  // A system's codes and a history's events are not the findings that were scored.
+  const isDerived = sent.events || origin !== "page";
   const sections = [
     ["", [answer.warnings.some(isDemo) && DEMO, isSilent && SILENT]],
     ["Result", isWithheld(prediction) ? noVerdict(prediction) : result(prediction)],
@@ -62,8 +64,7 @@ function sectionsOf(prediction) {
     ["Warnings", answer.warnings.filter((each) => !isDemo(each)).map(({ message }) => message)],
     ["Findings", findings(prediction, stated)],
     ["Results and events, newest first", events(sent.events ?? [], stated, names)],
-    // A system's codes and a history's events are not the findings that were scored.
-    ["As the model read them", sent.events || origin !== "page" ? answer.findings.map(scored) : []],
+    ["As the model read them", isDerived ? answer.findings.map(scored).sort() : []],
     ["This prediction", [...provenance(prediction), ...notes]],
   ];
   return sections
@@ -126,7 +127,6 @@ function events(sent, stated, names) {
 function provenance({ answer, sent, version, origin, caller, asOf, link }) {
   const lookBack = version.history?.look_back_days;
   return [
-    `Patient: ${sent.patient_id ?? "not named"}`,
     sent.encounter_id && `Encounter: ${sent.encounter_id}`,
     `Model: ${answer.model}, version ${answer.version}`,
     `As of: ${zoned(asOf)}`,
@@ -138,6 +138,7 @@ function provenance({ answer, sent, version, origin, caller, asOf, link }) {
   ];
 }
 
+const patientOf = ({ sent }) => `Patient: ${sent.patient_id ?? "not named"}`;
 const headingOf = ({ answer }) => `Prediction by the aminet model ${answer.model}`;
 
 export function recordText(prediction) {
@@ -145,7 +146,8 @@ export function recordText(prediction) {
   const oneLine = (line) => line.replace(/\s+/g, " ");
   const block = ({ title, lines }) =>
     (title ? [title.toUpperCase(), ...lines.map((line) => `- ${line}`)] : lines).map(oneLine);
-  const blocks = [[headingOf(prediction)], ...sectionsOf(prediction).map(block)];
+  const head = [headingOf(prediction), patientOf(prediction)].map(oneLine);
+  const blocks = [head, ...sectionsOf(prediction).map(block)];
   return `${blocks.map((lines) => lines.join("\n")).join("\n\n")}\n`;
 }
 
@@ -158,11 +160,13 @@ export function recordSheet(prediction) {
       html("ul", {}, lines.map((line) => html("li", {}, line))),
     );
   const { answer } = prediction;
+  const head = [html("h2", {}, headingOf(prediction)), html("p", {}, patientOf(prediction))];
+  const stamp = `${patientOf(prediction)}. Prediction ${answer.id}, by ${stampOf(answer)}`;
   return html(
     "article",
     { class: "record" },
-    html("div", {}, html("h2", {}, headingOf(prediction)), sectionsOf(prediction).map(section)),
-    html("div", { class: "stamp" }, `Prediction ${answer.id}, by ${stampOf(answer)}`),
+    html("div", {}, head, sectionsOf(prediction).map(section)),
+    html("div", { class: "stamp" }, stamp),
   );
 }
 

@@ -94,7 +94,7 @@ export function showAnswer(answer, version, model, correction, sent) {
   const caller = currentCaller()?.name;
   drawWith(() => {
     const gaps = [...leftGaps(), ...unknownGaps(answer.unknown, sent)];
-    const complaints = complaintsAmong(gaps).map(({ name }) => name);
+    const complaints = complaintsAmong(gaps).map(({ name }) => `${model.name}: ${name}`);
     // The choice was about those complaints. A new one withholds the verdict again.
     passedOver = new Set(complaints.filter((name) => passedOver.has(name)));
     const isRevealed = complaints.every((name) => passedOver.has(name));
@@ -141,11 +141,10 @@ function showNoVerdict(prediction, warnings, correction, reveal) {
 
 function showVerdict(prediction, warnings, correction, reveal) {
   const { answer, version, gaps } = prediction;
-  const { probabilities, interval, differential } = answer;
+  const { probabilities, interval } = answer;
   settle(
     sentences(
       resultLine(prediction),
-      differential?.length > 1 && `${differential.length} in the differential`,
       probabilities && "It rules nothing out",
       notWeighed([...complaintsAmong(gaps), ...gaps.filter(({ holds }) => !holds)]),
       warnings.length && `Warnings: ${warnings.length}`,
@@ -266,13 +265,13 @@ function classes({ probabilities, differential, target, base_rate: rate }) {
       html(
         "p",
         { id: "differential" },
-        "Keep in mind, at least: ",
+        "Differential, to keep in mind at least: ",
         html("b", {}, differential.join(", ")),
       ),
     table("bars", ["Diagnosis", `Share among these ${ranked.length}`], rows),
     fine(
       differential &&
-        "That differential is meant to hold the true diagnosis for 9 in 10 patients who have one " +
+        "The differential is meant to hold the true diagnosis for 9 in 10 patients who have one " +
           "that this model weighs. ",
       `In the training cohort, ${percent(rate)} had ${target}.`,
     ),

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import cohorts, traffic
-from tests.support.page import add, shows
+from tests.support.page import add, reveal, shows
 from tests.support.server import eventually, query
 
 
@@ -51,6 +51,7 @@ def test_the_demo_notice_the_example_synonyms_and_a_misspelling(page, visit, dem
     add(page, "hair loss")
     add(page, "polydypsia")
     expect(page.locator(".notice", has_text="polydypsia")).to_contain_text("was not scored")
+    reveal(page)
     shows(page, demos, symptoms=["alopecia"])
     page.get_by_role("button", name="Use Polydipsia").click()
     shows(page, demos, symptoms=["alopecia", "polydipsia"])
@@ -64,6 +65,7 @@ def test_names_stay_text_and_a_narrow_screen_needs_no_sideways_scroll(page, visi
     hostile = "<img src=x onerror=alert(1)>" + "x" * 100
     for name in ("<script>bloating", "腹痛", hostile):
         add(page, name)
+    reveal(page)
     answer = shows(page, server, model="diagnosis", symptoms=["<script>bloating", "腹痛"])
     expect(page.locator(".weights")).to_contain_text("<script>bloating")
     expect(page.locator(".notice strong")).to_have_text(hostile)

@@ -5,7 +5,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-from tests.support.page import AXE, add, assert_accessible, needs_axe, shows
+from tests.support.page import AXE, add, assert_accessible, needs_axe, reveal, shows
 from tests.support.server import eventually
 
 EVERYDAY = "everyday-diagnoses"
@@ -26,10 +26,6 @@ def printed(page):
     text = page.locator("body").inner_text()
     page.emulate_media(media="screen")
     return text
-
-
-def reveal(page):
-    page.get_by_role("button", name="Show the result for the other findings alone").click()
 
 
 @needs_axe
@@ -177,10 +173,10 @@ def test_a_link_outlives_its_model_and_says_why_it_cannot_be_opened(page, visit,
     visit(server, place[:-3])
     expect(record).to_contain_text("No prediction has this id. Check that it is whole")
     old = server.predict().json()["id"]
-    server.command("erase", "--patient-id", "A-1", "--yes")
+    server.command("erase", "A-1")
     visit(server, place)
     expect(record).to_contain_text("This prediction was erased")
-    server.command("purge", "--before", "2999-01-01", "--yes")
+    server.command("purge", "--older-than-days", "0")
     assert "purged" in server.get(f"/predictions/{old}").json()["detail"]
 
     key = server.key("nurse", "worklist")

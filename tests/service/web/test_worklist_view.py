@@ -106,6 +106,7 @@ def test_a_nurse_reviews_by_keyboard_with_a_worklist_key_and_prints(page, visit,
     expect(first.locator(".note")).to_have_text(MARKUP)
     expect(first.get_by_role("button", name="Acted on")).to_be_focused()
     expect(first.get_by_role("textbox")).to_have_value("")
+    expect(first.get_by_role("link")).to_have_count(0)  # The record needs the scope `read`.
     assert page.locator("main img").count() == 0
     for width in (1280, 360):
         page.set_viewport_size({"width": width, "height": 800})
@@ -224,7 +225,13 @@ def test_a_row_opens_the_record_of_its_prediction(page, visit, ward):
     visit(ward.server, "#worklist")
     page.get_by_role("button", name="A1").click()
     page.get_by_role("link", name="Open this prediction's record").click()
-    for line in ("Patient: A1", f"{listed['probability']:.1%}", "Flagged", "by a run", listed["id"]):
+    for line in (
+        "Patient: A1",
+        f"{listed['probability']:.1%}",
+        "Flagged",
+        "by a run",
+        listed["id"],
+    ):
         expect(page.locator("#record-view")).to_contain_text(line)
     page.go_back()
     expect(row(page, "A1")).to_be_visible()
