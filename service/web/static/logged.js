@@ -28,7 +28,8 @@ export async function showLogged(query, models, isCurrent) {
     const status = error.problem?.status;
     const why = { 403: NO_SCOPE, 404: error.message }[status];
     const retry = () => showLogged(query, models, isCurrent);
-    children = card("This prediction cannot be opened", why ? notice("error", why) : failure(error, retry));
+    const said = why ? notice("error", why) : failure(error, retry);
+    children = card("This prediction cannot be opened", said);
   }
   if (isCurrent()) show(byId("record-view"), children).hidden = false;
 }
@@ -110,6 +111,7 @@ function view(prediction) {
       mayToggle && revealButton(prediction.isRevealed, toggle),
     ),
     html("div", { class: "card" }, recordSheet(prediction)),
-    !isWithheld(prediction) && html("div", { class: "record-more" }, explanation(answer, version, gaps)),
+    !isWithheld(prediction) &&
+      html("div", { class: "record-more" }, explanation(answer, version, gaps)),
   ];
 }

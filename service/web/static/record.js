@@ -103,7 +103,8 @@ function result(prediction) {
 
 function findings({ answer, sent }, stated) {
   const unknown = new Set(answer.unknown.map(({ name }) => folded(name)));
-  const line = (name, value) => stated(name, value) + (unknown.has(folded(name)) ? " (not scored)" : "");
+  const line = (name, value) =>
+    stated(name, value) + (unknown.has(folded(name)) ? " (not scored)" : "");
   return [
     ...(sent.symptoms ?? []).map((name) => line(name, true)),
     ...(sent.absent ?? []).map((name) => line(name, false)),

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import AXE, add, assert_accessible, needs_axe, shows
+from tests.support.page import AXE, add, assert_accessible, needs_axe, reveal, shows
 
 
 def rows(page):
@@ -92,6 +92,9 @@ def test_an_entry_survives_and_the_address_names_the_model(page, visit, demos):
     model = page.get_by_label("Model", exact=True)
 
     def is_kept():
+        page.locator("#search").focus()
+        page.locator("#search").blur()
+        reveal(page)
         shows(page, demos, absent=["itching"], values={"age": 58})
         expect(model).to_have_value("diabetes")
         expect(page.locator("#search")).to_have_value("thi")
@@ -180,6 +183,7 @@ def test_a_doubtful_or_old_result_is_plain_on_a_phone(page, visit, demos):
 
 def test_the_list_holds_every_finding(page, visit, demos):
     visit(demos, "?model=schizophrenia-relapse")
+    expect(page.locator("#search")).to_be_visible()
     page.locator("#search").press("ArrowDown")
     findings = demos.get("/models/schizophrenia-relapse/vocabulary").json()["findings"]
     assert len(findings) > 50

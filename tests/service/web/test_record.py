@@ -5,6 +5,7 @@ import shutil
 
 from playwright.sync_api import expect
 
+from service.api import fhir
 from tests.support.page import AXE, add, assert_accessible, needs_axe, reveal, shows
 from tests.support.server import eventually
 
@@ -104,7 +105,7 @@ def test_copy_and_print_give_the_record_and_never_an_old_one(page, visit, demos)
         assert re.search(r"As of: \d+ \w+ \d{4}, \d\d:\d\d GMT", each)
     assert "Absent" not in paper
 
-    page.route("**/predict", lambda route: None)
+    page.evaluate("() => { window.fetch = () => new Promise(() => {}); }")
     add(page, "obesity")
     assert printed(page).startswith("No record")
     assert page.locator("#result").evaluate("each => each.inert")
@@ -156,6 +157,14 @@ def test_a_history_is_recorded_with_its_times_and_a_curve_counts_from_the_as_of_
     visit(demos, "?model=breast-relapse")
     page.get_by_role("button", name="Load an example").click()
     expect(page.locator("#result .plot")).to_contain_text("Time from the as-of time")
+
+
+def test_a_prediction_from_a_fhir_record_opens(page, visit, demos):
+    bundle = fhir.EXAMPLE | {"entry": [{"resource": fhir.PERSON}, {"resource": fhir.CONDITION}]}
+    made = demos.post("/fhir/Patient/$predict", json=bundle).raise_for_status().json()
+    visit(demos, f"?prediction={made['id']}")
+    for line in ("Polydipsia: present", "from a FHIR record", "Risk of diabetes: "):
+        expect(page.locator("#record-view")).to_contain_text(line)
 
 
 def test_a_link_outlives_its_model_and_says_why_it_cannot_be_opened(page, visit, serve, models):
