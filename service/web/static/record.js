@@ -9,6 +9,7 @@ import { amongKnown, resultLine, rulesNothingOut } from "./verdict.js";
 import { count, counted, folded, percent, plain } from "./words.js";
 
 const MOST_EVENTS = 200; // A whole chart may have 100,000.
+const BIRTH = "MEDS_BIRTH";
 const DEMO = "A demonstration model. Not for clinical use.";
 const SILENT =
   "This model is in a silent trial. Its risks are for evaluation, and must not guide care.";
@@ -34,7 +35,9 @@ export function learnVocabulary(vocabulary) {
   for (const { name, unit, codes = [], summary } of vocabulary.findings) {
     units.set(folded(name), unit);
     const concept = summary ? name.replace(/, [^,]*$/, "") : name;
-    for (const code of codes) if (!names.has(code)) names.set(code, concept);
+    // A code that feeds several concepts keeps its own name: the wrong one would misreport it.
+    const nameFor = (code) => ((names.get(code) ?? concept) === concept ? concept : code);
+    for (const code of codes) names.set(code, nameFor(code));
     // A count or a rate has another unit than the results that it comes from.
     if (summary === "last") for (const each of [concept, ...codes]) units.set(folded(each), unit);
   }
@@ -118,6 +121,7 @@ function events(sent, stated, names) {
   const moment = ({ time }) => Date.parse(time) || Number.MAX_SAFE_INTEGER;
   const newest = [...sent].sort((a, b) => moment(b) - moment(a)).slice(0, MOST_EVENTS);
   const line = ({ code, value, unit, time }) => {
+    if (code === BIRTH) return `Born: ${time}`;
     const name = names?.get(code) ?? code;
     return stated(name, value ?? "recorded", unit) + (time ? `, ${zoned(time)}` : "");
   };

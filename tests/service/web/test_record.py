@@ -10,7 +10,7 @@ from tests.support.page import AXE, add, assert_accessible, needs_axe, reveal, s
 from tests.support.server import eventually
 
 EVERYDAY = "everyday-diagnoses"
-DANGER = "crushing chest pain"
+DANGER = "seizure"
 FIGURE = re.compile(r"\d%")
 ALONE = "For the other findings alone"
 
@@ -41,6 +41,7 @@ def test_an_unknown_complaint_withholds_the_verdict_everywhere(page, visit, demo
     assert FIGURE.search(page.locator("#questions").inner_text())
 
     add(page, DANGER)
+    expect(page.locator("#result .notice strong")).to_have_text(DANGER)
     expect(page.locator("#glance")).to_contain_text("No verdict")
     expect(page.locator("#result")).to_contain_text("may be what matters most")
     parts = ("#result", "#glance", "#announcement")
@@ -57,7 +58,7 @@ def test_an_unknown_complaint_withholds_the_verdict_everywhere(page, visit, demo
         assert DANGER in text
         assert text.index(ALONE) < text.index(answer["target"])
     assert_accessible(page, 360)
-    add(page, "blue lips")
+    add(page, "cyanosis")
     expect(page.locator("#glance")).to_contain_text("No verdict")
 
 
@@ -187,6 +188,11 @@ def test_a_link_outlives_its_model_and_says_why_it_cannot_be_opened(page, visit,
     expect(record).to_contain_text("This prediction was erased")
     server.command("purge", "--older-than-days", "0")
     assert "purged" in server.get(f"/predictions/{old}").json()["detail"]
+
+    server.command("models", "silent", "trial")
+    eventually(lambda: server.get("/models/trial").json()["silent"])
+    visit(server, f"?prediction={server.predict().json()['id']}")
+    expect(record).to_contain_text("in a silent trial")
 
     key = server.key("nurse", "worklist")
     server.get("/models", headers=key).raise_for_status()  # The key is now in force.

@@ -76,6 +76,10 @@ def sign_in(page, sub, *, at_the_proxy=True):
 
 def test_a_nurse_signs_in_reviews_runs_out_and_hands_the_computer_on(page, site, tmp_path):
     made = site.predict(site.key("ward", "predict"), patient_id="SECRET").json()["id"]
+    page.goto(f"{site.front}/?prediction={made}")
+    sign_in(page, "u-1")
+    expect(page.locator("#record-view")).to_contain_text("that needs the scope read")
+    page.context.clear_cookies()
     page.goto(f"{site.front}/#worklist")
     sign_in(page, "u-1")
     expect(page.locator("#person")).to_have_text("Signed in as nurse-1")
