@@ -189,7 +189,7 @@ def test_a_link_outlives_its_model_and_says_why_it_cannot_be_opened(page, visit,
     server.command("purge", "--older-than-days", "0")
     assert "purged" in server.get(f"/predictions/{old}").json()["detail"]
 
-    server.command("models", "silent", "trial")
+    server.command("models", "silence", "trial")
     eventually(lambda: server.get("/models/trial").json()["silent"])
     visit(server, f"?prediction={server.predict().json()['id']}")
     expect(record).to_contain_text("in a silent trial")
