@@ -10,6 +10,7 @@ from service.inference.store.catalog import load_model
 from service.outcomes.horizon import weigh
 from service.parsing.errors import TableError
 from tests.support import cohorts
+from training.cli.command import parse
 from training.data.cohort import read_cohort
 from training.data.follow_up import curve_days
 from training.pipeline.options import FitOptions
@@ -60,3 +61,9 @@ def test_an_outcome_at_the_next_midnight_is_within_hours():
     midnight = START + timedelta(hours=4)
     assert weigh(Observed(True, midnight), START, 0.5).counts_as == "event"
     assert weigh(Observed(False, midnight), START, 0.5).counts_as == "censored"
+
+
+def test_a_flag_overrides_the_config_file_in_either_unit(tmp_path, monkeypatch):
+    (config := tmp_path / "study.toml").write_text("look_back_hours = 48\nhorizon_hours = 12")
+    monkeypatch.setattr("sys.argv", ["fit", "ward", f"--config={config}", "--look-back-days=3"])
+    assert parse("fit", None, FitOptions).given == {"look_back_days": "3", "horizon_hours": 12}

@@ -18,6 +18,7 @@ from service.inference.network.manifest import Manifest
 from service.inference.store.versions import ModelStore
 from service.parsing.config import read_toml
 from service.parsing.options import Options
+from training.pipeline.options import without_twins
 
 
 class Arguments(NamedTuple):
@@ -61,7 +62,7 @@ def parse(
     flags = vars(parser.parse_args())
     config = read_toml(flags.pop("config")) if "config" in flags else {}
     given = {key.replace("-", "_"): value for key, value in config.items()}
-    return Arguments(flags.pop("model", ""), flags.pop("data"), given | flags)
+    return Arguments(flags.pop("model", ""), flags.pop("data"), without_twins(given, flags) | flags)
 
 
 def _commas(text: str) -> list[str]:

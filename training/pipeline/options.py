@@ -67,6 +67,11 @@ def lasting(manifest: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
     the user gives in another unit."""
     options = manifest.options
     options.get("outcome", {}).pop("until", None)
+    return without_twins(options, given)
+
+
+def without_twins(options: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A time that is given in days overrides one in hours, and the other way round."""
     for name in ("horizon", "look_back"):
         if given.keys() & (twins := {f"{name}_days", f"{name}_hours"}):
             options = {key: value for key, value in options.items() if key not in twins}
