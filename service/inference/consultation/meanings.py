@@ -1,16 +1,33 @@
-"""Embeddings of a model's findings, to find a phrase's nearest neighbours by cosine similarity."""
+"""A phrase's nearest findings, by the cosine similarity of embeddings.
 
-from collections.abc import Callable, Mapping, Sequence
+The phrase is compared with anchors: each finding's own wordings, and the whole table of everyday
+ones. A group of the table that stands for none of the model's findings is a decoy.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
+from service.inference.consultation.conflicts import Marks, says_normal
 from service.inference.consultation.text_model import TextModel
 from service.inference.encoding.spelling import MOST_SUGGESTIONS, known_spellings
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import Vocabulary
-from service.parsing.text import are_opposed, fold
+from service.inference.findings.wordings import Group, everyday_wordings, groups, plain_name
+from service.parsing.text import fold, stems
+
+NEIGHBOURS = 40  # The anchors that are looked at for a phrase.
+# The cosine that links a finding's name to a wording of the table.
+LINK_IF_HELD = 0.65  # Where the name holds all its words, as "right earache" does.
+LINK_OTHERWISE = 0.87
+LOOSE_PENALTY = 0.1  # Puts a finding that a group only describes after one that it names.
+
+_WORD = re.compile(r"[\w']+")
 
 
 def is_words(name: str) -> bool:
@@ -18,36 +35,148 @@ def is_words(name: str) -> bool:
     return "|" not in name and any(map(str.isalpha, name))
 
 
+class Anchors(NamedTuple):
+    """A row for each wording of some groups, and one for each group's centroid."""
+
+    groups: list[Group]
+    owners: list[int]  # Each row's group.
+    marks: list[Marks]
+    vectors: Array  # (row, dimension)
+
+    @classmethod
+    def of(cls, said: list[Group], model: TextModel) -> "Anchors":
+        owners, marks, vectors = list[int](), list[Marks](), list[Array]()
+        for owner, group in enumerate(said):
+            own = [model.embed(wording) for wording in group.wordings]
+            total = np.sum(own, axis=0)
+            vectors += [*own, total / np.linalg.norm(total)]
+            marks += [Marks.of(each, model.splits) for each in [*group.wordings, group.wordings[0]]]
+            owners += [owner] * (len(own) + 1)
+        return cls(said, owners, marks, np.array(vectors, np.float32).reshape(-1, model.size))
+
+    def near(self, vector: Array, marks: Marks) -> dict[int, float]:
+        """The nearest groups, each with the cosine of its best row that does not conflict."""
+        # Not `@`, which would wake a pool of BLAS threads.
+        cosines = np.einsum("wd,d->w", self.vectors, vector)
+        found: dict[int, float] = {}
+        for row in np.argsort(-cosines)[:NEIGHBOURS].tolist():
+            if self.owners[row] not in found and not marks.conflicts_with(self.marks[row]):
+                found[self.owners[row]] = float(cosines[row])
+        return found
+
+
 @dataclass(frozen=True)
 class Meanings:
+    model: TextModel
     embed: Callable[[str], Array]
-    wordings: list[tuple[str, str]]  # A finding's name, and one way to say it.
-    vectors: Array  # (wording, dimension)
+    names: list[str]
+    own: Anchors  # A group for each of `names`.
+    table: Anchors
+    links: Mapping[int, list[str]]  # The findings that a group of the table stands for, best first.
     # Chosen on the development phrases of benchmarks/phrases.py.
-    least: float = 0.5  # The cosine that a suggestion needs.
-    margin: float = 0.15  # How far it may lie below the best.
+    least: float = 0.46  # The cosine that a suggestion needs.
+    margin: float = 0.12  # How far it may lie below the best finding.
+    decoy_margin: float = 0.08  # How far it may lie below the best decoy.
 
     @classmethod
     def of(
         cls, vocabulary: Vocabulary, model: TextModel, synonyms: Mapping[str, Sequence[str]]
     ) -> "Meanings":
-        pairs = [(name, spelling) for spelling, name in known_spellings(vocabulary)]
-        pairs += [(f.name, each) for f in vocabulary.findings for each in synonyms.get(f.name, ())]
-        wordings = sorted({(name, fold(each)) for name, each in pairs if is_words(each)})
-        vectors = np.zeros((len(wordings), model.size), np.float32)
-        for row, (_, wording) in enumerate(wordings):
-            vectors[row] = model.embed(wording)
-        return cls(lru_cache(1024)(model.embed), wordings, vectors)
+        """Embeds the findings. `synonyms` has more wordings for some of them, by name."""
+        spellings = _spellings(vocabulary)
+        own = [
+            Group(said, [fold(each) for each in synonyms.get(name, ())], is_named=False)
+            for name, said in spellings.items()
+        ]
+        table, embed = _table(model), lru_cache(1024)(model.embed)
+        links = _links(spellings, table, embed)
+        return cls(model, embed, list(spellings), Anchors.of(own, model), table, links)
 
     def __call__(self, folded: str, spelt_alike: list[str]) -> list[str]:
-        """Best first. A misspelt word has no meaning, so names that are spelt alike always stay."""
-        if not (is_words(folded) and self.wordings):
+        """Best first. A misspelt word has no meaning, so names that are spelt alike stay, unless
+        they conflict with the phrase."""
+        if not (is_words(folded) and self.names):
             return spelt_alike
-        # Not `@`, which would wake a pool of BLAS threads.
-        cosines = np.einsum("wd,d->w", self.vectors, self.embed(folded))
-        rows = np.flatnonzero(cosines >= max(self.least, cosines.max() - self.margin))
-        nearest = (self.wordings[row] for row in rows[np.argsort(-cosines[rows], kind="stable")])
-        near = list(dict.fromkeys(name for name, said in nearest if not are_opposed(folded, said)))
-        both = [name for name in near if name in spelt_alike]
-        ranked = [*near[:1], *both, *spelt_alike, *near] if both else [*spelt_alike[:2], *near]
-        return list(dict.fromkeys([*ranked, *spelt_alike]))[:MOST_SUGGESTIONS]
+        if says_normal(folded):
+            return [name for name in spelt_alike if says_normal(fold(name))]
+        marks = Marks.of(folded, self.model.splits)
+        alike = [
+            name
+            for name in spelt_alike
+            if not marks.conflicts_with(Marks.of(plain_name(name), self.model.splits))
+        ]
+        near = self._nearest(self.embed(folded), marks)
+        both = [name for name in near if name in alike]
+        ranked = [*near[:1], *both, *alike, *near] if both else [*alike[:2], *near]
+        return list(dict.fromkeys([*ranked, *alike]))[:MOST_SUGGESTIONS]
+
+    def _nearest(self, vector: Array, marks: Marks) -> list[str]:
+        in_table = self.table.near(vector, marks)
+        found = [
+            (cosine, self.names[each]) for each, cosine in self.own.near(vector, marks).items()
+        ]
+        found += [(c, name) for group, c in in_table.items() for name in self.links.get(group, ())]
+        found.sort(key=lambda each: -each[0])
+        floors = [self.least, *(cosine - self.margin for cosine, _ in found[:1])]
+        for group, cosine in in_table.items():
+            if self.table.groups[group].is_named:
+                floors.append(cosine)  # No other test or drug will do in its place.
+            elif group not in self.links:
+                floors.append(cosine - self.decoy_margin)
+        floor = max(floors)
+        return list(dict.fromkeys(name for cosine, name in found if cosine >= floor))
+
+
+@lru_cache(1)
+def _table(model: TextModel) -> Anchors:
+    """Embedded once, for all versions."""
+    return Anchors.of(groups(), model)
+
+
+def _spellings(vocabulary: Vocabulary) -> dict[str, list[str]]:
+    """Each finding's plain name and aliases. For a summary, its concept's name comes first."""
+    spellings = defaultdict(list)
+    concepts = vocabulary.history.concepts if vocabulary.history else []
+    known = {finding.name for finding in vocabulary.findings}
+    pairs = [(each.name, name) for each in concepts for name in each.findings if name in known]
+    for spelling, name in pairs + known_spellings(vocabulary):
+        if is_words(spelling) and (plain := plain_name(spelling)) not in spellings[name]:
+            spellings[name].append(plain)
+    return spellings
+
+
+def _links(
+    spellings: Mapping[str, list[str]], table: Anchors, embed: Callable[[str], Array]
+) -> dict[int, list[str]]:
+    """For each group of the table that stands for any findings, their names, best first."""
+    keys = [_words(each.folded) for each in table.marks]
+    strengths = defaultdict[int, dict[str, float]](dict)
+    for name, said in spellings.items():
+        same = {_words(each) for wordings in everyday_wordings(said).values() for each in wordings}
+        matches = [(row, LINK_OTHERWISE) for row, key in enumerate(keys) if key in same]
+        for spelling in said:
+            matches += _matches(_words(spelling), embed(spelling), keys, table)
+        for row, strength in matches:
+            owner = table.owners[row]
+            strength -= LOOSE_PENALTY * (table.marks[row].folded in table.groups[owner].loose)
+            strengths[owner][name] = max(strength, strengths[owner].get(name, 0))
+    return {owner: sorted(of, key=lambda name: -of[name]) for owner, of in strengths.items()}
+
+
+def _matches(
+    words: frozenset[str], vector: Array, keys: list[frozenset[str]], table: Anchors
+) -> Iterable[tuple[int, float]]:
+    """The rows of the table that a name matches, with their cosines."""
+    cosines = np.einsum("wd,d->w", table.vectors, vector)
+    held = {key for key in keys if key <= words}
+    # "Itchy eyes" is not linked to "itchy", since a longer wording accounts for that word.
+    longest = {key for key in held if not any(key < other for other in held)}
+    for row in np.flatnonzero(cosines >= LINK_IF_HELD).tolist():
+        is_close = cosines[row] >= LINK_OTHERWISE and not table.groups[table.owners[row]].is_named
+        if keys[row] in longest or (is_close and words not in held):
+            yield row, float(cosines[row])
+
+
+@lru_cache(8192)
+def _words(folded: str) -> frozenset[str]:
+    return frozenset(stems(" ".join(_WORD.findall(folded))))

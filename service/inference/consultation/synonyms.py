@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from service.inference.findings.wordings import plain_name
 from service.parsing.text import stems
 
 
@@ -26,7 +27,7 @@ def public_synonyms(names: Iterable[str]) -> Synonyms:
         return Synonyms({})
     wanted = defaultdict(list)
     for name in names:
-        wanted[stems(name.lower())].append(name)
+        wanted[stems(plain_name(name))].append(name)
     # Stemming every name of every term would take most of the time.
     starts = {stem[:2] for key in wanted for stem in key}
     found: dict[str, list[str]] = {}

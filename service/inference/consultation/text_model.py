@@ -43,6 +43,7 @@ class TextModel:
             self._inputs = [each.name for each in self._session.get_inputs()]
             outputs = [each.name for each in self._session.get_outputs()]
             self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
+            self._frame = len(self._tokenizer.encode("").ids)  # Such as [CLS] and [SEP].
             self.size = len(self.embed("fever"))
         except Exception as error:  # Neither library's errors share a narrower base class.
             raise TextModelError(
@@ -60,6 +61,10 @@ class TextModel:
         ((output,),) = self._session.run([self._output], {k: given[k] for k in self._inputs})
         vector = output.mean(axis=0) if output.ndim == 2 else output
         return np.asarray(vector / max(float(np.linalg.norm(vector)), 1e-9), np.float32)
+
+    def splits(self, word: str) -> bool:
+        """Whether the word was too rare to get a token of its own."""
+        return len(self._tokenizer.encode(word).ids) > self._frame + 1
 
 
 def _file(name: str, *choices: str) -> Path:

@@ -16,6 +16,11 @@ _SEMANTIC_TAG = re.compile(
 class Group(NamedTuple):
     same: list[str]  # Each means this finding wherever it stands in a note.
     loose: list[str]  # Descriptions that are only good for a suggestion.
+    is_named: bool  # A test, drug or organism.
+
+    @property
+    def wordings(self) -> list[str]:
+        return self.same + self.loose
 
 
 def plain_name(name: str) -> str:
@@ -27,12 +32,25 @@ def plain_name(name: str) -> str:
 def groups() -> list[Group]:
     """The table's lines. Their wordings are folded."""
     table = files(__package__).joinpath("wordings.txt").read_text(encoding="utf-8")
-    lines = (line.partition(" ~ ") for line in table.splitlines() if line and line[0] != "#")
-    return [Group(same.split("; "), loose.split("; ") if loose else []) for same, _, loose in lines]
+    return [_group(line) for line in table.splitlines() if line and not line.startswith("#")]
+
+
+def _group(line: str) -> Group:
+    same, _, loose = line.removeprefix("! ").partition("~ ")
+    return Group(_split(same), _split(loose), is_named=line.startswith("! "))
+
+
+def _split(wordings: str) -> list[str]:
+    return wordings.strip().split("; ") if wordings else []
 
 
 def everyday_wordings(names: Iterable[str]) -> dict[str, list[str]]:
     """For each name that the table has, the folded wordings that surely mean the same."""
-    by_stems = {stems(wording): group.same for group in groups() for wording in group.same}
+    by_stems = _by_stems()
     keys = {name: stems(plain_name(name)) for name in names}
     return {name: list(by_stems[key]) for name, key in keys.items() if key in by_stems}
+
+
+@cache
+def _by_stems() -> dict[tuple[str, ...], list[str]]:
+    return {stems(wording): group.same for group in groups() for wording in group.same}
