@@ -6,7 +6,7 @@ ones. A group of the table that stands for none of the model's findings is a dec
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -22,9 +22,10 @@ from service.inference.findings.wordings import Group, everyday_wordings, groups
 from service.parsing.text import fold, stems
 
 NEIGHBOURS = 40  # The anchors that are looked at for a phrase.
-# The cosine that links a finding's name to a wording of the table.
-LINK_IF_HELD = 0.65  # Where the name holds all its words, as "right earache" does.
-LINK_OTHERWISE = 0.87
+# A name that the table lacks is linked to its nearest groups, and to wordings that it holds.
+LEAST_LINK = 0.6
+LINK_MARGIN = 0.1
+LEAST_HELD = 0.55
 LOOSE_PENALTY = 0.1  # Puts a finding that a group only describes after one that it names.
 
 _WORD = re.compile(r"[\w']+")
@@ -72,7 +73,7 @@ class Meanings:
     names: list[str]
     own: Anchors  # A group for each of `names`.
     table: Anchors
-    links: Mapping[int, list[str]]  # The findings that a group of the table stands for, best first.
+    links: Mapping[int, list[int]]  # From a group of the table to those of `own`, best first.
     # Chosen on the development phrases of benchmarks/phrases.py.
     least: float = 0.46  # The cosine that a suggestion needs.
     margin: float = 0.12  # How far it may lie below the best finding.
@@ -84,13 +85,13 @@ class Meanings:
     ) -> "Meanings":
         """Embeds the findings. `synonyms` has more wordings for some of them, by name."""
         spellings = _spellings(vocabulary)
-        own = [
-            Group(said, [fold(each) for each in synonyms.get(name, ())], is_named=False)
-            for name, said in spellings.items()
+        said = [
+            Group(same, [fold(each) for each in synonyms.get(name, ())], is_named=False)
+            for name, same in spellings.items()
         ]
-        table, embed = _table(model), lru_cache(1024)(model.embed)
-        links = _links(spellings, table, embed)
-        return cls(model, embed, list(spellings), Anchors.of(own, model), table, links)
+        own, table = Anchors.of(said, model), _table(model)
+        embed = lru_cache(1024)(model.embed)
+        return cls(model, embed, list(spellings), own, table, _links(own, table))
 
     def __call__(self, folded: str, spelt_alike: list[str]) -> list[str]:
         """Best first. A misspelt word has no meaning, so names that are spelt alike stay, unless
@@ -112,19 +113,17 @@ class Meanings:
 
     def _nearest(self, vector: Array, marks: Marks) -> list[str]:
         in_table = self.table.near(vector, marks)
-        found = [
-            (cosine, self.names[each]) for each, cosine in self.own.near(vector, marks).items()
-        ]
-        found += [(c, name) for group, c in in_table.items() for name in self.links.get(group, ())]
-        found.sort(key=lambda each: -each[0])
-        floors = [self.least, *(cosine - self.margin for cosine, _ in found[:1])]
+        found = list(self.own.near(vector, marks).items())
+        found += [(each, c) for group, c in in_table.items() for each in self.links.get(group, ())]
+        found.sort(key=lambda each: -each[1])
+        floors = [self.least, *(cosine - self.margin for _, cosine in found[:1])]
         for group, cosine in in_table.items():
             if self.table.groups[group].is_named:
                 floors.append(cosine)  # No other test or drug will do in its place.
             elif group not in self.links:
                 floors.append(cosine - self.decoy_margin)
         floor = max(floors)
-        return list(dict.fromkeys(name for cosine, name in found if cosine >= floor))
+        return list(dict.fromkeys(self.names[each] for each, cosine in found if cosine >= floor))
 
 
 @lru_cache(1)
@@ -145,36 +144,37 @@ def _spellings(vocabulary: Vocabulary) -> dict[str, list[str]]:
     return spellings
 
 
-def _links(
-    spellings: Mapping[str, list[str]], table: Anchors, embed: Callable[[str], Array]
-) -> dict[int, list[str]]:
-    """For each group of the table that stands for any findings, their names, best first."""
+def _links(own: Anchors, table: Anchors) -> dict[int, list[int]]:
+    """For each group of the table that stands for any findings, their groups, best first."""
     keys = [_words(each.folded) for each in table.marks]
-    strengths = defaultdict[int, dict[str, float]](dict)
-    for name, said in spellings.items():
-        same = {_words(each) for wordings in everyday_wordings(said).values() for each in wordings}
-        matches = [(row, LINK_OTHERWISE) for row, key in enumerate(keys) if key in same]
-        for spelling in said:
-            matches += _matches(_words(spelling), embed(spelling), keys, table)
-        for row, strength in matches:
-            owner = table.owners[row]
-            strength -= LOOSE_PENALTY * (table.marks[row].folded in table.groups[owner].loose)
-            strengths[owner][name] = max(strength, strengths[owner].get(name, 0))
-    return {owner: sorted(of, key=lambda name: -of[name]) for owner, of in strengths.items()}
+    strengths = defaultdict[int, dict[int, float]](dict)
+    for finding, marks, vector in zip(own.owners, own.marks, own.vectors, strict=True):
+        if marks.folded in own.groups[finding].same:
+            for group, strength in _matches(marks, vector, keys, table):
+                strengths[group][finding] = max(strength, strengths[group].get(finding, 0))
+    return {group: sorted(of, key=lambda each: -of[each]) for group, of in strengths.items()}
 
 
 def _matches(
-    words: frozenset[str], vector: Array, keys: list[frozenset[str]], table: Anchors
-) -> Iterable[tuple[int, float]]:
-    """The rows of the table that a name matches, with their cosines."""
-    cosines = np.einsum("wd,d->w", table.vectors, vector)
+    name: Marks, vector: Array, keys: list[frozenset[str]], table: Anchors
+) -> Iterator[tuple[int, float]]:
+    """The groups of the table that a name matches, each with a strength of at most 1."""
+    words = _words(name.folded)
     held = {key for key in keys if key <= words}
     # "Itchy eyes" is not linked to "itchy", since a longer wording accounts for that word.
     longest = {key for key in held if not any(key < other for other in held)}
-    for row in np.flatnonzero(cosines >= LINK_IF_HELD).tolist():
-        is_close = cosines[row] >= LINK_OTHERWISE and not table.groups[table.owners[row]].is_named
-        if keys[row] in longest or (is_close and words not in held):
-            yield row, float(cosines[row])
+    # A broader finding takes in the groups that give one of its wordings as a description.
+    same = {_words(each) for said in everyday_wordings([name.folded]).values() for each in said}
+    cosines = np.einsum("wd,d->w", table.vectors, vector).tolist()
+    for key, group, marks, cosine in zip(keys, table.owners, table.marks, cosines, strict=True):
+        if key in same or (key in longest and cosine >= LEAST_HELD):
+            yield group, cosine - LOOSE_PENALTY * (marks.folded in table.groups[group].loose)
+    if not same:
+        near = table.near(vector, name)
+        floor = max(LEAST_LINK, max(near.values(), default=0) - LINK_MARGIN)
+        for group, cosine in near.items():
+            if cosine >= floor and table.groups[group].same and not table.groups[group].is_named:
+                yield group, cosine - LOOSE_PENALTY
 
 
 @lru_cache(8192)
