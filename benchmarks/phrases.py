@@ -1,19 +1,23 @@
-"""How often an everyday phrase is offered the right one of MDD's findings.
+"""How often an everyday phrase is offered the right one of a model's findings.
 
   python -m benchmarks.phrases DATA/clinical
-  python -m benchmarks.phrases DATA/clinical --tune
+  python -m benchmarks.phrases DATA/clinical --part aside
+  python -m benchmarks.phrases DATA/clinical --part tune
 
 The phrases and their right names are model-labelled. A phrase with no right name matches nothing.
-Thresholds are chosen with --tune, which reads only the development set.
+The development set has two parts, and thresholds are chosen on `tune` alone. A row's `findings` is
+`mdd` (the default), a demo, or `assorted`: the right names of those rows, as other hospitals might
+write them.
 """
 
 import argparse
 import csv
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.measure import print_table
 from service.inference.consultation.meanings import Meanings
@@ -21,31 +25,59 @@ from service.inference.consultation.synonyms import public_synonyms
 from service.inference.consultation.text_model import TextModel
 from service.inference.encoding.spelling import Ranker, Suggester
 from service.inference.findings.vocabulary import Finding, Vocabulary
+from service.inference.store.catalog import load_model
 
 COLUMNS = ["Right among three", "Right first", "Only wrong ones", "Offered where nothing matches"]
 
 
-def vocabulary_of(path: Path) -> Vocabulary:
-    records = map(json.loads, path.read_text().splitlines())
-    names = sorted({name for each in records for name in each["symptoms"] + each["absent"]})
+class Phrase(NamedTuple):
+    text: str
+    right: set[str]  # Findings, or concepts for all their summaries.
+    findings: str
+    part: str
+
+
+def read_phrases(name: str) -> list[Phrase]:
+    with Path(__file__).with_name(f"phrases_{name}.csv").open(encoding="utf-8") as file:
+        return [
+            Phrase(
+                row["phrase"],
+                set(row["right"].split("|")) - {""},
+                row.get("findings", "mdd"),
+                row.get("part", name),
+            )
+            for row in csv.DictReader(file)
+        ]
+
+
+def vocabulary_of(findings: str, data: Path, phrases: Iterable[Phrase]) -> Vocabulary:
+    if findings == "mdd":
+        records = map(json.loads, (data / "mdd_train.jsonl").read_text().splitlines())
+        names = {name for each in records for name in each["symptoms"] + each["absent"]}
+    elif findings == "assorted":
+        names = {name for each in phrases if each.findings == findings for name in each.right}
+    else:
+        return load_model(findings).manifest.vocabulary
     return Vocabulary(
-        findings=[Finding(name=n, kind="symptom", states=["present"], shares=[0]) for n in names]
+        findings=[
+            Finding(name=name, kind="symptom", states=["present"], shares=[0])
+            for name in sorted(names)
+        ]
     )
 
 
-def read_phrases(part: str) -> dict[str, set[str]]:
-    with Path(__file__).with_name(f"phrases_{part}.csv").open() as file:
-        return {row["phrase"]: set(row["right"].split("|")) - {""} for row in csv.DictReader(file)}
+def is_among(name: str, right: set[str]) -> bool:
+    return name in right or name.rpartition(", ")[0] in right
 
 
 def rates(
-    phrases: dict[str, set[str]], suggester: Suggester, ranker: Ranker | None
+    phrases: Iterable[Phrase], suggesters: Mapping[str, Suggester], rankers: Mapping[str, Ranker]
 ) -> Iterator[str]:
     """Every phrase is a complaint, so a name that is offered as absent is wrong."""
     matched, unmatched = list[list[bool]](), list[list[bool]]()
-    for phrase, right in phrases.items():
-        offered = suggester(phrase, ranker)
-        hits = [each["name"] in right and each["state"] == "present" for each in offered]
+    for text, right, findings, _ in phrases:
+        offered = suggesters[findings](text, rankers.get(findings))
+        hits = [each["state"] == "present" and is_among(each["name"], right) for each in offered]
         (matched if right else unmatched).append(hits)
     for outcomes in (
         [any(hits) for hits in matched],
@@ -60,23 +92,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--text-model", default="Xenova/all-MiniLM-L6-v2")
-    parser.add_argument("--tune", action="store_true")
+    parser.add_argument("--part", choices=("test", "aside", "tune"), default="test")
     arguments = parser.parse_args()
-    vocabulary = vocabulary_of(arguments.data / "mdd_train.jsonl")
-    suggester, model = Suggester(vocabulary), TextModel(arguments.text_model)
-    synonyms = public_synonyms(finding.name for finding in vocabulary.findings).by_name
-    full = Meanings.of(vocabulary, model, synonyms)
-    rankers: dict[str, Ranker | None] = {
-        "Spelling": None,
-        "Spelling and the text model": (Meanings.of(vocabulary, model, {})),
+    phrases = read_phrases("test" if arguments.part == "test" else "development")
+    model = TextModel(arguments.text_model)
+    suggesters, plain, full = dict[str, Suggester](), dict[str, Meanings](), dict[str, Meanings]()
+    for findings in {each.findings for each in phrases}:
+        vocabulary = vocabulary_of(findings, arguments.data, phrases)
+        synonyms = public_synonyms(finding.name for finding in vocabulary.findings).by_name
+        suggesters[findings] = Suggester(vocabulary)
+        plain[findings] = Meanings.of(vocabulary, model, {})
+        full[findings] = Meanings.of(vocabulary, model, synonyms)
+    ways: dict[str, dict[str, Meanings]] = {
+        "Spelling": {},
+        "Spelling and the text model": plain,
         "Spelling, the text model and synonyms": full,
     }
-    if arguments.tune:
-        for least, margin in product((0.45, 0.5, 0.55, 0.6, 0.65), (0.1, 0.15, 0.2)):
-            tried = replace(full, least=least, margin=margin)
-            rankers[f"Cosine over {least}, within {margin} of the best"] = tried
-    phrases = read_phrases("development" if arguments.tune else "test")
-    rows = ([name, *rates(phrases, suggester, ranker)] for name, ranker in rankers.items())
+    if arguments.part == "tune":
+        for least, margin in product((0.44, 0.48, 0.52), (0.15, 0.3, 0.45)):
+            ways[f"Cosine over {least}, decoy margin {margin}"] = {
+                key: replace(each, least=least, decoy_margin=margin) for key, each in full.items()
+            }
+    asked = [each for each in phrases if each.part == arguments.part]
+    rows = ([name, *rates(asked, suggesters, rankers)] for name, rankers in ways.items())
     print_table(["Suggestions by", *COLUMNS], rows)
 
 

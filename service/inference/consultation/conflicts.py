@@ -17,12 +17,13 @@ from service.parsing.text import are_opposed, stems
 _WORD = re.compile(r"[a-z]{3,}")
 _LETTER = re.compile(r"(?<!\S)[b-hj-vyz]\d*(?!\S)")  # As in "hepatitis b" and "vitamin b12".
 _NORMAL = re.compile(
-    r"^(?:normal|good|healthy)\b|\b(?:normal(?:ly)?|(?<!as )well|fine|good|ok(?:ay)?|clear|intact"
-    r"|stable|unremarkable|comfortabl[ey]|nad|wnl)(?: (?:now|today|again|overnight|bilaterally))?$"
+    r"^(?:good|healthy)\b|\b(?:normal(?:ly)?|unremarkable|intact|nad|wnl|weight stable)\b"
+    r"|\b(?:(?<!as )well|fine|good|ok(?:ay)?|clear|comfortabl[ey])"
+    r"(?:$| (?:now|today|again|overnight|bilaterally|at|in|on|to)\b)"
 )
 _NOT_QUITE = re.compile(
-    r"n['’]t\b|\b(?:not?|never|cannot|cant|unable|hardly|barely|than|above|below|but|otherwise"
-    r"|trouble|difficult\w*|hard|struggl\w+|less|rarely|when|and)\b|[,;]"
+    r"n['’]t\b|\b(?:not?|never|cannot|cant|dont|unable|hardly|barely|rarely|less|than|above|below"
+    r"|trouble|difficult\w*|hard|struggl\w+|but|otherwise|when|with|despite)\b|[,;]"
 )
 _SITES = [
     re.compile(rf"\b(?:{words})(?:s|ache)?\b")
@@ -56,6 +57,10 @@ class Marks(NamedTuple):
         rare = [w for w in words if w in named or (stems(w) not in ordinary and is_split(w))]
         sites = {index for index, site in enumerate(_SITES) if site.search(folded)}
         return cls(folded, rare + _LETTER.findall(folded), sites)
+
+    @property
+    def is_all_rare(self) -> bool:
+        return set(_WORD.findall(self.folded)) <= set(self.rare)
 
     def conflicts_with(self, other: "Marks") -> bool:
         """They point opposite ways, lie apart in the body, or each has a rare word of its own."""

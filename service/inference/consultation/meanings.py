@@ -75,9 +75,10 @@ class Meanings:
     table: Anchors
     links: Mapping[int, list[int]]  # From a group of the table to those of `own`, best first.
     # Chosen on the development phrases of benchmarks/phrases.py.
-    least: float = 0.46  # The cosine that a suggestion needs.
+    least: float = 0.48  # The cosine that a suggestion needs.
     margin: float = 0.12  # How far it may lie below the best finding.
-    decoy_margin: float = 0.08  # How far it may lie below the best decoy.
+    decoy_margin: float = 0.3  # The same below a decoy, as a share of that one's distance.
+    least_if_rare: float = 0.6  # Rare words lie close to one another, whatever they mean.
 
     @classmethod
     def of(
@@ -116,12 +117,13 @@ class Meanings:
         found = list(self.own.near(vector, marks).items())
         found += [(each, c) for group, c in in_table.items() for each in self.links.get(group, ())]
         found.sort(key=lambda each: -each[1])
-        floors = [self.least, *(cosine - self.margin for _, cosine in found[:1])]
+        least = self.least_if_rare if marks.is_all_rare else self.least
+        floors = [least, *(cosine - self.margin for _, cosine in found[:1])]
         for group, cosine in in_table.items():
             if self.table.groups[group].is_named:
                 floors.append(cosine)  # No other test or drug will do in its place.
             elif group not in self.links:
-                floors.append(cosine - self.decoy_margin)
+                floors.append(cosine - self.decoy_margin * (1 - cosine))
         floor = max(floors)
         return list(dict.fromkeys(self.names[each] for each, cosine in found if cosine >= floor))
 
@@ -149,6 +151,7 @@ def _links(own: Anchors, table: Anchors) -> dict[int, list[int]]:
     keys = [_words(each.folded) for each in table.marks]
     strengths = defaultdict[int, dict[int, float]](dict)
     for finding, marks, vector in zip(own.owners, own.marks, own.vectors, strict=True):
+        # Its name, aliases and centroid. One synonym alone may stray too far.
         if marks.folded in own.groups[finding].same:
             for group, strength in _matches(marks, vector, keys, table):
                 strengths[group][finding] = max(strength, strengths[group].get(finding, 0))
@@ -169,7 +172,7 @@ def _matches(
     for key, group, marks, cosine in zip(keys, table.owners, table.marks, cosines, strict=True):
         if key in same or (key in longest and cosine >= LEAST_HELD):
             yield group, cosine - LOOSE_PENALTY * (marks.folded in table.groups[group].loose)
-    if not same:
+    if words not in held:
         near = table.near(vector, name)
         floor = max(LEAST_LINK, max(near.values(), default=0) - LINK_MARGIN)
         for group, cosine in near.items():
