@@ -71,6 +71,8 @@ class PhraseMatcher:
 
     def close(self) -> None:
         self._is_closed = True
+        if self._text_model:
+            self._text_model.close()
         if self._thread:
             self._thread.join(timeout=2)
 
@@ -135,6 +137,8 @@ class PhraseMatcher:
                 self._read(model, self._text_model)
             self._retry_at = None
         except Exception as error:
+            if self._is_closed:
+                return
             cause = {"reason": str(error)} if isinstance(error, TextModelError) else describe(error)
             log.error("text_model_unavailable", effect="Suggestions go by spelling.", **cause)
             self._retry_at = time.monotonic() + RETRY_SECONDS

@@ -5,6 +5,7 @@ ones. A group of the table that stands for none of the model's findings is a dec
 """
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -55,6 +56,10 @@ class Anchors(NamedTuple):
             owners += [owner] * (len(own) + 1)
         return cls(said, owners, marks, np.array(vectors, np.float32).reshape(-1, model.size))
 
+    def head(self, group: int) -> Marks:
+        """Those of a group's first wording."""
+        return self.marks[bisect_left(self.owners, group)]
+
     def near(self, vector: Array, marks: Marks) -> dict[int, float]:
         """The nearest groups, each with the cosine of its best row that does not conflict."""
         # Not `@`, which would wake a pool of BLAS threads.
@@ -77,7 +82,7 @@ class Meanings:
     # Chosen on the development phrases of benchmarks/phrases.py.
     least: float = 0.48  # The cosine that a suggestion needs.
     margin: float = 0.12  # How far it may lie below the best finding.
-    decoy_margin: float = 0.3  # The same below a decoy, as a share of that one's distance.
+    decoy_margin: float = 0.15  # The same below a decoy, as a share of that one's distance.
     least_if_rare: float = 0.6  # Rare words lie close to one another, whatever they mean.
 
     @classmethod
@@ -115,7 +120,12 @@ class Meanings:
     def _nearest(self, vector: Array, marks: Marks) -> list[str]:
         in_table = self.table.near(vector, marks)
         found = list(self.own.near(vector, marks).items())
-        found += [(each, c) for group, c in in_table.items() for each in self.links.get(group, ())]
+        for group, cosine in in_table.items():
+            # A brand is its drug, but Klebsiella is not Streptococcus by way of "pneumonia".
+            is_named = self.table.groups[group].is_named
+            for each in self.links.get(group, ()):
+                if is_named or not marks.conflicts_with(self.own.head(each)):
+                    found.append((each, cosine))
         found.sort(key=lambda each: -each[1])
         least = self.least_if_rare if marks.is_all_rare else self.least
         floors = [least, *(cosine - self.margin for _, cosine in found[:1])]

@@ -29,6 +29,7 @@ class TextModel:
     def __init__(self, name: str) -> None:
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         os.environ["TOKENIZERS_PARALLELISM"] = "false"
+        self._is_closed = False
         try:
             from tokenizers import Tokenizer, Truncation
 
@@ -52,6 +53,8 @@ class TextModel:
 
     def embed(self, phrase: str) -> Array:
         """A unit vector. One phrase a call: in a quantised batch each would change the others."""
+        if self._is_closed:
+            raise TextModelError("The text model is closed.")
         ids = np.array([self._tokenizer.encode(phrase).ids], np.int64)
         given = {
             "input_ids": ids,
@@ -65,6 +68,10 @@ class TextModel:
     def splits(self, word: str) -> bool:
         """Whether the word was too rare to get a token of its own."""
         return len(self._tokenizer.encode(word).ids) > self._frame + 1
+
+    def close(self) -> None:
+        """Stops a thread that is embedding. A process that exits inside ONNX Runtime aborts."""
+        self._is_closed = True
 
 
 def _file(name: str, *choices: str) -> Path:

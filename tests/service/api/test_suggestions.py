@@ -129,6 +129,13 @@ def test_the_service_predicts_until_a_missing_text_model_arrives(
     assert predict(server, "keeps scratching")["unknown"][0]["suggestions"] == ["Itching"]
 
 
+def test_a_closed_text_model_stops_whoever_is_embedding(text_folder):
+    model = TextModel(str(text_folder))
+    model.close()
+    with pytest.raises(TextModelError, match="closed"):
+        model.embed("fever")
+
+
 def test_a_text_model_that_cannot_be_had_says_why(text_folder, tmp_path, monkeypatch):
     def reason(name):
         with pytest.raises(TextModelError) as caught:
