@@ -146,7 +146,7 @@ def _table(model: TextModel) -> Anchors:
 
 def _spellings(vocabulary: Vocabulary) -> dict[str, list[str]]:
     """Each finding's plain name and aliases. For a summary, its concept's name comes first."""
-    spellings = defaultdict(list)
+    spellings = defaultdict[str, list[str]](list)
     concepts = vocabulary.history.concepts if vocabulary.history else []
     known = {finding.name for finding in vocabulary.findings}
     pairs = [(each.name, name) for each in concepts for name in each.findings if name in known]
