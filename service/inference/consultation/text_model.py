@@ -29,6 +29,7 @@ class TextModel:
     def __init__(self, name: str) -> None:
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         os.environ["TOKENIZERS_PARALLELISM"] = "false"
+        self._is_closed = False
         try:
             from tokenizers import Tokenizer, Truncation
 
@@ -43,6 +44,7 @@ class TextModel:
             self._inputs = [each.name for each in self._session.get_inputs()]
             outputs = [each.name for each in self._session.get_outputs()]
             self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
+            self._frame = len(self._tokenizer.encode("").ids)  # Such as [CLS] and [SEP].
             self.size = len(self.embed("fever"))
         except Exception as error:  # Neither library's errors share a narrower base class.
             raise TextModelError(
@@ -51,6 +53,8 @@ class TextModel:
 
     def embed(self, phrase: str) -> Array:
         """A unit vector. One phrase a call: in a quantised batch each would change the others."""
+        if self._is_closed:
+            raise TextModelError("The text model is closed.")
         ids = np.array([self._tokenizer.encode(phrase).ids], np.int64)
         given = {
             "input_ids": ids,
@@ -60,6 +64,14 @@ class TextModel:
         ((output,),) = self._session.run([self._output], {k: given[k] for k in self._inputs})
         vector = output.mean(axis=0) if output.ndim == 2 else output
         return np.asarray(vector / max(float(np.linalg.norm(vector)), 1e-9), np.float32)
+
+    def splits(self, word: str) -> bool:
+        """Whether the word was too rare to get a token of its own."""
+        return len(self._tokenizer.encode(word).ids) > self._frame + 1
+
+    def close(self) -> None:
+        """Stops a thread that is embedding. A process that exits inside ONNX Runtime aborts."""
+        self._is_closed = True
 
 
 def _file(name: str, *choices: str) -> Path:
