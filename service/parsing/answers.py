@@ -51,7 +51,7 @@ _UNSURE |= {"no result", "no data", "no information", "no answer", "no sample", 
 _UNSURE |= {"no change", "no improvement", "no better", "no worse"}
 # SNOMED CT's full names end in their kind, as in "Polyuria (finding)".
 SEMANTIC_TAG = re.compile(
-    r" \((?:disorder|finding|qualifier value|observable entity|product|substance)\)$"
+    r" \((?:disorder|finding|qualifier value|observable entity|product|substance|procedure)\)$"
 )
 
 

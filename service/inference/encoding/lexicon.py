@@ -9,9 +9,9 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
 from service.inference.findings.vocabulary import Finding, Vocabulary
-from service.inference.findings.wordings import everyday_wordings
+from service.inference.findings.wordings import everyday_wordings, plain_name
 from service.parsing import text
-from service.parsing.answers import SEMANTIC_TAG, answer_in
+from service.parsing.answers import answer_in
 from service.parsing.cues import TROUBLE, plain
 from service.parsing.denials import is_denial
 
@@ -25,7 +25,9 @@ _DENYING = frozenset({"no", "not", "isnt", "arent", "wasnt", "doesnt", "dont", "
 _SAME_SENSE = dict.fromkeys(map(text.stem, ("lost", "losing", "lack")), "loss")
 _SAME_SENSE |= dict.fromkeys(map(text.stem, ("painful", "hurts", "hurting", "hurt")), "pain")
 _ONE_WORD_DENIALS = {"afebrile": "fever", "apyrexial": "fever", "painless": "pain"}
-_SHORTHAND = re.compile(r"\b(?:(?:[nd] ?[/&+] ?)+v(?: ?[/&+] ?[nd])?|f/c(?:/n/v(?:/d)?)?|cp)\b")
+_SHORTHAND = re.compile(
+    r"\b(?:(?:[nd](?: ?[/&+] ?| or | and ))+v(?: ?[/&+] ?[nd])?|f/c(?:/n/v(?:/d)?)?|cp)\b"
+)
 _INITIALS = {"n": "nausea", "v": "vomiting", "d": "diarrhea", "f": "fever", "c": "chills"}
 _INITIALS["cp"] = "chest pain"
 SEXES = {"female": ("female", "woman", "lady", "girl"), "male": ("male", "man", "gentleman", "boy")}
@@ -214,7 +216,7 @@ class Lexicon:
 
 def _other_wordings(finding: Finding) -> Iterator[tuple[str, Term]]:
     name = text.fold(finding.name)
-    yield SEMANTIC_TAG.sub("", name), Term(finding)
+    yield plain_name(name), Term(finding)
     if (lost := _LOST.fullmatch(name)) and not is_denial(wording := f"no {lost[1] or lost[2]}"):
         yield wording, Term(finding)
     for wording in SEXES.get(name.removeprefix("sex: "), ()):

@@ -1,16 +1,12 @@
 """Clinical and everyday ways to say one finding, from the table in wordings.txt."""
 
-import re
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from service.parsing.answers import SEMANTIC_TAG
 from service.parsing.text import fold, stems
-
-_SEMANTIC_TAG = re.compile(
-    r" \((?:disorder|finding|procedure|situation|observable entity|event|product|substance)\)$"
-)
 
 
 class Group(NamedTuple):
@@ -25,7 +21,7 @@ class Group(NamedTuple):
 
 def plain_name(name: str) -> str:
     """Folded, and without SNOMED CT's semantic tag, such as "(disorder)"."""
-    return _SEMANTIC_TAG.sub("", fold(name))
+    return SEMANTIC_TAG.sub("", fold(name))
 
 
 @cache

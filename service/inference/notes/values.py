@@ -70,7 +70,7 @@ class Values:
             found = self._category(match, finding)
         elif number := _AFTER_NAME.match(self._lowered, match.end):
             found = self._quantity(match.start, number, finding)
-        elif not finding.unit and (
+        elif not (finding.unit or units.is_time(self._lowered[match.start : match.end])) and (
             count := _COUNT_BEFORE.search(self._lowered, max(match.start - 5, 0), match.start)
         ):
             found = Value(count.start(), match.end, finding, float(count[0]))
