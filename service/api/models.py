@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Path
 from fastapi.responses import HTMLResponse
 
 from service.api import schemas
+from service.api.concepts import known_concepts
 from service.api.examples import example, example_with_events
 from service.api.guards import Running, needs
 from service.errors import RefusalError
@@ -90,6 +91,7 @@ async def read_vocabulary(model: Named) -> schemas.KnownFindings:
     known = schemas.KnownFindings(model=manifest.name, version=manifest.version, findings=findings)
     if history:
         known.history = _history(model)
+        known.concepts = known_concepts(manifest.vocabulary)
     return known
 
 

@@ -168,11 +168,28 @@ class KnownFinding(Schema):
     lasts: bool | None = Field(None, description="True if its events count however old they are.")
 
 
+Role = Literal["birth", "sex", "stay"]
+
+
+class KnownConcept(Schema):
+    name: str = Field(description="An event's `code` may be this, unless it is a birth or a stay.")
+    kind: Kind
+    findings: list[str] = Field(description="What its events become.")
+    codes: list[str]
+    aliases: list[str]
+    unit: str | None
+    lasts: bool = Field(description="True if its events count however old they are.")
+    role: Role | None = Field(description="Age from a birth, a sex, or the time in a stay.")
+    range: tuple[float, float] | None = None
+    categories: list[str] | None = None
+
+
 class KnownFindings(Schema):
     model: str
     version: str
     history: History | None = None
     findings: list[KnownFinding]
+    concepts: list[KnownConcept] | None = Field(None, description="Of a model that takes `events`.")
 
 
 class CdsService(Schema):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from service.inference.consultation.topics import topics
 from service.inference.encoding.encoder import MAX_BAG, Bag
 from service.inference.findings.bags import Array, Bags, Instance, by_size
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, Finding
@@ -22,7 +23,6 @@ MOST_ANSWERS = 8  # Of a category: its likeliest.
 SMOOTHING = 5  # Pseudo-counts at the cohort's own shares, added to each class.
 # A count, a change or a time since is worked out from the record, and is no question for anyone.
 ASKED_SUMMARIES = ("last", "lowest", "highest", "mean")
-RULED_OUT = -1.0  # Less than any information.
 
 
 class Asking(NamedTuple):
@@ -61,7 +61,8 @@ class Questioner:
                 start = len(self._answers)
                 self._subjects.append(_Subject(finding, start, start + len(answers)))
                 self._answers += answers
-        self._index = {text.fold(s.finding.name): i for i, s in enumerate(self._subjects)}
+        self._topic_of = topics(vocabulary)
+        self._topics = [self._topic_of[text.fold(each.finding.name)] for each in self._subjects]
         self._starts = np.array([subject.start for subject in self._subjects], np.intp)
         self._rows = {answer.token: row for row, answer in enumerate(self._answers)}
         # Whoever does not have a symptom would deny it. Its presence is the token before.
@@ -116,15 +117,18 @@ class Questioner:
             for token in self._exclusions.get(instance.token, ()):
                 if (row := self._rows.get(token)) is not None:
                     gains[row] = chances[row] = 0
-        gains, index = np.add.reduceat(gains, self._starts), self._index
-        gains[[index[key] for key in (*bag.stated, *asking.skipped) if key in index]] = RULED_OUT
+        gains = np.add.reduceat(gains, self._starts)
+        covered = set(map(self._topic_of.get, (*bag.stated, *asking.skipped)))
         chosen: list[tuple[Finding, list[_Chance]]] = []
         for best in np.argsort(-gains, kind="stable"):
-            if len(chosen) == asking.most or gains[best] == RULED_OUT:
+            if len(chosen) == asking.most:
                 break
+            if self._topics[best] in covered:
+                continue
             finding, start, stop = self._subjects[best]
             if possible := _possible(self._answers[start:stop], chances[start:stop].tolist()):
                 chosen.append((finding, possible))
+                covered.add(self._topics[best])
         return chosen
 
 

@@ -35,10 +35,10 @@ export function showAbout(model) {
 function lookBack({ look_back_days: days }) {
   const [number, unit] = days % 1 ? [plain(24 * days), "hour"] : [days, "day"];
   const span = number === 1 ? unit : `${number} ${unit}s`;
-  const period = days === null ? "up to now" : `in the last ${span}`;
+  const period = days === null ? "at any time" : `in the last ${span}`;
   return (
-    `This model reads what was recorded ${period}. Enter all of that, with age and sex, and ` +
-    "nothing else. A single result is also its own last, lowest, highest and mean."
+    `This model reads what was recorded ${period}, up to the as-of time. Enter each result. ` +
+    "Those with no time count as just taken, and the one entered last as the latest."
   );
 }
 

@@ -100,7 +100,7 @@ async function followAddress() {
     ]);
     if (!isCurrent()) return;
     learnVocabulary(vocabulary);
-    startPatient(detail, vocabulary.findings);
+    startPatient(detail, vocabulary);
     showModel(detail);
   } catch (error) {
     if (isCurrent()) showModel(null, failure(error, followAddress));

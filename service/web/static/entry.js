@@ -3,25 +3,45 @@
 export class Entry {
   symptoms = new Map(); // By name: "present" or "absent".
   values = new Map(); // By name: the text as typed.
+  results = new Map(); // Of a history, by concept: each one's `value` and `time`, as typed.
+  asOf = ""; // Of a history. With none, it is now.
   skipped = new Set(); // Asked about, and not known.
   typed = ""; // Left in the search box.
+  note = "";
+  decisions = new Map(); // What the user made of each stretch of the note.
   #key;
 
-  constructor(model) {
+  constructor(model, catalogue) {
     this.#key = `aminet-entry:${model}`;
+    this.catalogue = catalogue;
     this.restore(JSON.parse(sessionStorage.getItem(this.#key)) ?? {});
   }
 
   snapshot() {
-    const { symptoms, values, skipped, typed } = this;
-    return { symptoms: [...symptoms], values: [...values], skipped: [...skipped], typed };
+    const { symptoms, values, results, asOf, skipped, typed, note, decisions } = this;
+    return structuredClone({
+      symptoms: [...symptoms],
+      values: [...values],
+      results: [...results],
+      asOf,
+      skipped: [...skipped],
+      typed,
+      note,
+      decisions: [...decisions],
+    });
   }
 
-  restore({ symptoms, values, skipped, typed = "" }) {
+  restore(snapshot) {
+    const { symptoms, values, results, asOf, skipped, typed, note, decisions } =
+      structuredClone(snapshot);
     this.symptoms = new Map(symptoms);
     this.values = new Map(values);
+    this.results = new Map(results);
+    this.asOf = asOf ?? "";
     this.skipped = new Set(skipped);
-    this.typed = typed;
+    this.typed = typed ?? "";
+    this.note = note ?? "";
+    this.decisions = new Map(decisions);
   }
 
   save() {
@@ -38,23 +58,65 @@ export class Entry {
     this.values.set(name, text);
   }
 
-  remove(name) {
-    for (const part of [this.symptoms, this.values, this.skipped]) part.delete(name);
+  setResults(name, results) {
+    this.skipped.delete(name);
+    this.results.set(name, results);
   }
 
-  /** As `/predict` takes them, or null while there is nothing to score. */
-  findings() {
-    const named = (state) => [...this.symptoms].filter(([, s]) => s === state).map(([n]) => n);
-    const values = [...this.values].map(([n, text]) => [n, text.trim()]).filter(([, text]) => text);
-    if (!this.symptoms.size && !values.length) return null;
-    return {
-      symptoms: named("present"),
-      absent: named("absent"),
-      values: Object.fromEntries(values),
-    };
+  remove(name) {
+    for (const part of [this.symptoms, this.values, this.results, this.skipped]) part.delete(name);
+  }
+
+  /** Takes a catalogue's statement. A history's result joins those that are there. */
+  enter({ name, state, value }) {
+    if (state !== "value") return this.setSymptom(name, state);
+    if (!this.#isRepeated(name)) return this.setValue(name, value || (this.values.get(name) ?? ""));
+    const others = (this.results.get(name) ?? []).filter((each) => each.value.trim() || each.time);
+    this.setResults(name, [...others, { value, time: null }]);
+  }
+
+  /** Takes back a statement, if it still stands. */
+  withdraw(statement) {
+    const { name, value } = statement;
+    if (!this.has(statement)) return;
+    if (!this.#isRepeated(name)) return this.remove(name);
+    const results = this.results.get(name);
+    const index = results.findLastIndex((each) => each.value.trim() === value);
+    results.splice(index, 1);
+  }
+
+  has({ name, state, value }) {
+    if (state !== "value") return this.symptoms.get(name) === state;
+    const results = this.results.get(name)?.map((each) => each.value) ?? [this.values.get(name)];
+    return Boolean(value) && results.some((each) => each?.trim() === value);
+  }
+
+  /** The statement that this one would replace, if there is one. */
+  rival(statement) {
+    const { name, state } = statement;
+    if (this.has(statement) || this.#isRepeated(name)) return undefined;
+    const [marked, value] = [this.symptoms.get(name), this.values.get(name)?.trim()];
+    if (state !== "value") return marked && { name, state: marked };
+    return value && statement.value ? { name, state, value } : undefined;
+  }
+
+  #isRepeated(name) {
+    return Boolean(this.catalogue.find(name)?.isRepeated);
+  }
+
+  named(state) {
+    return [...this.symptoms].filter(([, each]) => each === state).map(([name]) => name);
+  }
+
+  /** Names with their texts, less the fields that are blank. */
+  filledValues() {
+    return [...this.values].map(([name, text]) => [name, text.trim()]).filter(([, text]) => text);
   }
 
   get isEmpty() {
-    return !this.findings() && !this.skipped.size && !this.typed.trim();
+    const results = [...this.results.values()].flat();
+    const texts = [this.typed, this.note, this.asOf, ...results.flatMap(Object.values)];
+    const size = this.symptoms.size + this.skipped.size + this.filledValues().length;
+    return !size && !texts.some((text) => text?.trim());
   }
 }

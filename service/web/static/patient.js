@@ -2,85 +2,125 @@
 
 import { showAbout } from "./about.js";
 import { call, modelPath, turns } from "./api.js";
+import { Catalogue } from "./catalogue.js";
 import { byId, html, show } from "./dom.js";
 import { Entry } from "./entry.js";
 import { Form } from "./form.js";
-import { holdQuestions, showNoQuestions, showQuestions } from "./questions.js";
+import { Note } from "./note.js";
+import { Phrases } from "./phrases.js";
+import { convertSummaries, exampleOf } from "./presets.js";
+import { Questions } from "./questions.js";
+import { requestOf } from "./request.js";
 import { showAnswer, showEmpty, showPending, showRefusal, showUnscored } from "./result.js";
 import { Search } from "./search.js";
 
 const PAUSE_MS = 200;
 const QUESTIONS = 3;
 
-const search = new Search({ pick, stateOf: (name) => entry.symptoms.get(name), leftover });
+const search = new Search({ stateOf: (name) => entry.symptoms.get(name), leftover });
+const note = new Note({ entered: redraw, reread: keep, askValue: (name) => form.focus(name) });
+const questions = new Questions(answer);
 const takeTurn = turns();
-let model, answering, entry, form;
+let model, answering, catalogue, entry, form, phrases;
+let loadedExample; // As JSON. Loading it again replaces nothing of the user's.
+let leftText = ""; // In the search box, once the user has left it.
+let omitted = []; // Entered, and not in the request or not used by the service.
 
-export function startPatient(chosen, findings) {
+export function startPatient(chosen, vocabulary) {
   model = answering = chosen;
-  entry = new Entry(model.name);
-  form = new Form(entry, findings, changed);
-  search.offer(model.name, findings);
+  catalogue = new Catalogue(vocabulary);
+  entry = new Entry(model.name, catalogue);
+  form = new Form(entry, changed);
   showAbout(model);
   replace(entry.snapshot());
 }
 
 function replace(snapshot) {
   entry.restore(snapshot);
+  convertSummaries(entry);
+  phrases?.close();
+  phrases = new Phrases(model.name, { pick, toNote, waited: keep });
+  questions.forgetTyped();
+  note.open(model.name, entry);
+  search.offer(model.name, catalogue, phrases);
   search.fill(entry.typed);
-  form.draw();
-  changed();
+  redraw();
 }
 
 const say = (...words) => show(byId("said"), words);
 
+/** Saves the entry, and tells the result what it lacks. */
+function keep() {
+  entry.save();
+  const [open, aside] = note.unscored();
+  const texts = (isOutside) =>
+    omitted.filter((each) => each.isOutside === isOutside).map(({ text }) => text);
+  const held = [leftText, ...phrases.waiting, ...texts(false), ...open].filter(Boolean);
+  showUnscored([...new Set(held)], [...new Set([...aside, ...texts(true)])]);
+}
+
 function leftover(text, isLeft) {
   entry.typed = text;
-  entry.save();
-  const flag = isLeft && text.trim() && `“${text.trim()}” is not added, so it is not scored.`;
+  leftText = isLeft ? text.trim() : "";
+  const flag = leftText && `“${leftText}” is not added, so it is not scored.`;
   byId("search").setAttribute("aria-invalid", Boolean(flag));
-  showUnscored(flag ? [text.trim()] : []);
+  keep();
   if (flag || byId("said").querySelector(".fault")) say(flag && html("b", { class: "fault" }, flag));
 }
 
-function pick(typed, state) {
-  const finding = search.find(typed);
-  const name = finding?.name ?? typed;
-  if (finding && finding.kind !== "symptom") {
-    entry.setValue(name, entry.values.get(name) ?? "");
+function toNote(text) {
+  note.append(text);
+  say("The text is in the note below. Confirm what it found.");
+}
+
+/** Enters a suggestion of the service's, or a name that was typed. */
+function pick(suggestion) {
+  const statement = catalogue.statement(suggestion);
+  if (!statement) return say(`${suggestion.name} takes a value, and cannot be absent.`);
+  const { name, state, value } = statement;
+  if (state !== "value" && entry.has(statement)) return say(`${name} is already marked ${state}.`);
+  const before = entry.rival(statement);
+  entry.enter(statement);
+  if (value === "") {
     redraw(`Enter the value of ${name}.`);
     return form.focus(name);
   }
-  const before = entry.symptoms.get(name);
-  entry.setSymptom(name, state);
-  if (before === state) return say(`${name} is already marked ${state}.`);
-  redraw(before ? `${name} changed from ${before} to ${state}.` : `${name} added as ${state}.`);
+  const now = value ?? state;
+  redraw(
+    before ? `${name} changed from ${before.value ?? before.state} to ${now}.` : `${name} added as ${now}.`,
+  );
 }
 
 function redraw(...words) {
   form.draw();
   changed();
-  say(words);
+  if (words.length) say(words);
 }
 
 function answer({ name, kind }, given) {
   if (given === null) entry.skipped.add(name);
-  else if (kind === "symptom") entry.setSymptom(name, given);
-  else entry.setValue(name, given);
+  else if (kind === "symptom") entry.enter({ name, state: given });
+  else entry.enter({ name, state: "value", value: given });
   redraw(`Answered ${name}: ${given ?? "not known"}.`);
 }
 
 /** The button that puts a known name in place of an unknown one. It says what it would record. */
 function correction(typed, name, state = entry.symptoms.get(typed) ?? "present") {
+  const isSymptom = catalogue.find(name)?.kind === "symptom";
   const click = () => {
     entry.remove(typed);
     byId("search").focus();
-    form.draw();
-    changed();
-    pick(name, state);
+    redraw();
+    pick({ name, state: isSymptom ? state : "present" });
   };
-  const isSymptom = search.find(name)?.kind === "symptom";
   return html("button", { click }, `Use ${name}`, isSymptom && ` (${state})`);
+}
+
+/** A history's concept is offered once as a correction, in place of each of its summaries. */
+function withConcepts({ unknown = [], ...rest }) {
+  const conceptOf = (name) => (catalogue.find(name)?.isRepeated ? catalogue.find(name).name : name);
+  const offered = (each) => ({ ...each, suggestions: [...new Set(each.suggestions.map(conceptOf))] });
+  return { ...rest, unknown: unknown.map(offered) };
 }
 
 /** A version promoted since the page was opened may have another target or horizon. */
@@ -91,58 +131,65 @@ async function versionOf({ model: name, version }) {
   return found;
 }
 
+function showNothing() {
+  form.remark({}, omitted);
+  questions.showNone("Add a finding, and questions appear here.");
+  showEmpty(answering);
+}
+
 async function changed() {
   const isCurrent = takeTurn();
-  const findings = entry.findings();
-  entry.save();
+  const request = requestOf(entry);
+  omitted = request.omitted;
+  note.draw();
+  keep();
   if (!entry.typed.trim()) say();
-  if (!findings) {
-    form.remark({});
-    showNoQuestions("Add a complaint, and questions appear here.");
-    return showEmpty(answering);
-  }
+  if (!request.findings) return showNothing();
   showPending();
-  holdQuestions();
+  questions.hold();
   await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
   if (!isCurrent()) return;
+  const skip = [...entry.skipped].map((name) => catalogue.find(name)?.findings?.[0] ?? name);
+  const sent = { model: model.name, origin: "page", questions: QUESTIONS, ...request.findings, skip };
   try {
-    const asked = { model: model.name, origin: "page", questions: QUESTIONS };
-    const sent = { ...asked, ...findings, skip: [...entry.skipped] };
-    const scored = await call("predict", sent);
+    const scored = withConcepts(await call("predict", sent));
     const version = await versionOf(scored);
-    if (!isCurrent()) return;
-    form.remark(scored);
-    showAnswer(scored, version, model, correction, sent);
-    showQuestions(scored, form.known, answer);
+    if (isCurrent()) showScored(scored, version, sent);
   } catch (error) {
     if (!isCurrent()) return;
-    form.remark(error.problem ?? {});
+    error.problem &&= withConcepts(error.problem);
+    if (sent.events?.length && error.problem?.code === "no_known_findings") {
+      error.message = "Nothing that was entered could be scored. Check each name, value and unit.";
+    }
+    form.remark(error.problem ?? {}, omitted);
     showRefusal(error, correction, changed);
-    showNoQuestions("Questions appear once there is a prediction.");
+    questions.showNone("Questions appear once there is a prediction.");
   }
 }
 
-function exampleOf({ symptoms = [], absent = [], values = {} }) {
-  const named = (typed) => search.find(typed)?.name ?? typed;
-  const marked = (names, state) => names.map((name) => [named(name), state]);
-  return {
-    symptoms: [...marked(symptoms, "present"), ...marked(absent, "absent")],
-    values: Object.entries(values).map(([name, value]) => [named(name), String(value)]),
-    skipped: [],
-    typed: "",
-  };
+function showScored(scored, version, sent) {
+  const unusable = scored.warnings.filter(({ code }) => code === "unusable_event");
+  omitted.push(...unusable.map(({ finding }) => ({ text: `A result of ${finding}`, isOutside: false })));
+  keep();
+  // A field may hold only "?" or "n/a", and some models score an empty record.
+  if (!(scored.findings.length || scored.unknown.length || sent.absent.length)) showNothing();
+  else {
+    showAnswer(scored, version, model, correction, sent);
+    questions.show(scored, catalogue);
+  }
+  form.remark(scored, omitted);
 }
 
 byId("example").addEventListener("click", () => {
-  const example = exampleOf(model.example);
-  const isLoaded = JSON.stringify(example) === JSON.stringify(entry.snapshot());
+  const isLoaded = loadedExample === JSON.stringify(entry.snapshot());
   if (entry.isEmpty || isLoaded || confirm("Replace what you entered with a made-up patient?")) {
-    replace(example);
+    replace(exampleOf(model, catalogue));
+    loadedExample = JSON.stringify(entry.snapshot());
   }
 });
 
 byId("clear").addEventListener("click", () => {
-  if (entry.isEmpty) return;
+  if (entry.isEmpty && !phrases.waiting.length) return;
   const before = entry.snapshot();
   const undo = () => {
     replace(before);

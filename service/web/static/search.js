@@ -2,40 +2,43 @@
 
 import { call, modelPath, turns } from "./api.js";
 import { byId, html, show } from "./dom.js";
-import { count, denied, folded, isLack } from "./words.js";
+import { count, folded } from "./words.js";
 
 const PAUSE_MS = 250;
 const NO_MATCH = 4;
+const LONGEST_PHRASE = 256; // As the service reads. A longer text is a note.
+const LONGEST_PASTE = 80;
 
 export class Search {
   #input = byId("search");
   #list = byId("options");
   #takeTurn = turns();
   #model;
+  #catalogue;
+  #phrases;
   #entries = [];
   #matches = [];
   #spelt = 0; // So many of the matches go by spelling. The rest came from the service.
   #active = -1;
 
   /**
-   * `pick` gets a name and its state, and `stateOf` says how a symptom is marked so far.
-   * `leftover` gets the text in the box, and whether the user has left it there.
+   * `stateOf` says how a symptom is marked so far. `leftover` gets the text in the box, and
+   * whether the user has left it there.
    */
-  constructor({ pick, stateOf, leftover }) {
-    Object.assign(this, { pick, stateOf, leftover });
-    this.#input.addEventListener("input", () => {
-      this.#open();
-      leftover(this.#input.value, false);
-    });
+  constructor({ stateOf, leftover }) {
+    Object.assign(this, { stateOf, leftover });
+    this.#input.addEventListener("input", (event) => this.#edit(event));
+    this.#input.addEventListener("paste", (event) => this.#paste(event));
     this.#input.addEventListener("click", () => this.#open());
     this.#input.addEventListener("blur", () => this.fill(this.#input.value));
     this.#input.addEventListener("keydown", (event) => this.#press(event));
     byId("popup").addEventListener("mousedown", (event) => event.preventDefault());
   }
 
-  offer(model, findings) {
-    this.#model = model;
-    this.#entries = findings.map((finding) => {
+  /** Whatever is chosen or entered goes to `phrases`. */
+  offer(model, catalogue, phrases) {
+    [this.#model, this.#catalogue, this.#phrases] = [model, catalogue, phrases];
+    this.#entries = catalogue.items.map((finding) => {
       const names = [finding.name, ...(finding.aliases ?? []), ...(finding.codes ?? [])];
       return { finding, names, keys: names.map(folded) };
     });
@@ -49,20 +52,34 @@ export class Search {
     this.leftover(text, true);
   }
 
-  /** The finding with this name, alias or code, if there is one. */
-  find(name) {
-    const key = folded(name);
-    return this.#entries.find(({ keys }) => keys.includes(key))?.finding;
+  /** The box would lose a note's line breaks, which end its denials. */
+  #paste(event) {
+    const text = event.clipboardData.getData("text/plain").trim();
+    const isLong = text.length > LONGEST_PASTE && !this.#catalogue.find(text);
+    if (!isLong && !/[\r\n]/.test(text)) return;
+    event.preventDefault();
+    this.fill(this.#input.value);
+    this.#phrases.toNote(text);
   }
 
-  /** The text as a name and a state. "No appetite" is present if that is a finding's own name. */
-  #meant() {
-    const text = this.#input.value.trim();
-    const name = !this.find(text) && denied(text);
-    return name ? { name, state: "absent" } : { name: text, state: "present" };
+  async #edit({ inputType }) {
+    const text = this.#input.value;
+    this.leftover(text, false);
+    let isNote = text.length > LONGEST_PHRASE;
+    if (!isNote && /^insertFrom/.test(inputType) && !this.#spellings(text).length) {
+      this.#takeTurn();
+      this.#expand(false);
+      isNote = await this.#phrases.isNote(text);
+      if (this.#input.value !== text) return;
+    }
+    if (isNote) {
+      this.fill("");
+      this.#phrases.toNote(text);
+    } else if (document.activeElement === this.#input) this.#open();
   }
 
-  #spellings(text, state) {
+  /** By the letters alone. Only the service reads a denial. */
+  #spellings(text) {
     const typed = folded(text);
     const rankOf = (key) =>
       [key === typed, key.startsWith(typed), key.includes(` ${typed}`), key.includes(typed), true]
@@ -74,7 +91,9 @@ export class Search {
       .map(({ finding, names, keys }) => {
         const ranks = keys.map((key, index) => (index ? rankAlias : rankOf)(key));
         const rank = Math.min(...ranks);
-        return { finding, state, rank, through: names[ranks.indexOf(rank)] };
+        const through = names[ranks.indexOf(rank)];
+        // The alias "Sex: female" gives its field a value.
+        return { finding, rank, through, suggestion: { name: finding.role === "sex" && !rank ? through : finding.name } };
       })
       .filter(({ rank }) => rank < NO_MATCH)
       .sort((a, b) => a.rank - b.rank);
@@ -82,17 +101,11 @@ export class Search {
 
   #open() {
     const text = this.#input.value.trim();
-    const { name, state } = this.#meant();
-    const found = this.#spellings(name, state).filter(
-      ({ rank, through }) => state === "present" || rank === 0 || isLack(name) || !isLack(through),
-    );
-    // "No app" may be the start of "No appetite", but "no ma" is not of "Albino macula".
-    const own = state === "absent" ? this.#spellings(text, "present") : [];
-    this.#matches = [...found, ...own.filter(({ rank }) => rank < NO_MATCH - 1)];
-    this.#spelt = this.#matches.length;
+    const found = (this.#matches = this.#spellings(text));
+    this.#spelt = found.length;
     // Two systems may share a bare code, and then neither was named.
     const exact = found.filter(({ rank }) => rank === 0);
-    const named = this.find(name) ?? (exact.length === 1 && exact[0].finding);
+    const named = this.#catalogue.find(text) ?? (exact.length === 1 && exact[0].finding);
     this.#active = found.findIndex(({ finding }) => finding === named);
     this.#draw();
     this.#suggest(text);
@@ -109,9 +122,11 @@ export class Search {
     if (!answer || !isCurrent()) return;
     if (answer.credit) show(byId("credit"), answer.credit);
     for (const { name, state } of answer.suggestions) {
-      const finding = this.find(name);
+      const finding = this.#catalogue.find(name);
       if (!finding || this.#matches.some((match) => match.finding === finding)) continue;
-      this.#matches.push({ finding, state, through: "suggested" });
+      const suggestion = { name: finding.isRepeated ? finding.name : name, state };
+      if (!this.#catalogue.statement(suggestion)) continue;
+      this.#matches.push({ finding, suggestion, through: "suggested" });
     }
     this.#draw();
   }
@@ -128,14 +143,15 @@ export class Search {
     this.#activate(this.#active);
   }
 
-  #option({ finding: { name, kind }, state, through }, index) {
+  #option({ finding: { name, kind }, suggestion, through }, index) {
+    const { value, state } = this.#catalogue.statement(suggestion);
     const marked = this.stateOf(name);
     const hints = [through !== name && through, kind !== "symptom" && kind, marked && `now ${marked}`];
-    const isStated = kind === "symptom" && [state, this.#meant().state].includes("absent");
+    const isStated = value || (kind === "symptom" && index >= this.#spelt);
     return html(
       "li",
-      { id: `option-${index}`, role: "option", click: () => this.#take({ name, state }) },
-      html("span", {}, name, isStated && html("b", {}, `: ${state}`)),
+      { id: `option-${index}`, role: "option", click: () => this.#take(index) },
+      html("span", {}, name, isStated && html("b", {}, `: ${value ?? state}`)),
       html("small", {}, hints.filter(Boolean).join(", ")),
     );
   }
@@ -170,17 +186,25 @@ export class Search {
     if (size) this.#activate((from + step + size) % size);
   }
 
-  /** With no match the text goes in as typed, and the service says what it may mean or deny. */
+  /** With no match by spelling, the service says what the text means or denies. */
   #enter() {
-    const chosen = this.#matches[this.#active];
-    if (chosen) return this.#take({ name: chosen.finding.name, state: chosen.state });
-    if (!this.#spelt) return this.#take({ name: this.#input.value.trim(), state: "present" });
+    if (this.#matches[this.#active]) return this.#take(this.#active);
+    if (!this.#spelt) return this.#phrases.enter(this.#emptied());
     const why = "Nothing was added. Choose a finding from the list, or type its whole name.";
     show(byId("popup-note"), why).className = "fault";
   }
 
-  #take({ name, state }) {
+  /** A match by spelling holds all of the text. A suggestion may stand for only a part. */
+  #take(index) {
+    const { suggestion } = this.#matches[index];
+    const text = this.#emptied();
+    if (index < this.#spelt) this.#phrases.name(suggestion);
+    else this.#phrases.choose(text, suggestion);
+  }
+
+  #emptied() {
+    const text = this.#input.value.trim();
     this.fill("");
-    this.pick(name, state);
+    return text;
   }
 }

@@ -27,18 +27,6 @@ export const folded = (text) =>
     .replace(/[\s_]+/g, " ")
     .trim();
 
-const DENIALS = [
-  /^(?:no (?:history|signs?) of|negative for|denies|denied|without|not|no)\s+(?:any\s+)?(.+)$/i,
-  /^(?:没有|否认|无)\s*(.+)$/,
-  /^(.+?)[\s:]+(?:absent|denied|negative|no)$/i,
-];
-
-/** What a text such as "no fever" denies, if anything. The service knows more ways to say it. */
-export const denied = (text) => DENIALS.map((each) => each.exec(text)?.[1]).find(Boolean);
-
-/** "No appetite" does not deny a finding with such a name, as "Loss of appetite". */
-export const isLack = (name) => /\b(?:loss|lack|poor|low|reduced|decreased|no)\b/i.test(name);
-
 /** A number without its rounding noise. Text stays as it is. */
 export const plain = (value) => (typeof value === "number" ? +value.toPrecision(6) : value);
 

@@ -1,0 +1,71 @@
+// Text from the search box that is no finding's name. The service says how much it holds.
+
+import { readText } from "./note.js";
+
+export class Phrases {
+  waiting = []; // Out of the box, and not yet placed.
+  #queue = Promise.resolve();
+  #isClosed = false;
+
+  /** `pick` gets a suggestion and `toNote` a text. `waited` is called as `waiting` changes. */
+  constructor(model, { pick, toNote, waited }) {
+    Object.assign(this, { model, pick, toNote, waited });
+  }
+
+  /** The entry has been replaced, and nothing that is under way may reach the new one. */
+  close() {
+    this.#isClosed = true;
+  }
+
+  /** Whether it says more than one thing, or cannot be shown not to. */
+  async isNote(text) {
+    return isSeveral(await this.#read(text));
+  }
+
+  /** One sure finding is added. A doubtful one goes in as typed, to be corrected. */
+  enter(text) {
+    this.#place(text, (reading) => {
+      const [mention] = reading?.mentions ?? [];
+      const isExplained = reading?.unread.some(({ reason }) => reason && reason !== "denied");
+      if (isSeveral(reading) || isExplained) this.toNote(text);
+      else this.pick(mention && !mention.is_guess ? mention.suggestions[0] : { name: text });
+    });
+  }
+
+  /** The rest of the text goes to the note, and a number that came with the name is kept. */
+  choose(text, chosen) {
+    this.#place(text, (reading) => {
+      const suggestions = reading?.mentions.flatMap((each) => each.suggestions) ?? [];
+      const valued = suggestions.filter(({ state }) => state === "value");
+      const own = valued.find(({ name }) => name === chosen.name);
+      this.pick(own ?? chosen);
+      if (isSeveral(reading) || (valued.length && !own)) this.toNote(text);
+    });
+  }
+
+  #read(text) {
+    return readText(this.model, text).catch(() => null);
+  }
+
+  /** In the order typed, so that "no fever" and then "fever" end as present. */
+  #place(text, settle) {
+    const reading = this.#read(text);
+    this.waiting.push(text);
+    this.waited();
+    this.#queue = this.#queue.then(async () => {
+      const read = await reading;
+      if (this.#isClosed) return;
+      this.waiting.shift();
+      settle(read);
+      this.waited();
+    });
+  }
+
+  /** A plain name needs no reading, but it must not overtake a phrase. */
+  name(chosen) {
+    if (!this.waiting.length) return this.pick(chosen);
+    this.#queue = this.#queue.then(() => this.#isClosed || this.pick(chosen));
+  }
+}
+
+const isSeveral = (reading) => !reading || reading.mentions.length + reading.unread.length > 1;

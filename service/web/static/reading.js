@@ -1,0 +1,119 @@
+// A note as the service read it, with what the user has made of each stretch.
+
+const REASONS = {
+  denied: "denied, and unknown to the model",
+  relative: "about a relative",
+  possible: "only a possibility",
+  allergy: "an allergy",
+  time: "a time",
+};
+
+/**
+ * Each stretch has `start`, `end`, `text` and `options`, which are a catalogue's statements. One
+ * with no options was not read, and may have a `reason`.
+ */
+export class Reading {
+  constructor(entry, text, { mentions, unread }) {
+    this.entry = entry;
+    this.characters = [...text]; // The service's offsets count code points.
+    const seen = new Map();
+    this.stretches = [...mentions, ...unread]
+      .sort((a, b) => a.start - b.start)
+      .map(({ start, end, text, suggestions = [], is_guess: isGuess, reason }) => {
+        const options = suggestions.map((each) => entry.catalogue.statement(each)).filter(Boolean);
+        // A decision outlives an edit elsewhere, but not a change in how its stretch is read.
+        const likeness = JSON.stringify([text, options, reason]);
+        seen.set(likeness, (seen.get(likeness) ?? 0) + 1);
+        const key = `${seen.get(likeness)}${likeness}`;
+        return { start, end, text, options, isGuess, key, reason: REASONS[reason] ?? reason };
+      });
+    this.mentions = this.stretches.filter(({ options }) => options.length);
+    this.unread = this.stretches.filter(({ options }) => !options.length);
+  }
+
+  #decision({ key }) {
+    return this.entry.decisions.get(key) ?? {};
+  }
+
+  /** The statement that confirming would enter. */
+  statementOf(mention) {
+    return this.#decision(mention).statement ?? mention.options[0];
+  }
+
+  /** "open" until it is "confirmed", set "aside", found "entered" already, or "explained". */
+  statusOf(stretch) {
+    const { status } = this.#decision(stretch);
+    if (status) return status;
+    if (!stretch.options.length) return stretch.reason ? "explained" : "open";
+    const isPlain = !stretch.isGuess && !this.entry.decisions.has(stretch.key);
+    return isPlain && this.entry.has(stretch.options[0]) ? "entered" : "open";
+  }
+
+  withStatus(status, stretches = this.stretches) {
+    return stretches.filter((each) => this.statusOf(each) === status);
+  }
+
+  /** By open mention, what it disagrees with: a `statement`, and whether that `isEntered`. */
+  disagreements() {
+    const found = new Map();
+    const open = this.withStatus("open", this.mentions);
+    const said = new Map(); // By name, then by state or value.
+    for (const statement of open.map((each) => this.statementOf(each))) {
+      const { name, state, value = state } = statement;
+      if (!value || this.entry.catalogue.find(name)?.isRepeated) continue;
+      said.set(name, (said.get(name) ?? new Map()).set(value, statement));
+    }
+    for (const mention of open) {
+      const own = this.statementOf(mention);
+      const entered = this.entry.rival(own);
+      const other = [...(said.get(own.name)?.values() ?? [])].find(
+        ({ state, value }) => own.value !== "" && (state !== own.state || value !== own.value),
+      );
+      if (entered || other) found.set(mention, { statement: entered || other, isEntered: !!entered });
+    }
+    return found;
+  }
+
+  /** The open mentions that need no choice of their own. */
+  undisputed() {
+    const disputed = this.disagreements();
+    return this.withStatus("open", this.mentions).filter(
+      (each) => !disputed.has(each) && this.statementOf(each).value !== "",
+    );
+  }
+
+  /** What was confirmed and is still entered, though its words have been edited away. */
+  orphans() {
+    const keys = new Set(this.stretches.map(({ key }) => key));
+    const stated = new Set(this.mentions.map((each) => JSON.stringify(this.statementOf(each))));
+    return [...this.entry.decisions]
+      .filter(([key, { isNew }]) => isNew && !keys.has(key))
+      .filter(([, { statement }]) => !stated.has(JSON.stringify(statement)))
+      .filter(([, { statement }]) => this.entry.has(statement))
+      .map(([key, { statement }]) => ({ key, options: [statement] }));
+  }
+
+  choose({ key }, statement) {
+    this.entry.decisions.set(key, { statement });
+  }
+
+  confirm(mention) {
+    const statement = this.statementOf(mention);
+    const [replaced, isNew] = [this.entry.rival(statement), !this.entry.has(statement)];
+    if (isNew) this.entry.enter(statement);
+    this.entry.decisions.set(mention.key, { status: "confirmed", statement, replaced, isNew });
+  }
+
+  setAside({ key }) {
+    this.entry.decisions.set(key, { status: "aside" });
+  }
+
+  undo(stretch) {
+    const { statement, replaced, isNew } = this.#decision(stretch);
+    if (isNew && this.entry.has(statement)) {
+      this.entry.withdraw(statement);
+      if (replaced) this.entry.enter(replaced);
+    }
+    this.entry.decisions.delete(stretch.key);
+  }
+}
