@@ -3,7 +3,8 @@
 import re
 from collections.abc import Hashable
 
-from service.inference.findings.vocabulary import Concept, Kind, Vocabulary
+from service.inference.findings.vocabulary import Concept, Finding, Vocabulary
+from service.inference.findings.wordings import everyday_wordings, plain_name
 from service.inference.history.interpreter import matcher
 from service.parsing import text
 
@@ -13,22 +14,22 @@ _SEX = re.compile(r"(?:(?:sex|gender|is)\W+)?(?:fe)?male(?: sex)?|(?:sex|gender)
 def topics(vocabulary: Vocabulary) -> dict[str, int]:
     """By folded name, a number that findings share if they are summaries of one concept, the
     sexes, a stay and its start, or two names for one thing."""
-    meanings = {each.name: _meaning(each.name, each.kind) for each in vocabulary.findings}
-    if vocabulary.history:
-        meanings |= _by_concept(vocabulary.history.concepts)
-    numbers = {meaning: number for number, meaning in enumerate(meanings.values())}
-    return {text.fold(name): numbers[meaning] for name, meaning in meanings.items()}
-
-
-def _by_concept(concepts: list[Concept]) -> dict[str, Hashable]:
+    concepts = vocabulary.history.concepts if vocabulary.history else []
+    sources: dict[str, Finding | Concept] = {each.name: each for each in vocabulary.findings}
+    sources |= {name: each for each in concepts for name in each.findings}
     starts_stay = matcher([code for each in concepts if each.is_clock for code in each.codes])
+    wordings = everyday_wordings(each.name for each in sources.values())
+
+    def meaning(source: Finding | Concept) -> Hashable:
+        if isinstance(source, Concept) and any(map(starts_stay, source.codes)):
+            return "stay"
+        if _SEX.fullmatch(name := plain_name(source.name)):
+            return "sex"
+        # Synonyms have the same list of wordings. A yes or no is not the same as a measurement.
+        return source.kind, text.stems(wordings.get(source.name, [name])[0])
+
+    numbers: dict[Hashable, int] = {}
     return {
-        name: "stay" if any(map(starts_stay, each.codes)) else _meaning(each.name, each.kind)
-        for each in concepts
-        for name in each.findings
+        text.fold(name): numbers.setdefault(meaning(source), len(numbers))
+        for name, source in sources.items()
     }
-
-
-def _meaning(name: str, kind: Kind) -> Hashable:
-    folded = text.fold(name)
-    return "sex" if _SEX.fullmatch(folded) else (kind, text.stems(folded))

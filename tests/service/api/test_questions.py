@@ -1,10 +1,15 @@
 """The next question, and the warning for findings that never go together."""
 
+import re
+
 import numpy as np
 import pytest
 
 from service import RefusalError, load_model
+from service.inference.consultation.topics import topics
+from service.inference.findings.vocabulary import Finding, Vocabulary
 from service.inference.network.manifest import Manifest
+from service.parsing.text import fold
 from service.serving.jobs import ScoringJob
 from tests.release.pin import HERE
 from tests.support import cohorts
@@ -148,3 +153,29 @@ def test_no_stored_count_is_small_or_exact(wards, diagnosis):
         counts = [n for t in patterns.tallies for n in (t.patients, *t.by_class.values())]
         assert {n % 5 for n in counts + patterns.class_sizes} == {0}
         assert min(counts) >= 5
+
+
+def test_a_concept_and_the_sexes_are_asked_about_once():
+    model = load_model("synthea-mortality", models_dir=HERE.parents[1] / "models")
+
+    def asked(**patient):
+        found = names(model.predict(**patient, skip=others, questions=10))
+        return sorted(re.split("[,:]", name)[0] for name in found)
+
+    every = [finding.name for finding in model.manifest.vocabulary.findings]
+    others = [name for name in every if not name.startswith(("Sex", "Systolic"))]
+    assert asked(symptoms=["Stroke"]) == ["Sex", "Systolic Blood Pressure"]
+    assert asked(absent=["Sex: male"], values={"Systolic Blood Pressure, last": 150}) == []
+    others += ["Sex: female", "Systolic Blood Pressure, highest"]
+    assert asked(symptoms=["Stroke"]) == []
+
+
+def test_two_names_for_one_thing_share_a_topic():
+    same = [("Dizzy", "Dizziness"), ("Dyspnoea", "Shortness of breath"), ("sex_male", "sex_female")]
+    apart = ["Fever", "Temperature", "ward_a", "ward_b", "Chest pain", "Back pain"]
+    every = [*(name for pair in same for name in pair), *apart]
+    found = topics(
+        Vocabulary(findings=[Finding(name=n, kind="symptom", shares=[1]) for n in every])
+    )
+    assert all(found[fold(one)] == found[fold(other)] for one, other in same)
+    assert len(set(found.values())) == len(same) + len(apart)

@@ -35,7 +35,7 @@ def test_questions_are_answered_by_keyboard_and_not_asked_again(page, visit, ser
         if reply == "Yes":
             expect(button).to_contain_text(f"{question['answers'][0]['probability']:.1%}")
         button.press("Enter")
-        expect(page.get_by_role("heading", name="Ask next")).to_be_focused()
+        expect(page.locator("#questions:not([inert]) :is(input, button)").first).to_be_focused()
         part = {"Not known": "skip", "No": "absent", "Yes": "symptoms"}[reply]
         request[part].append(question["name"])
     shows(page, server, **request)

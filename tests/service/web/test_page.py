@@ -183,7 +183,7 @@ def test_the_second_view_plots_live_health_and_shows_the_report(page, visit, ser
     expect(page.frame_locator("iframe").locator("body")).to_contain_text(report["version"])
 
 
-def test_a_history_models_findings_are_typed_with_its_look_back_said(
+def test_a_history_models_results_are_typed_with_its_look_back_said(
     page, visit, serve, models, dated
 ):
     cohorts.copy_model(dated, models)
@@ -194,9 +194,9 @@ def test_a_history_models_findings_are_typed_with_its_look_back_said(
     shows(page, server, **server.get("/models/dated").json()["events_example"])
     page.get_by_role("button", name="Clear").click()
     add(page, "84114007")
-    page.get_by_label("Creatinine, highest (mg/dL)").fill("1.4")
-    shows(page, server, symptoms=["Heart failure"], values={"Creatinine, highest": 1.4})
-    expect(page.locator(".notice", has_text="'Creatinine, last' has no value")).to_be_visible()
+    page.get_by_label("Creatinine (mg/dL)").fill("1.4")
+    events = [{"code": "Heart failure"}, {"code": "Creatinine", "value": 1.4}]
+    shows(page, server, events=events)
     page.get_by_label("Model", exact=True).select_option("trial")
     expect(page.get_by_label("admissions")).to_be_visible()
     expect(page.locator("#look-back")).to_be_hidden()
