@@ -16,7 +16,7 @@ function noteKey(event) {
 
 function notePointer() {
   release = new Promise((resolve) => {
-    for (const type of ["mouseup", "dragend", "change", "keydown"]) {
+    for (const type of ["mouseup", "dragend", "input", "keydown"]) {
       addEventListener(type, resolve, { once: true, capture: true });
     }
   });

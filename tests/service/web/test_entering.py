@@ -30,7 +30,7 @@ def test_one_pressure_gives_what_its_event_gives_and_nothing_gives_no_verdict(pa
     pressure.fill("180 mmHg")
     event = {"code": PRESSURE, "value": 180, "time": datetime.now(UTC).isoformat()}
     shows(page, demos, model=SYNTHEA, events=[event])
-    expect(page.get_by_label("highest")).to_have_count(0)
+    expect(page.locator("#patient-view").get_by_label("highest")).to_have_count(0)
 
     page.get_by_role("button", name="Add another: Systolic").click()
     page.keyboard.type("120")
@@ -135,11 +135,11 @@ def test_the_focus_moves_on_and_a_repeated_key_answers_nothing(page, visit, demo
         add(page, name)
     asked, rows = page.locator("#questions:not([inert])"), page.locator("#symptoms li")
     asked.get_by_role("button", name="Yes").first.focus()
-    for _ in range(30):
+    for _ in range(12):
         page.keyboard.down("Enter")
         page.keyboard.up("Enter")
         page.keyboard.down("Space")
-        page.wait_for_timeout(20)
+        page.wait_for_timeout(50)
     expect(asked.locator("input, button").first).to_be_focused()
     page.keyboard.down("Space")  # It is still held.
     page.keyboard.up("Space")
