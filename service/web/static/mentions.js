@@ -64,8 +64,11 @@ export class Mentions {
   }
 
   #forAll(words, stretches, change) {
-    const click = () => this.decide(() => stretches.forEach((each) => this.reading[change](each)), {});
-    return stretches.length > 0 && html("p", { class: "actions" }, html("button", { click }, words));
+    const click = () =>
+      this.decide(() => stretches.forEach((each) => this.reading[change](each)), {});
+    return (
+      stretches.length > 0 && html("p", { class: "actions" }, html("button", { click }, words))
+    );
   }
 
   #confirmAll() {
@@ -95,7 +98,8 @@ export class Mentions {
         html("small", {}, `“${mention.text}”`, remark && `, ${remark}`),
       );
     if (status !== "open") {
-      const isChanged = status === "confirmed" && statement.value !== "" && !reading.entry.has(statement);
+      const isChanged =
+        status === "confirmed" && statement.value !== "" && !reading.entry.has(statement);
       return html(
         "li",
         {},
@@ -105,12 +109,14 @@ export class Mentions {
     }
     const rival = this.disagreements.get(mention);
     const where = rival?.isEntered ? "what is entered" : "another part of the note";
-    const verb = statement.value === "" ? "Enter a value" : rival?.isEntered ? "Replace" : "Confirm";
+    const verb =
+      statement.value === "" ? "Enter a value" : rival?.isEntered ? "Replace" : "Confirm";
     return html(
       "li",
       { class: "open" },
       what(mention.isGuess && "a guess"),
-      rival && html("p", { class: "fault" }, `Disagrees with ${where} (${this.#words(rival.statement)}).`),
+      rival &&
+        html("p", { class: "fault" }, `Disagrees with ${where} (${this.#words(rival.statement)}).`),
       this.#choices(mention, statement),
       this.#button(verb, mention, "confirm", "confirm"),
       this.#button("Reject", mention, "setAside", "quiet"),
@@ -121,12 +127,18 @@ export class Mentions {
     const { options, text, start } = mention;
     const choose = (chosen) => this.decide(() => this.reading.choose(mention, chosen));
     const change = ({ target }) => choose(options[target.selectedIndex]);
-    const option = ({ name }) => html("option", { selected: name === statement.name ? "" : null }, name);
-    const attributes = { "aria-label": `Finding for: ${text}`, "data-key": `option:${start}`, change };
+    const option = ({ name }) =>
+      html("option", { selected: name === statement.name ? "" : null }, name);
+    const attributes = {
+      "aria-label": `Finding for: ${text}`,
+      "data-key": `option:${start}`,
+      change,
+    };
     const flip = (state) => choose({ ...statement, state });
     return [
       options.length > 1 && html("select", attributes, options.map(option)),
-      statement.state !== "value" && toggle(`mention:${start}`, `State of: ${text}`, statement.state, flip),
+      statement.state !== "value" &&
+        toggle(`mention:${start}`, `State of: ${text}`, statement.state, flip),
     ];
   }
 

@@ -57,7 +57,9 @@ export class Note {
   unscored() {
     if (!this.#entry.note.trim()) return [[], []];
     if (!this.#reading) return [["The note, which is not read yet"], []];
-    return ["open", "aside"].map((status) => this.#reading.withStatus(status).map(({ text }) => text));
+    return ["open", "aside"].map((status) =>
+      this.#reading.withStatus(status).map(({ text }) => text),
+    );
   }
 
   async #read(pause) {
@@ -71,7 +73,9 @@ export class Note {
     if (!text.trim()) return this.#showUnread();
     if (size > MOST_CHARACTERS) {
       const limit = `Shorten it to ${count(MOST_CHARACTERS)}.`;
-      return this.#showUnread(`The note has ${count(size)} characters, so none of it is read. ${limit}`);
+      return this.#showUnread(
+        `The note has ${count(size)} characters, so none of it is read. ${limit}`,
+      );
     }
     this.#input.setAttribute("aria-invalid", false);
     show(this.#status, "Reading…");
@@ -111,7 +115,10 @@ export class Note {
       toConfirm && `${count(toConfirm)} to confirm`,
       notRead && `${count(notRead)} not read`,
     ].filter(Boolean);
-    redraw(this.#status, left.length ? `${left.join(", ")}.` : "Nothing in the note is left to settle.");
+    redraw(
+      this.#status,
+      left.length ? `${left.join(", ")}.` : "Nothing in the note is left to settle.",
+    );
   }
 
   #decide(change, stretch) {

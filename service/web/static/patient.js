@@ -65,7 +65,8 @@ function leftover(text, isLeft) {
   const flag = leftText && `“${leftText}” is not added, so it is not scored.`;
   byId("search").setAttribute("aria-invalid", Boolean(flag));
   keep();
-  if (flag || byId("said").querySelector(".fault")) say(flag && html("b", { class: "fault" }, flag));
+  if (flag || byId("said").querySelector(".fault"))
+    say(flag && html("b", { class: "fault" }, flag));
 }
 
 function toNote(text) {
@@ -87,7 +88,9 @@ function pick(suggestion) {
   }
   const now = value ?? state;
   redraw(
-    before ? `${name} changed from ${before.value ?? before.state} to ${now}.` : `${name} added as ${now}.`,
+    before
+      ? `${name} changed from ${before.value ?? before.state} to ${now}.`
+      : `${name} added as ${now}.`,
   );
 }
 
@@ -119,7 +122,10 @@ function correction(typed, name, state = entry.symptoms.get(typed) ?? "present")
 /** A history's concept is offered once as a correction, in place of each of its summaries. */
 function withConcepts({ unknown = [], ...rest }) {
   const conceptOf = (name) => (catalogue.find(name)?.isRepeated ? catalogue.find(name).name : name);
-  const offered = (each) => ({ ...each, suggestions: [...new Set(each.suggestions.map(conceptOf))] });
+  const offered = (each) => ({
+    ...each,
+    suggestions: [...new Set(each.suggestions.map(conceptOf))],
+  });
   return { ...rest, unknown: unknown.map(offered) };
 }
 
@@ -149,8 +155,7 @@ async function changed() {
   questions.hold();
   await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
   if (!isCurrent()) return;
-  const skip = [...entry.skipped].map((name) => catalogue.find(name)?.findings?.[0] ?? name);
-  const sent = { model: model.name, origin: "page", questions: QUESTIONS, ...request.findings, skip };
+  const sent = { model: model.name, origin: "page", questions: QUESTIONS, ...request.findings };
   try {
     const scored = withConcepts(await call("predict", sent));
     const version = await versionOf(scored);
@@ -169,7 +174,9 @@ async function changed() {
 
 function showScored(scored, version, sent) {
   const unusable = scored.warnings.filter(({ code }) => code === "unusable_event");
-  omitted.push(...unusable.map(({ finding }) => ({ text: `A result of ${finding}`, isOutside: false })));
+  omitted.push(
+    ...unusable.map(({ finding }) => ({ text: `A result of ${finding}`, isOutside: false })),
+  );
   keep();
   // A field may hold only "?" or "n/a", and some models score an empty record.
   if (!(scored.findings.length || scored.unknown.length || sent.absent.length)) showNothing();

@@ -22,12 +22,13 @@ export class Phrases {
     return isSeveral(await this.#read(text));
   }
 
-  /** One sure finding is added. A doubtful one goes in as typed, to be corrected. */
+  /** One sure finding is added. A doubtful name goes in as typed, to be corrected. */
   enter(text) {
     this.#place(text, (reading) => {
       const [mention] = reading?.mentions ?? [];
       const isExplained = reading?.unread.some(({ reason }) => reason && reason !== "denied");
-      if (isSeveral(reading) || isExplained) this.toNote(text);
+      const isGuessedValue = mention?.is_guess && mention.suggestions[0].state === "value";
+      if (isSeveral(reading) || isExplained || isGuessedValue) this.toNote(text);
       else this.pick(mention && !mention.is_guess ? mention.suggestions[0] : { name: text });
     });
   }

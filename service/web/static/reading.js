@@ -69,7 +69,8 @@ export class Reading {
       const other = [...(said.get(own.name)?.values() ?? [])].find(
         ({ state, value }) => own.value !== "" && (state !== own.state || value !== own.value),
       );
-      if (entered || other) found.set(mention, { statement: entered || other, isEntered: !!entered });
+      if (entered || other)
+        found.set(mention, { statement: entered || other, isEntered: !!entered });
     }
     return found;
   }

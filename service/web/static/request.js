@@ -20,6 +20,7 @@ export function requestOf(entry) {
     symptoms: entry.named("present"),
     absent: entry.named("absent"),
     values: Object.fromEntries(values),
+    skip: [...entry.skipped],
   };
   return { findings: entry.symptoms.size || values.length ? findings : null, omitted: [] };
 }
@@ -28,6 +29,7 @@ class History {
   #events = [];
   #values = {};
   #omitted = [];
+  #implied = []; // Answered, in a way that the model reads from the lack of an event.
 
   constructor(entry) {
     this.entry = entry;
@@ -46,12 +48,14 @@ class History {
     for (const name of present.filter((each) => catalogue.find(each))) this.#addOccurrences(name);
     // The service says what an unknown name may mean. A denial is no event, and ends its question.
     const symptoms = present.filter((name) => !catalogue.find(name));
+    const findingOf = (name) => catalogue.find(name)?.findings[0] ?? name;
     const findings = {
       events: this.#events,
       as_of: new Date(this.asOf).toISOString(),
       symptoms,
-      absent: entry.named("absent").map((name) => catalogue.find(name)?.findings[0] ?? name),
+      absent: entry.named("absent").map(findingOf),
       values: this.#values,
+      skip: [...entry.skipped, ...this.#implied].map(findingOf),
     };
     // A record lists only what happened, so denials alone are the same as no entry.
     const size = this.#events.length + symptoms.length + Object.keys(this.#values).length;
@@ -65,6 +69,7 @@ class History {
     } else if (item.role === "sex") {
       const concept = item.bySex.get(text);
       if (concept) this.#events.push({ code: concept.name });
+      else this.#implied.push(name);
     } else if (item.role === "stay") {
       this.#addTimed(name, name, { code: item.codes[0] }, text, true);
     } else if (item.role !== "birth") {
@@ -109,8 +114,8 @@ class History {
     const days = lasts ? null : this.catalogue.history.look_back_days;
     const isOld = days !== null && time < this.asOf - Math.round(days * DAY_MS);
     if (isOld || time > this.asOf) {
-      const why = isOld ? "It is before the look-back" : "It is after the as-of time";
-      return this.#omit(subject, `${text}, ${when(time)}`, why, true);
+      const where = isOld ? "before the look-back" : "after the as-of time";
+      return this.#omit(subject, `${text}, ${where} (${when(time)})`, `It is ${where}`, true);
     }
     this.#events.push({ ...event, time: new Date(time).toISOString() });
   }

@@ -45,7 +45,9 @@ export class Results {
     const more = html("button", { ...attributes, click: () => this.#add() }, words);
     const label = html("label", { for: `${this.#id}-0` }, labelOf(this.item));
     const rows = [...this.#rows.values()];
-    const parts = this.hasValues ? [html("div", { class: "title" }, label, more), rows] : [rows, more];
+    const parts = this.hasValues
+      ? [html("div", { class: "title" }, label, more), rows]
+      : [rows, more];
     keepingFocus(() => show(this.node, parts, this.#fault));
   }
 

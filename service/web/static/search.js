@@ -82,8 +82,13 @@ export class Search {
   #spellings(text) {
     const typed = folded(text);
     const rankOf = (key) =>
-      [key === typed, key.startsWith(typed), key.includes(` ${typed}`), key.includes(typed), true]
-        .indexOf(true);
+      [
+        key === typed,
+        key.startsWith(typed),
+        key.includes(` ${typed}`),
+        key.includes(typed),
+        true,
+      ].indexOf(true);
     // Part of a code's address, such as "info", is in every coded alias.
     const rankCode = (key) => (key === typed || key.endsWith(`|${typed}`) ? 0 : NO_MATCH);
     const rankAlias = (key) => (key.includes("|") ? rankCode : rankOf)(key);
@@ -93,7 +98,12 @@ export class Search {
         const rank = Math.min(...ranks);
         const through = names[ranks.indexOf(rank)];
         // The alias "Sex: female" gives its field a value.
-        return { finding, rank, through, suggestion: { name: finding.role === "sex" && !rank ? through : finding.name } };
+        return {
+          finding,
+          rank,
+          through,
+          suggestion: { name: finding.role === "sex" && !rank ? through : finding.name },
+        };
       })
       .filter(({ rank }) => rank < NO_MATCH)
       .sort((a, b) => a.rank - b.rank);
@@ -146,7 +156,11 @@ export class Search {
   #option({ finding: { name, kind }, suggestion, through }, index) {
     const { value, state } = this.#catalogue.statement(suggestion);
     const marked = this.stateOf(name);
-    const hints = [through !== name && through, kind !== "symptom" && kind, marked && `now ${marked}`];
+    const hints = [
+      through !== name && through,
+      kind !== "symptom" && kind,
+      marked && `now ${marked}`,
+    ];
     const isStated = value || (kind === "symptom" && index >= this.#spelt);
     return html(
       "li",
