@@ -128,7 +128,7 @@ export class Note {
     const reading = this.#reading;
     const isConfirmed = stretch.options && reading.statusOf(stretch) === "confirmed";
     const statement = isConfirmed && reading.statementOf(stretch);
-    if (statement.value === "") return this.askValue(statement.name);
+    if (statement?.value === "") return this.askValue(statement.name);
     const rows = [...this.#rows.values()];
     const from = Math.max(0, rows.indexOf(this.#rows.get(stretch)));
     const onward = [...rows.slice(from), ...rows.slice(0, from)];

@@ -32,8 +32,8 @@ def test_a_patient_is_entered_by_keyboard_and_scored_as_predict_scores(page, vis
         assert bar["width"] / track["width"] == pytest.approx(finding["attention"], abs=0.01)
 
     search.focus()
-    keys.press("Tab")
-    keys.press("ArrowRight")
+    for key in ("Tab", "Tab", "ArrowRight"):
+        keys.press(key)
     shows(page, server, symptoms=["insomnia"], absent=["missed doses"], values={"age": 58})
     for key in ("Tab", "Tab", "Tab", "Enter"):
         keys.press(key)

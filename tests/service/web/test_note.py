@@ -1,0 +1,106 @@
+"""A pasted note, and phrases in the search box."""
+
+from playwright.sync_api import expect
+
+from tests.support.page import AXE, add, assert_accessible, needs_axe, shows
+
+EVERYDAY = "everyday-diagnoses"
+NOTE = "🙂 Temp 38.5 C and vomiting, no cough or rash.\nMother has diabetes. Purple toenails."
+
+
+def paste(page, text):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.locator("#search").focus()
+    page.evaluate("text => navigator.clipboard.writeText(text)", text)
+    page.keyboard.press("Control+V")
+
+
+def has_no_verdict(page):
+    expect(page.get_by_role("heading", name="No verdict")).to_be_visible()
+
+
+def test_a_pasted_note_is_confirmed_and_what_was_not_read_holds_the_verdict(page, visit, demos):
+    posted = []
+    page.on("request", lambda request: posted.append((request.url, request.post_data or "")))
+    visit(demos, f"?model={EVERYDAY}")
+    paste(page, NOTE)
+    marked = page.locator("#marked mark")
+    expect(marked).to_contain_text(["[Temperature: 38.5", "vomiting [Vom", "cough [Cough: absent]"])
+    page.get_by_role("button", name="Confirm: vomiting").press("Enter")
+    expect(page.get_by_role("button", name="Confirm: cough")).to_be_focused()
+    has_no_verdict(page)
+    page.get_by_role("button", name="Confirm all 2").click()
+    has_no_verdict(page)
+    page.get_by_role("button", name="Set aside: Purple toenails").click()
+    request = {"symptoms": ["Vomiting"], "absent": ["Cough"], "values": {"Temperature": 38.5}}
+    shows(page, demos, model=EVERYDAY, **request)
+    expect(page.locator("#result")).to_contain_text("Purple toenails")
+    expect(page.get_by_role("list", name="Not read")).to_contain_text("about a relative")
+    page.reload()
+    shows(page, demos, model=EVERYDAY, **request)
+    assert {url.rpartition("/")[2] for url, body in posted if "toenails" in body} == {"mentions"}
+
+    page.locator("#note-text").fill(NOTE.replace("and vomiting", "and headache"))
+    page.get_by_role("button", name="Take it out").click()
+    page.get_by_role("radiogroup", name="State of: headache").get_by_label("Absent").check()
+    page.get_by_role("button", name="Confirm: headache").click()
+    shows(page, demos, model=EVERYDAY, absent=["Cough", "Headache"], values=request["values"])
+
+    page.locator("#note-text").fill("x " * 10_001)
+    expect(page.locator("#note-status")).to_contain_text("has 20,002 characters")
+    has_no_verdict(page)
+
+
+def test_disagreements_are_left_to_the_user_but_two_results_both_count(page, visit, demos):
+    visit(demos, f"?model={EVERYDAY}")
+    add(page, "Headache")
+    paste(page, "Cough.\nNo cough.\nNo headache.\nNausea.")
+    page.get_by_role("button", name="Confirm all 1 that agree").click()
+    expect(page.get_by_text("Disagrees with another part of the note")).to_have_count(2)
+    page.get_by_role("button", name="Replace: headache").click()
+    has_no_verdict(page)
+    page.get_by_role("button", name="Confirm: Cough", exact=True).click()
+    page.get_by_role("button", name="Reject: cough").click()
+    shows(page, demos, model=EVERYDAY, symptoms=["Nausea", "Cough"], absent=["Headache"])
+    page.get_by_role("button", name="Undo: headache").click()
+    page.get_by_role("button", name="Reject: headache").click()
+    shows(page, demos, model=EVERYDAY, symptoms=["Nausea", "Cough", "Headache"])
+
+    visit(demos, "?model=ward-deterioration")
+    paste(page, "Heart rate 120, heart rate 100")
+    page.get_by_role("button", name="Confirm all 2").click()
+    expect(page.locator(".weights tr", has_text="Heart rate, mean")).to_contain_text("110")
+
+
+def test_the_search_denies_as_the_service_does_and_erases_nothing(page, visit, demos):
+    visit(demos, f"?model={EVERYDAY}")
+    page.locator("#search").focus()
+    page.keyboard.type("no fever\nno cough\ncough\ntemp 101 F\n")
+    values = {"Temperature": "101 F"}
+    shows(page, demos, model=EVERYDAY, symptoms=["Cough"], absent=["Fever"], values=values)
+    options = page.locator("#options li span")
+    with page.expect_response("**/suggestions"):
+        page.locator("#search").fill("no breathing problems")
+    assert set(options.all_inner_texts()) <= {"Shortness of breath: absent"}
+    page.locator("#search").fill("sore throat, strep negative")
+    page.get_by_role("option", name="Sore throat: present").click()
+    expect(page.locator("#note-text")).to_have_value("sore throat, strep negative")
+    expect(page.get_by_role("list", name="Found in the note")).to_contain_text("already entered")
+
+    visit(demos, "?model=schizophrenia-relapse")
+    with page.expect_response("**/suggestions"):
+        page.locator("#search").fill("olanzapine")
+    expect(page.locator("#popup")).not_to_contain_text("SEROQUEL")
+
+
+@needs_axe
+def test_a_note_and_results_are_accessible_on_a_phone(page, visit, demos):
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.add_init_script(path=AXE)
+    visit(demos, "?model=synthea-mortality")
+    paste(page, "Systolic 180 mmHg, stroke, diabetes.\nNo diabetes. Purple toenails.")
+    page.get_by_role("button", name="Confirm all").click()
+    page.get_by_role("button", name="Add a time: Stroke").click()
+    page.get_by_role("button", name="Time of result 1 of Systolic").click()
+    expect(page.locator("#questions:not([inert]) .question").first).to_be_visible()
+    assert_accessible(page, 360)
