@@ -70,7 +70,7 @@ export class Entry {
   /** Takes a catalogue's statement. A history's result joins those that are there. */
   enter({ name, state, value }) {
     if (state !== "value") return this.setSymptom(name, state);
-    if (!this.#isRepeated(name)) return this.setValue(name, value || (this.values.get(name) ?? ""));
+    if (!this.isRepeated(name)) return this.setValue(name, value || (this.values.get(name) ?? ""));
     const others = (this.results.get(name) ?? []).filter((each) => each.value.trim() || each.time);
     this.setResults(name, [...others, { value, time: null }]);
   }
@@ -79,28 +79,32 @@ export class Entry {
   withdraw(statement) {
     const { name, value } = statement;
     if (!this.has(statement)) return;
-    if (!this.#isRepeated(name)) return this.remove(name);
+    if (!this.isRepeated(name)) return this.remove(name);
     const results = this.results.get(name);
     const index = results.findLastIndex((each) => each.value.trim() === value);
     results.splice(index, 1);
   }
 
-  has({ name, state, value }) {
-    if (state !== "value") return this.symptoms.get(name) === state;
-    const results = this.results.get(name)?.map((each) => each.value) ?? [this.values.get(name)];
-    return Boolean(value) && results.some((each) => each?.trim() === value);
+  has(statement) {
+    return this.timesEntered(statement) > 0;
+  }
+
+  timesEntered({ name, state, value }) {
+    if (state !== "value") return Number(this.symptoms.get(name) === state);
+    const texts = this.results.get(name)?.map((each) => each.value) ?? [this.values.get(name)];
+    return texts.filter((text) => value && text?.trim() === value).length;
   }
 
   /** The statement that this one would replace, if there is one. */
   rival(statement) {
     const { name, state } = statement;
-    if (this.has(statement) || this.#isRepeated(name)) return undefined;
+    if (this.has(statement) || this.isRepeated(name)) return undefined;
     const [marked, value] = [this.symptoms.get(name), this.values.get(name)?.trim()];
     if (state !== "value") return marked && { name, state: marked };
     return value && statement.value ? { name, state, value } : undefined;
   }
 
-  #isRepeated(name) {
+  isRepeated(name) {
     return Boolean(this.catalogue.find(name)?.isRepeated);
   }
 

@@ -57,9 +57,10 @@ export class Note {
   unscored() {
     if (!this.#entry.note.trim()) return [[], []];
     if (!this.#reading) return [["The note, which is not read yet"], []];
-    return ["open", "aside"].map((status) =>
-      this.#reading.withStatus(status).map(({ text }) => text),
-    );
+    // Out of its sentence, the "cough" of "no cough" would read as a complaint.
+    const words = ({ text, options }) =>
+      options[0]?.state === "absent" ? `${text} (denied)` : text;
+    return ["open", "aside"].map((status) => this.#reading.withStatus(status).map(words));
   }
 
   async #read(pause) {

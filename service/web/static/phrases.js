@@ -28,7 +28,8 @@ export class Phrases {
       const [mention] = reading?.mentions ?? [];
       const isExplained = reading?.unread.some(({ reason }) => reason && reason !== "denied");
       const isGuessedValue = mention?.is_guess && mention.suggestions[0].state === "value";
-      if (!reading || (mention && isSeveral(reading)) || isExplained || isGuessedValue) this.toNote(text);
+      if (!reading || (mention && isSeveral(reading)) || isExplained || isGuessedValue)
+        this.toNote(text);
       else this.pick(mention && !mention.is_guess ? mention.suggestions[0] : { name: text });
     });
   }

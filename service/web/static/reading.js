@@ -46,7 +46,17 @@ export class Reading {
     if (status) return status;
     if (!stretch.options.length) return stretch.reason ? "explained" : "open";
     const isPlain = !stretch.isGuess && !this.entry.decisions.has(stretch.key);
-    return isPlain && this.entry.has(stretch.options[0]) ? "entered" : "open";
+    return isPlain && this.#isEntered(stretch.options[0]) ? "entered" : "open";
+  }
+
+  /** In "120, 100, 120" the third is a result of its own, though the first has entered its value. */
+  #isEntered(statement) {
+    const { name, value } = statement;
+    const times = this.entry.timesEntered(statement);
+    if (!times || !this.entry.isRepeated(name)) return times > 0;
+    const isTwin = ({ isNew, statement: other }) =>
+      isNew && other.name === name && other.value === value;
+    return times > this.mentions.filter((each) => isTwin(this.#decision(each))).length;
   }
 
   withStatus(status, stretches = this.stretches) {
@@ -60,7 +70,7 @@ export class Reading {
     const said = new Map(); // By name, then by state or value.
     for (const statement of open.map((each) => this.statementOf(each))) {
       const { name, state, value = state } = statement;
-      if (!value || this.entry.catalogue.find(name)?.isRepeated) continue;
+      if (!value || this.entry.isRepeated(name)) continue;
       said.set(name, (said.get(name) ?? new Map()).set(value, statement));
     }
     for (const mention of open) {
@@ -100,7 +110,7 @@ export class Reading {
 
   confirm(mention) {
     const statement = this.statementOf(mention);
-    const [replaced, isNew] = [this.entry.rival(statement), !this.entry.has(statement)];
+    const [replaced, isNew] = [this.entry.rival(statement), !this.#isEntered(statement)];
     if (isNew) this.entry.enter(statement);
     this.entry.decisions.set(mention.key, { status: "confirmed", statement, replaced, isNew });
   }

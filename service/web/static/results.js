@@ -9,6 +9,7 @@ let groups = 0;
 export class Results {
   #id = `results-${groups++}`;
   #fault = html("p", { id: `${this.#id}-fault`, class: "fault" });
+  #latest = html("p", { class: "fine" });
   #rows = new Map(); // By result.
   #results;
 
@@ -28,6 +29,9 @@ export class Results {
 
   /** `fault` is of them all, and `faultOf` gives one result's own. */
   remark(fault, faultOf) {
+    const filled = this.#results.filter(({ value }) => value.trim());
+    const latest = filled.length > 1 && filled.findLast(({ time }) => !time);
+    show(this.#latest, latest && `${latest.value} counts as the latest. If it is not, give times.`);
     show(this.#fault, fault);
     for (const [result, row] of this.#rows) {
       const own = faultOf(result);
@@ -48,7 +52,7 @@ export class Results {
     const parts = this.hasValues
       ? [html("div", { class: "title" }, label, more), rows]
       : [rows, more];
-    keepingFocus(() => show(this.node, parts, this.#fault));
+    keepingFocus(() => show(this.node, parts, this.#latest, this.#fault));
   }
 
   #row(result, index) {

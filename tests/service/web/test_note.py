@@ -67,8 +67,9 @@ def test_disagreements_are_left_to_the_user_but_two_results_both_count(page, vis
     shows(page, demos, model=EVERYDAY, symptoms=["Nausea", "Cough", "Headache"])
 
     visit(demos, "?model=ward-deterioration")
-    paste(page, "Heart rate 120, heart rate 100")
-    page.get_by_role("button", name="Confirm all 2").click()
+    paste(page, "Heart rate 120, heart rate 90, heart rate 120")
+    page.get_by_role("button", name="Confirm all 3").click()
+    expect(page.locator("#results")).to_contain_text("120 counts as the latest")
     expect(page.locator(".weights tr", has_text="Heart rate, mean")).to_contain_text("110")
 
 
