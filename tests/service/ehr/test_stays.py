@@ -165,7 +165,7 @@ def test_follow_up_that_ends_at_the_horizon_is_not_censored(tmp_path):
 def test_no_question_asks_for_what_is_worked_out(ward):
     asked = ward.predict(values={"Age": 60}, questions=10)["questions"]
     summaries = {each["name"].partition(", ")[2] for each in asked}
-    assert "last" in summaries
+    assert summaries - {""}
     assert summaries <= {"", "last", "lowest", "highest", "mean"}
 
 

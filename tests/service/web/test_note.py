@@ -10,7 +10,7 @@ NOTE = "🙂 Temp 38.5 C and vomiting, no cough or rash.\nMother has diabetes. P
 
 def paste(page, text):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.locator("#search").focus()
+    page.locator("#search").click()
     page.evaluate("text => navigator.clipboard.writeText(text)", text)
     page.keyboard.press("Control+V")
 
@@ -75,9 +75,9 @@ def test_disagreements_are_left_to_the_user_but_two_results_both_count(page, vis
 
 def test_the_search_denies_as_the_service_does_and_erases_nothing(page, visit, demos):
     visit(demos, f"?model={EVERYDAY}")
-    page.locator("#search").focus()
-    page.keyboard.type("no fever\nno cough\ncough\ntemp 101 F\n")
-    values = {"Temperature": "101 F"}
+    page.locator("#search").click()
+    page.keyboard.type("no fever\nno cough\ncough\ntemp 38.5 C\n")
+    values = {"Temperature": 38.5}
     shows(page, demos, model=EVERYDAY, symptoms=["Cough"], absent=["Fever"], values=values)
     options = page.locator("#options li span")
     with page.expect_response("**/suggestions"):
