@@ -304,8 +304,9 @@ const cannotWeigh = (gaps, correction) => [
   html(
     "p",
     {},
-    "If the model knows it by another name, add that finding. If it is no complaint, remove it ",
-    "or set it aside. Otherwise assess it yourself: this model cannot say that it is harmless.",
+    "Confirm what a note has found, or add the finding under a name that the model knows. ",
+    "If it is no complaint, remove it or set it aside. ",
+    "Otherwise assess it yourself: this model cannot say that it is harmless.",
   ),
 ];
 
