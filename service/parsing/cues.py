@@ -1,5 +1,9 @@
 """The words of a note that say how its findings are meant: NegEx's triggers and terminators, and
-ConText's for relatives and possibilities. `denials.py` decides how far each reaches."""
+ConText's for relatives and possibilities. `denials.py` decides how far each reaches.
+
+The patterns see lower-case text with single spaces, in which each character of a finding's name
+is `\\0`. So `(?= \\0)` means "just before a finding".
+"""
 
 import re
 import unicodedata
@@ -17,19 +21,20 @@ class Kind(StrEnum):
     FILLER = auto()
     TIME = auto()
     # About what follows.
-    NO = auto()
-    NOT = auto()  # Never reaches past a comma, as NO may.
+    NO = auto()  # May reach past a comma.
+    NOT = auto()  # Never reaches past a comma.
     DENIES = auto()  # Takes a list.
-    MAYBE = auto()
-    IF = auto()
+    MAYBE = auto()  # Holds for one item: "possible strep, cough".
+    IF = auto()  # Holds for the sentence: "return if fever, rash".
     RELATIVE = auto()
     ALLERGY = auto()
     # About what came before.
-    GONE = auto()
-    NEGATIVE = auto()
-    DOUBTED = auto()
-    THEIRS = auto()
-    AFFIRMED = auto()
+    GONE = auto()  # "Fever has resolved", "fever: no".
+    NEGATIVE = auto()  # "Strep negative".
+    DOUBTED = auto()  # "Strep is likely".
+    THEIRS = auto()  # "Diabetes in her father".
+    AFFIRMED = auto()  # "Cough persists".
+    AGAIN = auto()  # Takes a denial back: "fever settled but came back".
     # What ends or joins.
     STOP = auto()
     LINE = auto()
@@ -56,7 +61,7 @@ WOMEN = (
     r"|girlfriend"
 )
 MEN = r"(?:grand|step-?)?(?:father|son)|dad|grandp?a|grandad|brother|uncle|nephew|husband|boyfriend"
-_KIN = (
+KIN = (
     rf"(?:{WOMEN}|{MEN}|(?:grand)?parent|sibling|cousin|twin|partner|spouse|relative|friend"
     r"|colleague|co-?worker|(?:room|flat|house|class)mate|neighbou?r|carer|family(?: member)?"
     r"|kids|children|household)(?:'?s)?"
@@ -68,9 +73,10 @@ _REPORTS = (
 )
 _NOT = r"(?:(?:do|does|did|has|have|had|is|are|was|were|am)(?: not|n'?t)|not|never)"
 _BE = r"(?:(?:is|are|was|were|has|have|had|been|came|come|back|now|all|both|since|also) ){0,4}"
+# The clause ends here, or goes on only to say when or how: "fever settled with paracetamol".
 _ENDS = r"(?= *(?:$|[\n.,;!)/|]|(?:and|but|though|however|today|yesterday|now)\b))"
 _SOON_ENDS = rf"(?:{_ENDS}|(?= (?:with|after|on|by|at|in|since|this|last|over|for|\d)))"
-_UNIT_OF_TIME = r"(?:(?:second|min(?:ute)?|hour|hr|day|night|week|wk|month|year|yr)s?)"
+_UNIT_OF_TIME = r"(?:(?:second|min(?:ute)?|hour|hr(?![ :]*\d)|day|night|week|wk|month|year|yr)s?)"
 _AMOUNT = (
     r"(?:\d+(?:[-.]\d+)?|an?|one|two|three|four|five|six|ten|(?:a )?(?:few|couple of)|several)"
 )
@@ -86,33 +92,41 @@ _HEALTHY = (
     r"|slept|eat(?:ing|en)?|drink(?:ing)?(?! alcohol)|feed(?:ing)?|hungry|well|good|right|able"
     r"|enough|breath(?:e|ing)?|hear(?:ing)?|see(?:ing)?|vision|interest|desire|want(?:ing)?|like"
     r"|periods?|urine|pass(?:ed|ing)(?! (?:out|(?:any )?blood))|poo(?:ed|ing|p\w*)?|bowels?"
-    r"|opened|control|balance|gaining|growing|keeping|tolerating|(?:him|her|my)self)\b"
+    r"|opened|control|balance|gaining|growing|keeping|tolerating|(?:him|her|my)self|pulses?"
+    r"|moving|walking|talking|speaking|waking|healing|coping|respon(?:ding|sive|se))\b"
     rf"(?! (?:or \w+ )?{TROUBLE})(?!-sided| (?:upper|lower|sided))"
 )
+_PLANNED = r"(?:planned|scheduled|booked|ordered|offered|recommended|advised|due(?! to))"
 _UNLESS_HEALTHY = rf"(?! {_HEALTHY})"
 # At one place, the first that fits is taken. WORDS here are pseudo-triggers.
 _CUES = [
     (
-        Kind.AFFIRMED,
+        Kind.AGAIN,  # "No fever until today".
+        r"until|(?:but|then|and|now) (?:(?:it|has|have|is|now|then) ){0,3}(?:(?:c[ao]me )?back"
+        rf"|returned|recurred|started again)(?:{_ENDS}|(?= (?:again|last|this|overnight)))",
+    ),
+    (
+        Kind.AFFIRMED,  # "Has almost resolved".
         rf"(?:{_BE}|{_NOT} )(?:not|yet|nearly|almost|partly|partially|mostly) (?:yet |fully "
         r"|completely )?(?:resolved|gone|stopped|settled|cleared)",
     ),
     (
-        Kind.AFFIRMED,
+        Kind.AFFIRMED,  # "Is not settling", "no better".
         rf"{_NOT} (?:resolv|gone|go(?:ing)? away|stopp|settl|improv|getting better)\w*{_SOON_ENDS}"
         rf"|(?:no|not any) (?:better|worse|different){_SOON_ENDS}",
     ),
     (
-        Kind.BUT,
+        Kind.BUT,  # What is denied is not the finding: "no relief from the pain".
         rf"(?:no|without|{_NOT}(?: had| been)?) (?:(?:any|much|real|significant|interval) ){{0,2}}"
         r"(?:(?:change|improvement|increase|decrease) (?:in|to|of) (?=his|her|the|my|\0)"
-        r"|improvement|relie(?:f|ved)|help(?:ed|ing)?|respon\w+|controlled|cause|explanation"
+        r"|improvement|relie(?:f|ved)|help(?:ed|ing)?|respon\w+(?= to)|controlled|cause|explanation"
+        r"|(?:worsening|progression|deterioration) (?:in|of)|deny"
         r"|reason|doubt|only|just|know(?! (?:if|of))|stop(?:ped)?(?= [\w\0]|$))"
         r"|without (?:difficulty|incident|complications?)(?= and|,)",
     ),
     (
-        Kind.FILLER,
-        r"never (?:had|felt|experienced|been)(?=[^.,;\n]{1,40} (?:this|so|such|before|until)\b)",
+        Kind.FILLER,  # "Never had a headache this bad".
+        r"never (?:had|felt|experienced|been)(?=[^.,;\n]{0,40} (?:this|so|such|before|until)\b)",
     ),
     (
         Kind.WORDS,
@@ -120,7 +134,12 @@ _CUES = [
         rf"|{TROUBLE}\w* with|in may|may \d+|allergic (?!to)\w+",
     ),
     (
-        Kind.DOUBTED,
+        Kind.DOUBTED,  # "Colonoscopy was offered", "stroke prevention".
+        rf"(?<=\0 )(?:{_BE}(?:{_PLANNED}|declined|refused|discussed){_SOON_ENDS}|risk(?! factor)"
+        r"|prevention|prophylaxis|screening|target|goal)",
+    ),
+    (
+        Kind.DOUBTED,  # "Cannot be ruled out", "not assessed".
         rf"{_BE}(?:(?:{_NOT}|not yet|can ?not be|can't be|to be) (?:been )?(?:ruled out|excluded"
         r"|known|assessed|asked|checked|done|recorded|sure)|(?:un|less |very )?likely|suspected"
         r"|possible|a possibility|pending|unknown|unclear|uncertain|unsure|awaited|maybe"
@@ -133,43 +152,51 @@ _CUES = [
         r"|(?:un)?likely|suspect(?:ed|s)?|query|suspicio(?:n|us) (?:of|for)|questionable"
         r"|question of|(?:may|might)(?: ?be| have)?|perhaps"
         r"|(?:could|would|will) (?:be|have|develop|get)|(?:at )?risks? (?:of|for)|whether"
-        r"|(?:concern(?:s|ed|ing)?|worried|afraid) (?:for|about|that|re)|differentials?|ddx"
+        r"|(?:concern(?:s|ed|ing)?|worried|afraid) (?:for|about|that|re)"
         r"|unsure|doubt|consider(?:ing)?|prevent\w*|(?:evaluat|assess|screen|check)\w* for",
+    ),
+    (
+        Kind.MAYBE,  # Plans and targets: "due for colonoscopy", "aim sats 94%".
+        rf"{_PLANNED}(?: for)?(?= (?:an? )?\0)|plan(?= ?:)|(?:will|to) (?:start|need|undergo)"
+        r"|(?:candidate|referred|waiting) for(?= an? )|awaiting|aim(?:ing)?(?: for)?|goal"
+        r"|target(?= \0)|titrate|prn(?= \0)",
     ),
     (
         Kind.IF,
         r"if|unless|in case|in the event|should (?=\w+ develop|\0|he|she|they|you|the)"
         r"|(?:return|come back|(?:call|ring|phone)(?: \w+)?|seek \w+|watch(?: out)?|look out"
         r"|monitor|observe|prophylaxis|as needed|prn) (?:for|with|against)|safety[- ]?net\w*"
-        r"|return precautions|(?:advised|warned|counsell?ed|educated) (?:about|of|on|re"
-        r"|regarding)|(?:can|may) cause|side effects? (?:include|such as)",
+        r"|return precautions|(?:advised|warned|counsell?ed|educated|asked) (?:about|of|on|re"
+        r"|regarding)|(?:can|may) cause|side effects? (?:include|such as)|differentials?"
+        r"(?: diagnos[ie]s)?|ddx|(?:discussed|explained)(?= ?:)",
     ),
     (
-        Kind.GONE,
+        Kind.GONE,  # "Has cleared up", "was not seen", "pain-free".
         rf"(?:{_BE}(?:(?:completely|fully|totally) )?(?:resolved|recovered|gone(?: away)?"
         r"|went away|stopped|settled|cleared(?: up)?|subsided|ceased|disappeared|absent|ruled out"
         rf"|excluded)|(?:{_NOT}|no longer) (?:been )?(?:present|seen|found|reported|noted|observed"
         rf"|identified|elicited|evident|heard|an issue))(?: completely)?{_SOON_ENDS}"
-        rf"|{_BE}(?:denied|none|nil|free){_ENDS}|(?<=-)free|(?<=\0 )(?:no|n){_ENDS}",
+        rf"|{_BE}(?:denied|none|nil|free){_ENDS}|(?<=-)free",
     ),
     (
-        Kind.NEGATIVE,
+        Kind.NEGATIVE,  # Also in a row of results: "strep neg flu pos".
         rf"{_BE}(?:negative|neg|{_NOT} detected|undetected)(?:{_SOON_ENDS}(?! for \D)"
         r"|(?= \0|(?: [a-z]+){1,3} (?:neg|pos)))",
     ),
     (Kind.AFFIRMED, rf"{_BE}(?:present|positive|pos|yes|persists|ongoing|continues){_ENDS}"),
-    (Kind.THEIRS, rf"(?:runs? |run )?in {_OWNER}{_KIN}(?! (?:car|house|home))"),
+    (Kind.THEIRS, rf"(?<=\0 ){KIN}{_ENDS}"),  # "Has a 12 year old son".
+    (Kind.THEIRS, rf"(?:runs? |run )?in {_OWNER}{KIN}(?! (?:car|house|home))"),
     # A relative who tells, brings or lives with is not who is ill.
     (
         Kind.PATIENT,
-        rf"{_OWNER}{_KIN} (?:also |has )?(?:{_REPORTS}(?! (?:having|(?:a )?history|her own))"
+        rf"{_OWNER}{KIN} (?:also |has )?(?:{_REPORTS}(?! (?:having|(?:a )?history|her own))"
         r"|br(?:ings|ought)(?: \w+)?(?: in)?|(?:is )?(?:concerned|worried)(?= about| as))"
         r"|(?:by|per|according to|lives with|here with|attends with"
-        rf"|seen with) {_OWNER}{_KIN}(?! who)|{_OWNER}{_KIN}(?= den[iy])",
+        rf"|seen with) {_OWNER}{KIN}(?! who)|{_OWNER}{KIN}(?= den[iy])",
     ),
     (
         Kind.RELATIVE,
-        rf"family (?:history|hx)(?: of)?|f/?hx?|fmhx?|{_OWNER}{_KIN}"
+        rf"family (?:history|hx)(?: of)?|f/?hx?|fmhx?|{_OWNER}{KIN}"
         r"|(?:no|some|every) ?(?:one|body)|others|(?:contact with|exposed to|exposure to)",
     ),
     (
@@ -177,7 +204,7 @@ _CUES = [
         r"(?:allerg(?:ic|y|ies)|intolerant|intolerance) (?:to|of)|allerg(?:y|ies)(?= ?:)",
     ),
     (
-        Kind.DENIES,
+        Kind.DENIES,  # Also "no radiographic evidence of".
         r"den(?:ies|ied|y|ying)|(?:tested )?neg(?:ative)?s? (?:for|of)|free (?:of|from)"
         r"|absence of|fail(?:s|ed) to (?:show|reveal)|ruled out(?: for)?|neither|resolution of"
         r"|(?:pertinent )?negatives|(?:no|without)(?: (?!family)\w+){0,2} (?:evidence|signs?"
@@ -190,13 +217,13 @@ _CUES = [
         rf"|used to){_UNLESS_HEALTHY}|sans|pas de|kein(?:e[nr]?)?|ohne|sin|sem|geen",
     ),
     (
-        Kind.NO,
+        Kind.NO,  # "Doesn't have", "has not noticed".
         rf"{_NOT} (?:have|had|got|having|experienc\w+|report\w*|notic\w+|complain\w* of|show"
         rf"|reveal|demonstrate|(?:been )?associated with|accompanied by){_UNLESS_HEALTHY}",
     ),
-    (Kind.NOT, rf"{_NOT}{_UNLESS_HEALTHY}(?! {_HEALTHY})|non(?=[- ]\0)"),
+    (Kind.NOT, rf"{_NOT}{_UNLESS_HEALTHY}|non(?=[- ]\0)|(?:declined|refused)(?= \0)"),
     (
-        Kind.TIME,
+        Kind.TIME,  # "For the last 3 days", "2/52", "x3d", "since Monday".
         r"(?:(?:for|since|over|x|in|from|started|began) ?)?(?:the )?(?:(?:last|past|about) )?"
         rf"(?:{_AMOUNT}[ -]?{_UNIT_OF_TIME}(?![ -]old)|\d+/(?:7|52|12))(?: ago| history of| of)?"
         rf"|(?:for |x ?)\d+ ?[dhw]|(?:(?:since|from|on|started|began) )?(?:{_DAY}"
@@ -222,7 +249,7 @@ _CUES = [
     (
         Kind.LINK,
         r"with|w/|for|since|after|because(?: of)?|due to|secondary to|despite|when(?: i\b)?|while"
-        r"|until|before|during|following|from",
+        r"|before|during|following|from",
     ),
     (Kind.AND, r"and|as well as"),
     (Kind.NOT, r"nor(?= (?:was|is|does|did|has)\b)"),
@@ -234,19 +261,43 @@ _CUES = [
         r"|i\.e\.|(?:dr|mrs?|ms|approx)\.",
     ),
 ]
-# These need no space around them.
-_ANSWER_ENDS = rf"(?:{_ENDS}|(?= +[\w\0 ]+:))"
-_SIGNS = [
+_TICK = r"(?:\(\+\)|\+{1,4}|\[x\]|[☑☒✅✓✔]\ufe0f?)"
+_CROSS = r"(?:\(-\)|\[ ?\]|[☐❌✗✘]\ufe0f?)"
+_YES = rf"(?:\b(?:yes|y)\b|{_TICK})"
+_NO = rf"(?:\b(?:no|n)\b|{_CROSS}|-(?![\w\0]|\n[a-z]))"
+# In a row that ends with an answer, each answer follows its finding: "fever no cough yes".
+_ROW_ENDS = rf"(?=(?: ?(?:\0++|[a-z]++(?: [a-z]++)??) ?(?:{_YES}|{_NO})){{0,12}}{_ENDS})"
+_NO_WORD = r"(?:no|n|0|none|nil|false|denie[sd]|absent|never|not really)"
+# A form's next label may follow on the same line. "GI: no nausea Resp: cough" has no answer.
+_ANSWER_ENDS = rf"(?:{_ENDS}|(?= (?:\0+|[\w ]{{1,40}}) ?:))"
+_OWN_LINE = r"[:?]? ?\n ?(?:a: ?)?"
+# The answers of a form. They are tried before the cues, since "no" is in both.
+_ANSWERS = [
+    # Left blank: "Fever: yes/no", "Fever: ____".
+    (
+        Kind.DOUBTED,
+        r"(?:: ?|\b)(?:y(?:es)? ?/ ?no?|n/a)\b(?!/)|(?<=\0): ?(?=$|\n.{1,40}: ?(?:\n|$))",
+    ),
+    (Kind.GONE, rf"(?<=\0) ?{_NO}{_ROW_ENDS}"),
+    (Kind.AFFIRMED, rf"(?<=\0) ?{_YES}{_ROW_ENDS}"),
     (
         Kind.GONE,
-        rf"(?:[:=?]|- |\() *(?:no|n|0|none|nil|false|denie[sd]|absent|never){_ANSWER_ENDS}"
-        r"|\(-\)(?! ?[\w\0])|なし",
+        rf"(?:[:=?]|- |\() ?{_NO_WORD}{_ANSWER_ENDS}|(?<=\0): ?{_NO_WORD}(?= [\w\0 ]{{1,60}}:)",
     ),
-    (Kind.AFFIRMED, rf"[:=?] *(?:yes|y){_ANSWER_ENDS}|\++(?:ve)?(?! ?[\w\0])"),
-    (Kind.THEIRS, rf"\({_OWNER}{_KIN}\)"),
+    (Kind.AFFIRMED, rf"[:=?] ?(?:yes|y)(?:{_ENDS}|(?= [\w\0 ]{{1,60}}:))"),
+    (Kind.GONE, rf"{_OWN_LINE}(?:no|n|none)(?=[ .]*(?:\n|$))"),
+    (Kind.AFFIRMED, rf"{_OWN_LINE}(?:yes|y)(?=[ .]*(?:\n|$))"),
+    (Kind.GONE, r"(?<=\0):? ?(?:x ?0|0 ?(?:/|out of) ?10)(?![\d.]\d|\d)"),  # "Headache 0/10".
+]
+# These need no space around them.
+_SIGNS = [
+    (Kind.GONE, rf"{_CROSS}(?! ?[\w\0])|なし"),
+    (Kind.AFFIRMED, r"\+{1,4}(?:ve)?(?! ?[\w\0])"),
+    (Kind.THEIRS, rf"\({_OWNER}{KIN}\)|(?<=\0 )[-–—] {_OWNER}{KIN}{_ENDS}"),
     (Kind.DENIES, r"-ve for\b"),
     (Kind.NEGATIVE, r"-ve\b"),
-    (Kind.NOT, r"\(-\)|\[ ?\]|☐|ø|(?<=[\w\0,] )-(?=[a-z\0])"),
+    # "+fever -cough", and the "°fever" of British notes.
+    (Kind.NOT, rf"{_CROSS}|ø|(?<=[\w\0,] )-(?=[a-z\0])|(?<!\d)°(?=\0)|(?:^|(?<=, ))0(?= \0)"),
     (Kind.NO, r"(?:没有|否认|未见|无|無|没|不)(?!力|食欲|胃口|精神|适|舒服)"),
     (Kind.RELATIVE, r"家族史|母亲|父亲"),
     (Kind.DOUBTED, r"(?<=[\w\0])\?"),
@@ -254,16 +305,21 @@ _SIGNS = [
     (Kind.LINE, r"\n\s*(?:[-*•·]|\d+[.)] )?"),
     (Kind.STOP, r"[.](?!\d)|[;!。|]"),
     (Kind.COLON, r":|(?<= )-+(?= )|[–—]"),
-    (Kind.BUT, r"\+|但是?|\[x\]|☑"),
+    (Kind.BUT, rf"{_TICK}|但是?"),
     (Kind.COMMA, r",(?!\d)|[、()]"),
     (Kind.AND, r"&|和"),
     (Kind.OR, r"(?<!\d)/(?!\d)(?![a-z]\b)|或"),
 ]
-_KINDS = [kind for kind, _ in (*_CUES, *_SIGNS)]
-_CUE = re.compile(
-    rf"(?<![\w\0'])(?:{'|'.join(f'({pattern})' for _, pattern in _CUES)})(?:(?<=[ .])|(?![\w\0']))|"
-    + "|".join(f"({pattern})" for _, pattern in _SIGNS)
-)
+
+
+def _any_of(cues: list[tuple[Kind, str]]) -> str:
+    """With one group for each, so that the group's number gives its kind."""
+    return "|".join(f"({pattern})" for _, pattern in cues)
+
+
+_KINDS = [kind for kind, _ in (*_ANSWERS, *_CUES, *_SIGNS)]
+_WHOLE_WORDS = rf"(?<![\w\0'])(?:{_any_of(_CUES)})(?:(?<=[ .])|(?![\w\0']))"
+_CUE = re.compile(f"{_any_of(_ANSWERS)}|{_WHOLE_WORDS}|{_any_of(_SIGNS)}")
 _CONTENT = re.compile(r"\0+|[^\W_](?:[^\0]*[\w%°])?")
 # A line that was wrapped, or that ends in mid-list, goes on in the next.
 _WRAP = re.compile(r"(?:(?<=[^\n]{49}[a-z])|(?<=,)|(?<= or)|(?<= no)|(?<= and)) ?\r?\n(?= *[a-z])")

@@ -37,6 +37,11 @@ _DESCRIBED = re.compile(
     r"|persist|feel|felt|very|bit|little|lots|normal|clear|soft|well|alert)"
 )
 _TEST = re.compile(r"(?:(?:rapid|test|swab|screen|culture|pcr|antigen|result|dip)\w* ?)+")
+_PROCEDURE = re.compile(r"scopy|gra(?:m|phy)\b|biopsy|\bscan|x-ray")
+_UNABLE = re.compile(r"unable|can'?t|cannot|couldn'?t")
+_EMPTY_BOXES = ("☐", "[ ]", "[]")  # Denied, or never asked?
+_VERSUS = ("vs", "vs.", "versus")
+_PREPOSITIONS = ("in", "on", "at", "to")
 _NEGATIVE_NAME = re.compile(r"\b(?:loss|lack|poor|low|reduced|decreased|inability|non)\b")
 
 
@@ -91,9 +96,12 @@ class _Scopes:
 
     def _new_sentence(self) -> None:
         self._denial: Kind | None = None
-        self._frame: Kind | None = None
-        self._has_object = self._is_aside = self._is_list_closed = False
+        self._frame: Kind | None = None  # A relative, a possibility or an allergy.
+        self._has_object = False  # Whether anything has followed the last cue.
+        self._is_aside = False  # Past the "with" of "no fever with the cough".
+        self._is_list_closed = False  # Past the "or" of "no cough or rash, headache".
         self._is_sure = True
+        self._sentence: list[Stretch] = []
         self._is_itemised = False  # Whether this sentence gives each finding its own answer.
         self._denials = 0
 
@@ -105,13 +113,37 @@ class _Scopes:
             elif mark.kind in _AFTERWORDS:
                 self._look_back(index, mark)
                 self._end_denial()
+            elif mark.kind == Kind.AGAIN:
+                self._take_back()
             elif mark.kind in (Kind.STOP, Kind.LINE, Kind.COLON):
                 self._break(index, mark)
             elif mark.kind in _JOINS:
                 self._join(index, mark)
-            else:
+            elif not self._doubt(index, mark):
                 self._cue(mark)
         return list(self._found.values())
+
+    def _doubt(self, index: int, cue: Mark) -> bool:
+        """Where a cue makes what is just before it unsure. True if that spends the cue."""
+        before = self._found.get(index - 1)
+        if before and cue.kind == Kind.RELATIVE:  # "Her 80 year old mother is obese".
+            before.is_sure = False
+        if before and cue.text == "without" and _UNABLE.search(self._phrase_before(index)):
+            self._is_sure = False  # "Unable to walk without pain".
+            return True
+        return False
+
+    def _phrase_before(self, index: int) -> str:
+        near = reversed(self._marks[max(index - 6, 0) : index])
+        own = takewhile(lambda each: each.kind in (*_CONTENT, Kind.FILLER), near)
+        return " ".join(each.text for each in own)
+
+    def _take_back(self) -> None:
+        """The finding that the sentence denied last is probably there after all."""
+        names = [each for each in self._sentence[-LONGEST_LIST:] if each.is_name]
+        if names and names[-1].stance == "absent":
+            names[-1].stance, names[-1].is_sure = "present", False
+        self._end_denial()
 
     def _add(self, index: int, mark: Mark) -> None:
         is_name = mark.kind == Kind.NAME
@@ -124,8 +156,11 @@ class _Scopes:
             stance = _FRAMES[self._frame] if self._frame else stance
             self._has_object = True
         self._is_itemised |= is_name and stance == "present"
-        is_sure = self._is_sure and not is_outside
+        # "No bloody diarrhea" denies only one kind of it.
+        is_narrowed = stance == "absent" and index and self._marks[index - 1].kind == Kind.WORDS
+        is_sure = self._is_sure and not (is_outside or is_narrowed)
         self._found[index] = Stretch(mark.start, mark.end, stance, is_sure, is_name, self._phrase)
+        self._sentence.append(self._found[index])
         if mark.start in self._lacks and not self._denial:
             first = next(marks(mark.text))
             if first.kind in _DENIALS:
@@ -140,10 +175,11 @@ class _Scopes:
     def _cue(self, mark: Mark) -> None:
         kind = mark.kind
         if kind in _DENIALS:
+            is_double = self._denial == Kind.NOT and not self._has_object  # "Not without pain".
             if self._has_object:
                 self._end_denial()
             self._denials += 1
-            self._denial, self._is_sure = kind, True
+            self._denial, self._is_sure = kind, not is_double and mark.text not in _EMPTY_BOXES
             self._has_object = self._is_list_closed = False
         elif kind in _FRAMES:
             if self._frame in (None, Kind.MAYBE):
@@ -155,12 +191,15 @@ class _Scopes:
         elif kind == Kind.LINK and self._has_object:
             self._is_aside = self._denial is not None
             self._frame = None if self._frame == Kind.MAYBE else self._frame
+        elif mark.text in _PREPOSITIONS and self._has_object:  # "No blood in the vomit".
+            self._is_aside = self._denial is not None
         elif kind in (Kind.PATIENT, Kind.PRONOUN):
             self._new_subject(mark)
         elif kind == Kind.VERB and self._has_object:
             self._end_denial()
 
     def _new_subject(self, mark: Mark) -> None:
+        """After "her mother", "she" may be either of them, and "he" is the patient."""
         other_sex = {"he": WOMEN, "she": MEN}.get(mark.text.partition("'")[0])
         is_other = other_sex and re.search(rf"\b(?:{other_sex})", self._kin)
         may_be_kin = mark.kind == Kind.PRONOUN and self._kin and not is_other
@@ -174,6 +213,7 @@ class _Scopes:
             self._kin = ""
 
     def _break(self, index: int, mark: Mark) -> None:
+        """A cue before a colon is a heading, as "Denies:" is. Other breaks end the sentence."""
         before = self._marks[index - 1]
         if mark.kind == Kind.COLON and index and before.kind in (*_DENIALS, *_FRAMES):
             self._denial = self._denial and Kind.DENIES
@@ -200,6 +240,8 @@ class _Scopes:
     def _join(self, index: int, mark: Mark) -> None:
         if not self._has_object:
             return
+        if mark.text in _VERSUS and (rival := self._found.get(index - 1)) and not self._frame:
+            rival.stance, self._frame = "possible", Kind.MAYBE  # "Stroke vs migraine".
         ahead = self._marks[index + 1 : index + LONGEST_LIST]
         if mark.kind == Kind.OR:
             self._is_aside, self._is_list_closed = False, mark.text != "/"
@@ -237,10 +279,11 @@ class _Scopes:
     def _look_back(self, index: int, cue: Mark) -> None:
         """Gives the finding before a cue its stance, and those that "and" joins to that one."""
         stance, has_name, has_words, is_joined = _AFTERWORDS[cue.kind], False, False, False
+        said = cue.text.strip()
         is_answer = not cue.text[0].isalpha() and cue.kind != Kind.DOUBTED
         # "Sore throat and strep negative" denies only the strep.
         is_single = cue.kind in (Kind.NEGATIVE, Kind.AFFIRMED) or is_answer
-        takes_list = not is_single or re.search(r"\b(?:are|were|both|all)\b", cue.text)
+        takes_list = not is_single or re.search(r"^[:?]|\b(?:are|were|both|all)\b", said)
         takes_commas = cue.text.startswith("all ")
         for at in range(index - 1, max(index - LONGEST_LIST, -1), -1):
             mark, found = self._marks[at], self._found.get(at)
@@ -248,7 +291,10 @@ class _Scopes:
                 if found.is_name and (has_name or (has_words and is_single)):
                     return
                 if found.stance == "present" or (is_answer and found.stance == "absent"):
-                    found.stance, found.is_sure = stance, not is_joined or stance != "absent"
+                    # A dash may be only a dash, and a "negative colonoscopy" did take place.
+                    is_done = cue.kind == Kind.NEGATIVE and _PROCEDURE.search(mark.text)
+                    is_unsure = is_joined or said in ("-", *_EMPTY_BOXES) or is_done
+                    found.stance, found.is_sure = stance, not (is_unsure and stance == "absent")
                 has_name |= found.is_name
                 has_words |= not _TEST.fullmatch(mark.text)
             elif mark.kind in (Kind.STOP, Kind.LINE, *_DENIALS, *_FRAMES, *_AFTERWORDS):

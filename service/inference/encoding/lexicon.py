@@ -46,8 +46,12 @@ _COMPOUNDS = (
     *(f"{each} fever" for each in ("hay", "rheumatic", "glandular", "scarlet", "yellow", "dengue")),
     *("whooping cough", "heat stroke", "diabetes insipidus", "pre diabetes", "room temperature"),
     *("pulmonary hypertension", "portal hypertension", "chill out", "fewer", "couch", "rough"),
+    *("pulmonary edema", "cerebral edema", "stroke volume", "oral thrush", "tired of"),
 )
 _ABOUT_IT = re.compile(r" +(?:medicine|medication|syrup|mixture|drops|clinic|nurse|vaccin|reflex)")
+_NOT_QUITE = re.compile(
+    r"\b(?:near(?:ly)?|almost|pre|pseudo|borderline|like)[ -]$"
+)  # "Near syncope".
 _TROUBLE_FOLLOWS = re.compile(rf" +(?:or \w+ )?{TROUBLE}")
 
 Key = tuple[str, ...]
@@ -171,6 +175,7 @@ class Lexicon:
             if match.terms and not _ABOUT_IT.match(note, end):
                 is_misspelt = typed[at : at + size] != words[at : at + size]
                 is_guess = match.is_guess or is_misspelt or match.terms[0].is_guess
+                is_guess |= bool(_NOT_QUITE.search(note, max(start - 12, 0), start))
                 # Stems are shared, so the one that is spelt the same goes first.
                 said = text.fold(note[start:end])
                 terms = sorted(match.terms, key=lambda t: text.fold(t.finding.name) != said)
@@ -221,9 +226,10 @@ def _other_wordings(finding: Finding) -> Iterator[tuple[str, Term]]:
         yield wording, Term(finding)
     for wording in SEXES.get(name.removeprefix("sex: "), ()):
         yield wording, Term(finding)
+    if is_sex := name in ("sex", "gender"):
+        yield from ((each, Term(finding)) for each in ("sex", "gender"))
     for category in finding.categories:
         folded = text.fold(category)
-        is_sex = name in ("sex", "gender")
         sex = {"f": "female", "m": "male"}.get(folded, folded) if is_sex else folded
         is_telling = len(folded) > 3 and folded[0].isalpha() and answer_in(folded) is None
         if sex in SEXES or (is_telling and not _COMMON_CATEGORY.fullmatch(folded)):

@@ -2,7 +2,8 @@
 
 import re
 from bisect import bisect_left, insort
-from itertools import groupby
+from collections import Counter
+from itertools import groupby, pairwise
 from operator import attrgetter, itemgetter
 from typing import Literal, NamedTuple, NotRequired
 
@@ -18,6 +19,14 @@ from service.parsing.denials import Stretch, is_lack, stretches
 
 MOST_NOTE_CHARACTERS = 20_000
 _CONJUNCTION = re.compile(r" *(?:,|/|,? (?:and|n?or)) *")
+_PAST = re.compile(r"\b(?:ago|yesterday|last|overnight|on)\b")
+_TOUCHING = re.compile(r"[ :,(]*")
+_BARE_NUMBER = re.compile(r"\d[\d.,]*%?")
+# Beside a value, these leave it what it is: another reading, a heading, or how it was taken.
+_HARMLESS = re.compile(
+    r"\d|\b(?:obs|vitals?|vs|o/e|exam\w*(?<!ed)|labs?|bloods|ra|room air|oral\w*|axilla\w*|tympanic"
+    r"|rectal\w*|(?:ir)?reg(?:ular)?|sinus|here|hr|bp|rr|p|r|t|sats|spo2|pulse|temp|wt|gcs|news)\b"
+)
 _WELL = re.compile(
     r"\b(?:normal(?:ly)?|fine|good|ok(?:ay)?|intact|unremarkable|nad|wnl|clear|is back|returned)$"
 )
@@ -70,17 +79,17 @@ class Note:
         by_start = {each.start: each for each in self._found}
         lacks = {each.start for each in self._found if isinstance(each, Match) and each.is_lack}
         parts = stretches(self._lowered, [(each.start, each.end) for each in self._found], lacks)
+        self._doubt_values(parts, by_start)
         for _, phrase in groupby(parts, attrgetter("phrase")):
             self._read(list(phrase), by_start)
 
     def _names_and_values(self) -> list[Match | Value]:
         """In order. Where two overlap, a named value wins, then a name, then a value alone."""
-        values = Values(self._lexicon, self._note, self._lowered)
         matches = list(self._lexicon.matches(self._lowered))
-        named = [values.named(m) for m in matches if m.terms[0].finding.kind != "symptom"]
+        named, unnamed = Values(self._lexicon, self._note, self._lowered).read(matches)
         symptoms = [m for m in matches if m.terms[0].finding.kind == "symptom"]
         kept: list[Match | Value] = []
-        candidates: list[Match | Value] = [*filter(None, named), *symptoms, *values.unnamed()]
+        candidates: list[Match | Value] = [*named, *symptoms, *unnamed]
         for each in candidates:
             at = bisect_left(kept, each.start, key=itemgetter(0))
             if all(
@@ -88,6 +97,23 @@ class Note:
             ):
                 insort(kept, each, key=itemgetter(0))
         return kept
+
+    def _doubt_values(self, parts: list[Stretch], found: dict[int, Match | Value]) -> None:
+        """Words that are not understood may make a value another thing's, or another time's:
+        "fetal heart rate 140", "12 nodes examined", "temp 39 yesterday", "HR 90, now 120"."""
+        for part, other in (*pairwise(parts), *pairwise(reversed(parts))):
+            if other.is_name or not isinstance(found.get(part.start), Value):
+                continue
+            said = self._lowered[other.start : other.end]
+            between = self._lowered[min(part.end, other.end) : max(part.start, other.start)]
+            if other.stance == "time":
+                is_doubt = _PAST.search(said) and _TOUCHING.fullmatch(between)
+            elif other.start < part.start:
+                is_doubt = other.phrase == part.phrase and not _HARMLESS.search(said.split()[-1])
+            else:
+                is_touching = not between.strip(" ") and not _HARMLESS.match(said)
+                is_doubt = is_touching or _BARE_NUMBER.fullmatch(said)
+            part.is_sure &= not is_doubt
 
     def _read(self, phrase: list[Stretch], found: dict[int, Match | Value]) -> None:
         before, left = len(self._mentions), []
@@ -130,7 +156,7 @@ class Note:
             offers = [
                 _offer(found.finding, "present" if found.value is None else "value", found.value)
             ]
-            is_sure = part.stance == "present"
+            is_sure = part.is_sure and part.stance == "present"
         else:
             state: State = "absent" if found.is_denied or part.stance == "absent" else "present"
             offers = [_offer(t.finding, state) for t in found.terms if t.finding.kind == "symptom"]
@@ -167,7 +193,18 @@ class Note:
             if part.stance != "present":
                 entry["reason"] = "denied" if part.stance == "absent" else part.stance
             unread.append(entry)
-        return {"mentions": sorted(self._mentions, key=itemgetter("start")), "unread": unread}
+        mentions = sorted(self._mentions, key=itemgetter("start"))
+        return {"mentions": _with_conflicts_as_guesses(mentions), "unread": unread}
+
+
+def _with_conflicts_as_guesses(mentions: list[Mention]) -> list[Mention]:
+    """Of two temperatures, or "no fever" and "febrile", only the user knows which counts."""
+    firsts = [each["suggestions"][0] for each in mentions]
+    answers = Counter(name for name, *_ in {(o["name"], o["state"], o["value"]) for o in firsts})
+    return [
+        each | {"is_guess": True} if answers[first["name"]] > 1 else each
+        for each, first in zip(mentions, firsts, strict=True)
+    ]
 
 
 def _offer(finding: Finding, state: State, value: float | str | None = None) -> Offer:

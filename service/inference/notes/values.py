@@ -1,24 +1,30 @@
 """The numbers and categories in a note, each with its finding and in that finding's unit."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from service.inference.encoding.lexicon import Lexicon, Match
 from service.inference.findings.vocabulary import Finding
 from service.parsing import text, units
+from service.parsing.cues import KIN
 
 FAHRENHEIT = (93, 110)  # No body is this many degrees Celsius, and few patients this old.
+# Not a range ("38-39"), a time ("14:30") or a grade ("2+").
 _NUMBER = (
-    r"(?P<sign>[<>≤≥~] ?)?(?P<number>(?:(?<=[ :=])-(?<![a-z]-))?\d+(?:[.,]\d+)*)(?![\d]|[-:]\d)"
+    r"(?P<sign>[<>≤≥~] ?)?(?P<number>(?:(?<=[ :=])-(?<![a-z]-))?\d+(?:[.,]\d+)*)(?![\d+]|[-:.,]\d)"
 )
+# From a name to its number: "temp (oral) was about". "Up to 39" is a value, and "up 2" a change.
 _LEAD = (
-    r"(?: *\([^()\n]{1,12}\))?(?:[ :=]|-(?= )|(?<=[a-z])-|\b(?:is|was|of|at|about|around|up|to|now"
+    r"(?: *\([^()\n]{1,12}\))?(?:[ :=]|-(?= )|(?<=[a-z])-|\b(?:is|was|of|at|about|around|to|now"
+    r"|(?:up|down|dropp\w+|fell|rose|improved|increased|decreased)(?= to| at)"
     r"|today|measured|reading|level|score|spiked|came|back)\b){0,12}"
 )
 _AFTER_NAME = re.compile(_LEAD + _NUMBER)
 _BEFORE_CATEGORY = re.compile(_LEAD)
-_COUNT_BEFORE = re.compile(r"(?<![\w.,/-])\d{1,3} $")
+_COUNT_BEFORE = re.compile(
+    r"(?<![\w.,/-])(\d{1,3})(/\d{1,3}| (?:out )?of \d{1,3})? $"
+)  # "3/15 nodes".
 _UNIT_WORD = re.compile(r" ?(?:[^\s,;()]*[^\s,;().!?])")
 _QUANTITY = re.compile(r"(?<![\w.,/-])" + _NUMBER)
 _WARMTH = re.compile(rf"\b(?:t|tmax|fevers?|febrile|pyrexi\w+){_LEAD}(?={_NUMBER})")
@@ -31,18 +37,13 @@ _AGE = re.compile(
     r"|(?P<number>\d{1,3}(?:\.\d)?)[ -]?(?:(?P<unit>year|yr|month|week|day)s?[ -](?:old|of age)"
     r"|y\.?/?o\.?|y(?= ?[mf]\b)|(?=[mf]\b)(?P<bare>)))(?: ?(?P<sex>[mf]))?(?![\w/])"
 )
+_SEXES = {"f": "female", "m": "male"}
+_SEX_INITIAL = re.compile(r"[fm]\b(?! ?/)")
 _SCALES = {"month": 12, "week": 52.18, "day": 365.25}
-_NO_UNITS = (
-    "in",
-    "a",
-    "and",
-    "at",
-    "on",
-    "s",
-    "as",
-    "am",
-    "pm",
-)  # English, whatever else they are.
+# English, whatever else they are, and the heart rate that follows in "T 38 HR 90".
+_NO_UNIT = re.compile(r" ?(?:(?:in|a|and|at|on|s|as|am|pm)(?![\w/])|hr[ :=]*\d)")
+_AT_THE_TIME = re.compile(r"\b(?:at|since|from|by|until|onset|when) (?:the )?$")
+_AFTER_KIN = re.compile(rf"\b{KIN}\W{{1,3}}$")
 
 
 class Value(NamedTuple):
@@ -59,8 +60,25 @@ class Values:
     def __init__(self, lexicon: Lexicon, note: str, lowered: str) -> None:
         self._lexicon, self._note, self._lowered = lexicon, note, lowered
         self._numbers = [each for each in lexicon.findings.values() if each.kind == "number"]
+        self._age = self._called("age")
 
-    def named(self, match: Match) -> Value | None:
+    def read(self, matches: list[Match]) -> tuple[list[Value], list[Value]]:
+        """The values of those matches that take one, and the values that have no name."""
+        named = (self._named(m) for m in matches if m.terms[0].finding.kind != "symptom")
+        return list(self._checked(filter(None, named))), list(self._checked(self._unnamed()))
+
+    def _checked(self, values: Iterable[Value]) -> Iterator[Value]:
+        for each in values:
+            before = self._lowered[max(each.start - 30, 0) : each.start]
+            is_age = each.finding in self._age
+            if is_age and _AT_THE_TIME.search(before):  # "Diagnosed at age 35".
+                continue
+            # Far from what the model has seen, it may be in another unit: "creatinine 110".
+            is_odd = each.finding.kind == "number" and not _is_near_range(each)
+            is_theirs = is_age and _AFTER_KIN.search(before)  # "Lives with his wife, aged 72".
+            yield each._replace(is_guess=True) if is_odd or is_theirs else each
+
+    def _named(self, match: Match) -> Value | None:
         """The value that goes with the name of a number or a category."""
         finding, category, _ = match.terms[0]
         found = None
@@ -71,12 +89,12 @@ class Values:
         elif number := _AFTER_NAME.match(self._lowered, match.end):
             found = self._quantity(match.start, number, finding)
         elif not (finding.unit or units.is_time(self._lowered[match.start : match.end])) and (
-            count := _COUNT_BEFORE.search(self._lowered, max(match.start - 5, 0), match.start)
+            count := _COUNT_BEFORE.search(self._lowered, max(match.start - 16, 0), match.start)
         ):
-            found = Value(count.start(), match.end, finding, float(count[0]))
+            found = Value(count.start(), match.end, finding, float(count[1]), bool(count[2]))
         return found and found._replace(is_guess=found.is_guess or match.is_guess)
 
-    def unnamed(self) -> Iterator[Value]:
+    def _unnamed(self) -> Iterator[Value]:
         """Values whose form says what they are, from the surest kind to the least."""
         yield from self._pressures()
         yield from self._ages()
@@ -104,15 +122,21 @@ class Values:
             is_whole = not re.match(r"\w|[.,-]\d", self._lowered[end : end + 2])
             if is_whole and text.fold(self._lowered[start:end]) == text.fold(category):
                 return Value(match.start, end, finding, category)
+        if initial := _SEX_INITIAL.match(self._lowered, start):  # "Sex: F", for "Female".
+            for term in self._lexicon.terms(_SEXES[initial[0]]):
+                if term.finding == finding:
+                    return Value(match.start, initial.end(), finding, term.category)
         return None
 
     def _units_after(self, end: int) -> list[tuple[str, int]]:
         """What may be a number's unit, with where that ends. The longest is first."""
+        if _NO_UNIT.match(self._lowered, end):
+            return []
         found, at = list[tuple[str, int]](), end
         while len(found) < 3 and (word := _UNIT_WORD.match(self._note, at, end + 40)):
             at = word.end()
             found.append((self._note[end:at].strip(), at))
-        return [] if found and found[0][0].lower() in _NO_UNITS else found[::-1]
+        return found[::-1]
 
     def _quantity(self, start: int, number: re.Match[str], finding: Finding) -> Value | None:
         """Nothing where the unit is of another kind, as in "temperature 3 days"."""
@@ -174,12 +198,12 @@ class Values:
             if is_bare and (years >= FAHRENHEIT[0] or not self._note[found.start("sex")].isupper()):
                 continue
             end = found.start("sex") if found["sex"] else found.end()
-            for finding in self._called("age"):
+            for finding in self._age:
                 if not finding.unit or units.same_unit(finding.unit, "years"):
                     yield Value(
                         found.start(), len(self._lowered[:end].rstrip()), finding, round(years, 2)
                     )
-            sex = {"f": "female", "m": "male"}.get(found["sex"])
+            sex = _SEXES.get(found["sex"])
             for term in self._lexicon.terms(sex)[:1] if sex else ():
                 yield Value(*found.span("sex"), term.finding, term.category)
 
