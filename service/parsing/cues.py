@@ -96,6 +96,7 @@ _HEALTHY = (
     r"|moving|walking|talking|speaking|waking|healing|coping|respon(?:ding|sive|se))\b"
     rf"(?! (?:or \w+ )?{TROUBLE})(?!-sided| (?:upper|lower|sided))"
 )
+_STARTS = r"(?:^|(?<=[,.;] )|(?<=\n))"  # A clause starts here.
 _PLANNED = r"(?:planned|scheduled|booked|ordered|offered|recommended|advised|due(?! to))"
 _UNLESS_HEALTHY = rf"(?! {_HEALTHY})"
 # At one place, the first that fits is taken. WORDS here are pseudo-triggers.
@@ -119,8 +120,8 @@ _CUES = [
         Kind.BUT,  # What is denied is not the finding: "no relief from the pain".
         rf"(?:no|without|{_NOT}(?: had| been)?) (?:(?:any|much|real|significant|interval) ){{0,2}}"
         r"(?:(?:change|improvement|increase|decrease) (?:in|to|of) (?=his|her|the|my|\0)"
-        r"|improvement|relie(?:f|ved)|help(?:ed|ing)?|respon\w+(?= to)|controlled|cause|explanation"
-        r"|(?:worsening|progression|deterioration) (?:in|of)|deny"
+        r"|improvement|relie(?:f|ved)|help(?:ed|ing)?|respon\w+(?= to)|controlled|cause"
+        r"|explanation|(?:worsening|progression|deterioration) (?:in|of)|deny|more than"
         r"|reason|doubt|only|just|know(?! (?:if|of))|stop(?:ped)?(?= [\w\0]|$))"
         r"|without (?:difficulty|incident|complications?)(?= and|,)",
     ),
@@ -136,7 +137,7 @@ _CUES = [
     (
         Kind.DOUBTED,  # "Colonoscopy was offered", "stroke prevention".
         rf"(?<=\0 )(?:{_BE}(?:{_PLANNED}|declined|refused|discussed){_SOON_ENDS}|risk(?! factor)"
-        r"|prevention|prophylaxis|screening|target|goal)",
+        r"|prevention|prophylaxis|screening|work-?up|target|goal)",
     ),
     (
         Kind.DOUBTED,  # "Cannot be ruled out", "not assessed".
@@ -148,7 +149,8 @@ _CUES = [
     (
         Kind.MAYBE,
         r"(?:(?:can ?not|can't|could not|unable to|to) )?(?:rule out|exclude)|r/o"
-        rf"|{_NOT} (?:sure|think|believe)|possibl[ey]|possibility of|poss|probabl[ey]"
+        rf"|{_NOT} (?:sure|think|believe)|would(?: not|n'?t) (?:say|call)"
+        r"|possibl[ey]|possibility of|poss|probabl[ey]"
         r"|(?:un)?likely|suspect(?:ed|s)?|query|suspicio(?:n|us) (?:of|for)|questionable"
         r"|question of|(?:may|might)(?: ?be| have)?|perhaps"
         r"|(?:could|would|will) (?:be|have|develop|get)|(?:at )?risks? (?:of|for)|whether"
@@ -163,21 +165,25 @@ _CUES = [
     ),
     (
         Kind.IF,
-        r"if|unless|in case|in the event|should (?=\w+ develop|\0|he|she|they|you|the)"
+        r"(?:come back )?if|unless|in case|in the event|should (?=\w+ develop|\0|he|she|they|you|the)"
         r"|(?:return|come back|(?:call|ring|phone)(?: \w+)?|seek \w+|watch(?: out)?|look out"
         r"|monitor|observe|prophylaxis|as needed|prn) (?:for|with|against)|safety[- ]?net\w*"
         r"|return precautions|(?:advised|warned|counsell?ed|educated|asked) (?:about|of|on|re"
         r"|regarding)|(?:can|may) cause|side effects? (?:include|such as)|differentials?"
-        r"(?: diagnos[ie]s)?|ddx|(?:discussed|explained)(?= ?:)",
+        r"(?: diagnos[ie]s)?|ddx|(?:discussed|explained)(?= ?:)"
+        r"|(?:told|advised|instructed) to report"
+        r"|(?:instructions|advice|leaflet|education)(?: given)? (?:about|on|re|regarding|for)",
     ),
     (
         Kind.GONE,  # "Has cleared up", "was not seen", "pain-free".
-        rf"(?:{_BE}(?:(?:completely|fully|totally) )?(?:resolved|recovered|gone(?: away)?"
+        rf"(?:{_BE}(?:(?:completely|fully|totally) )?(?:resolved|recovered|gone(?: away)?(?! on)"
         r"|went away|stopped|settled|cleared(?: up)?|subsided|ceased|disappeared|absent|ruled out"
         rf"|excluded)|(?:{_NOT}|no longer) (?:been )?(?:present|seen|found|reported|noted|observed"
         rf"|identified|elicited|evident|heard|an issue))(?: completely)?{_SOON_ENDS}"
         rf"|{_BE}(?:denied|none|nil|free){_ENDS}|(?<=-)free",
     ),
+    (Kind.DENIES, rf"{_STARTS}neg(?:ative)?(?= ?:)"),  # "Negative: fever, rash".
+    (Kind.NOT, rf"{_STARTS}neg(?:ative)?(?= \0)|zero(?= \0)"),
     (
         Kind.NEGATIVE,  # Also in a row of results: "strep neg flu pos".
         rf"{_BE}(?:negative|neg|{_NOT} detected|undetected)(?:{_SOON_ENDS}(?! for \D)"
@@ -197,7 +203,8 @@ _CUES = [
     (
         Kind.RELATIVE,
         rf"family (?:history|hx)(?: of)?|f/?hx?|fmhx?|{_OWNER}{KIN}"
-        r"|(?:no|some|every) ?(?:one|body)|others|(?:contact with|exposed to|exposure to)",
+        r"|(?:no|some|every) ?(?:one|body)|others|contact with|exposed to|exposure to|outbreak of"
+        r"|[mp]aternal(?= \0)",
     ),
     (
         Kind.ALLERGY,
@@ -213,7 +220,7 @@ _CUES = [
     ),
     (
         Kind.NO,
-        r"(?:no longer|no more|no|nil|without|w/o|absent|resolved|stopped|quit|lack of"
+        r"(?:no longer|no more|no|nil(?! by)|without|w/o|absent|resolved|stopped|quit|lack of"
         rf"|used to){_UNLESS_HEALTHY}|sans|pas de|kein(?:e[nr]?)?|ohne|sin|sem|geen",
     ),
     (
@@ -261,23 +268,37 @@ _CUES = [
         r"|i\.e\.|(?:dr|mrs?|ms|approx)\.",
     ),
 ]
-_TICK = r"(?:\(\+\)|\+{1,4}|\[x\]|[☑☒✅✓✔]\ufe0f?)"
-_CROSS = r"(?:\(-\)|\[ ?\]|[☐❌✗✘]\ufe0f?)"
+_TICK = r"(?:\(\+\)|\+{1,4}|[(\[]x[)\]]|[☑☒✅✓✔]\ufe0f?)"
+_CROSS = r"(?:\(-\)|\[ ?\]|\( \)|[☐❌✗✘]\ufe0f?)"
 _YES = rf"(?:\b(?:yes|y)\b|{_TICK})"
-_NO = rf"(?:\b(?:no|n)\b|{_CROSS}|-(?![\w\0]|\n[a-z]))"
+_NO = rf"(?:\b(?:no|n)\b|{_CROSS}|-(?![\w\0]))"
 # In a row that ends with an answer, each answer follows its finding: "fever no cough yes".
 _ROW_ENDS = rf"(?=(?: ?(?:\0++|[a-z]++(?: [a-z]++)??) ?(?:{_YES}|{_NO})){{0,12}}{_ENDS})"
-_NO_WORD = r"(?:no|n|0|none|nil|false|denie[sd]|absent|never|not really)"
+_NO_WORD = (
+    r"(?:no|n|0(?![.,/]\d)|(?:none|nil)(?: heard| seen| noted| reported)?|false|denie[sd]|absent"
+    r"|never|not really)"
+)
 # A form's next label may follow on the same line. "GI: no nausea Resp: cough" has no answer.
 _ANSWER_ENDS = rf"(?:{_ENDS}|(?= (?:\0+|[\w ]{{1,40}}) ?:))"
 _OWN_LINE = r"[:?]? ?\n ?(?:a: ?)?"
+
+
+def _boxes(yes: str, no: str) -> str:
+    return rf"[:?]? ?(?:{yes} ?yes {no} ?no\b|\byes ?{yes} no ?{no})"
+
+
 # The answers of a form. They are tried before the cues, since "no" is in both.
 _ANSWERS = [
     # Left blank: "Fever: yes/no", "Fever: ____".
     (
         Kind.DOUBTED,
-        r"(?:: ?|\b)(?:y(?:es)? ?/ ?no?|n/a)\b(?!/)|(?<=\0): ?(?=$|\n.{1,40}: ?(?:\n|$))",
+        r"(?::? |:|\b)(?:y(?:es)? ?/ ?no?|n/a)\b(?!/)|(?<=\0): ?(?=$|\n.{1,40}: ?(?:\n|$))",
     ),
+    # Two boxes: "Fever ☐ Yes ☒ No", "Fever: yes ☒ no ☐".
+    (Kind.GONE, _boxes(_CROSS, _TICK)),
+    (Kind.AFFIRMED, _boxes(_TICK, _CROSS)),
+    (Kind.DOUBTED, _boxes(_CROSS, _CROSS)),
+    # A row: "cough (+) fever (-)".
     (Kind.GONE, rf"(?<=\0) ?{_NO}{_ROW_ENDS}"),
     (Kind.AFFIRMED, rf"(?<=\0) ?{_YES}{_ROW_ENDS}"),
     (
@@ -285,9 +306,10 @@ _ANSWERS = [
         rf"(?:[:=?]|- |\() ?{_NO_WORD}{_ANSWER_ENDS}|(?<=\0): ?{_NO_WORD}(?= [\w\0 ]{{1,60}}:)",
     ),
     (Kind.AFFIRMED, rf"[:=?] ?(?:yes|y)(?:{_ENDS}|(?= [\w\0 ]{{1,60}}:))"),
+    # On the next line: "Any cough?\nA: No".
     (Kind.GONE, rf"{_OWN_LINE}(?:no|n|none)(?=[ .]*(?:\n|$))"),
     (Kind.AFFIRMED, rf"{_OWN_LINE}(?:yes|y)(?=[ .]*(?:\n|$))"),
-    (Kind.GONE, r"(?<=\0):? ?(?:x ?0|0 ?(?:/|out of) ?10)(?![\d.]\d|\d)"),  # "Headache 0/10".
+    (Kind.GONE, r"(?<=\0):? ?(?:x ?0|0 ?(?:/|out of) ?10)(?!\.?\d)"),  # "Headache 0/10".
 ]
 # These need no space around them.
 _SIGNS = [
@@ -297,13 +319,14 @@ _SIGNS = [
     (Kind.DENIES, r"-ve for\b"),
     (Kind.NEGATIVE, r"-ve\b"),
     # "+fever -cough", and the "°fever" of British notes.
-    (Kind.NOT, rf"{_CROSS}|ø|(?<=[\w\0,] )-(?=[a-z\0])|(?<!\d)°(?=\0)|(?:^|(?<=, ))0(?= \0)"),
+    (Kind.NOT, rf"{_CROSS}|ø|(?<=[\w\0,] )-(?=[a-z\0])|(?<!\d)°(?=\0)|{_STARTS}0(?= \0)"),
+    (Kind.NOT, r"(?<=, )-(?= \0)"),  # "+ nausea, - vomiting".
     (Kind.NO, r"(?:没有|否认|未见|无|無|没|不)(?!力|食欲|胃口|精神|适|舒服)"),
     (Kind.RELATIVE, r"家族史|母亲|父亲"),
     (Kind.DOUBTED, r"(?<=[\w\0])\?"),
     (Kind.MAYBE, r"\?"),
     (Kind.LINE, r"\n\s*(?:[-*•·]|\d+[.)] )?"),
-    (Kind.STOP, r"[.](?!\d)|[;!。|]"),
+    (Kind.STOP, r"[.]++(?!\d)|[;!。|]"),
     (Kind.COLON, r":|(?<= )-+(?= )|[–—]"),
     (Kind.BUT, rf"{_TICK}|但是?"),
     (Kind.COMMA, r",(?!\d)|[、()]"),
@@ -323,6 +346,7 @@ _CUE = re.compile(f"{_any_of(_ANSWERS)}|{_WHOLE_WORDS}|{_any_of(_SIGNS)}")
 _CONTENT = re.compile(r"\0+|[^\W_](?:[^\0]*[\w%°])?")
 # A line that was wrapped, or that ends in mid-list, goes on in the next.
 _WRAP = re.compile(r"(?:(?<=[^\n]{49}[a-z])|(?<=,)|(?<= or)|(?<= no)|(?<= and)) ?\r?\n(?= *[a-z])")
+_HYPHENATED = re.compile(r"(?<=[a-z]{2})-\r?\n(?=[a-z]{2})")  # Soft hyphens take its place.
 _SAME = str.maketrans("’‘‐‑−_\0\r\t\u2028\x0b\x0c\x85", "''---    \n\n\n\n")
 
 
@@ -335,6 +359,7 @@ def _plain_character(character: str) -> str:
 def plain(text: str) -> str:
     """In lower case and without wrapped lines, and of the same length, so that offsets hold."""
     unwrapped = _WRAP.sub(lambda wrap: " " * len(wrap[0]), text)
+    unwrapped = _HYPHENATED.sub(lambda wrap: "\u00ad" * len(wrap[0]), unwrapped)
     return "".join(map(_plain_character, unwrapped.translate(_SAME)))
 
 

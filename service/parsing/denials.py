@@ -14,6 +14,7 @@ from service.parsing.cues import MEN, WOMEN, Kind, Mark, Span, marks, plain
 Stance = Literal["present", "absent", "relative", "possible", "allergy", "time"]
 
 LONGEST_LIST = 80  # Marks that are looked through, so that a long note takes linear time.
+NEAR = 7  # Marks.
 _CONTENT = (Kind.NAME, Kind.WORDS)
 _DENIALS = (Kind.NO, Kind.NOT, Kind.DENIES)
 _JOINS = (Kind.COMMA, Kind.AND, Kind.OR)
@@ -39,7 +40,9 @@ _DESCRIBED = re.compile(
 _TEST = re.compile(r"(?:(?:rapid|test|swab|screen|culture|pcr|antigen|result|dip)\w* ?)+")
 _PROCEDURE = re.compile(r"scopy|gra(?:m|phy)\b|biopsy|\bscan|x-ray")
 _UNABLE = re.compile(r"unable|can'?t|cannot|couldn'?t")
-_EMPTY_BOXES = ("☐", "[ ]", "[]")  # Denied, or never asked?
+# An empty box may never have been asked, and a dash may be only a dash.
+_VAGUE_SIGNS = ("☐", "[ ]", "[]", "( )", "-")
+_SOMEONE = re.compile(r"(?:his|her|my|their|our|another) \w+")  # "His teacher had a cough".
 _VERSUS = ("vs", "vs.", "versus")
 _PREPOSITIONS = ("in", "on", "at", "to")
 _NEGATIVE_NAME = re.compile(r"\b(?:loss|lack|poor|low|reduced|decreased|inability|non)\b")
@@ -101,6 +104,7 @@ class _Scopes:
         self._is_aside = False  # Past the "with" of "no fever with the cough".
         self._is_list_closed = False  # Past the "or" of "no cough or rash, headache".
         self._is_sure = True
+        self._may_be_other = False  # Whether the subject may not be the patient.
         self._sentence: list[Stretch] = []
         self._is_itemised = False  # Whether this sentence gives each finding its own answer.
         self._denials = 0
@@ -119,24 +123,41 @@ class _Scopes:
                 self._break(index, mark)
             elif mark.kind in _JOINS:
                 self._join(index, mark)
-            elif not self._doubt(index, mark):
+            elif mark.text == "without" and _UNABLE.search(self._words_before(index)):
+                self._is_sure = False  # "Unable to walk without pain" denies nothing.
+            else:
+                self._doubt(index, mark)
                 self._cue(mark)
+        self._answer_back(len(self._marks))
         return list(self._found.values())
 
-    def _doubt(self, index: int, cue: Mark) -> bool:
-        """Where a cue makes what is just before it unsure. True if that spends the cue."""
+    def _doubt(self, index: int, cue: Mark) -> None:
+        """Little words that leave a reading unsure."""
         before = self._found.get(index - 1)
         if before and cue.kind == Kind.RELATIVE:  # "Her 80 year old mother is obese".
             before.is_sure = False
-        if before and cue.text == "without" and _UNABLE.search(self._phrase_before(index)):
-            self._is_sure = False  # "Unable to walk without pain".
-            return True
-        return False
+        is_asked = cue.text == "any" and not self._denial  # "Tell us about any pain".
+        is_clause = cue.text == "that" and self._denial  # "Denies that the pain has eased".
+        if is_asked or is_clause:
+            self._is_sure = False
+        if cue.text in ("has", "had") and _SOMEONE.fullmatch(self._words_before(index)):
+            self._may_be_other = True
 
-    def _phrase_before(self, index: int) -> str:
-        near = reversed(self._marks[max(index - 6, 0) : index])
-        own = takewhile(lambda each: each.kind in (*_CONTENT, Kind.FILLER), near)
-        return " ".join(each.text for each in own)
+    def _words_before(self, index: int) -> str:
+        near = reversed(self._marks[max(index - NEAR, 0) : index])
+        own = list(takewhile(lambda each: each.kind in (*_CONTENT, Kind.FILLER), near))
+        return " ".join(each.text for each in reversed(own))
+
+    def _answer_back(self, end: int) -> None:
+        """A denial of nothing may answer the name before it: "fever: denies any", "fever | no"."""
+        if not self._denial or self._has_object or self._frame:
+            return
+        for at in reversed(range(max(end - NEAR, 0), end)):
+            mark = self._marks[at]
+            if mark.kind == Kind.NAME and self._found[at].stance == "present":
+                self._found[at].stance, self._found[at].is_sure = "absent", False
+            if mark.kind in (*_CONTENT, Kind.LINE) or mark.text == ".":
+                return
 
     def _take_back(self) -> None:
         """The finding that the sentence denied last is probably there after all."""
@@ -158,7 +179,7 @@ class _Scopes:
         self._is_itemised |= is_name and stance == "present"
         # "No bloody diarrhea" denies only one kind of it.
         is_narrowed = stance == "absent" and index and self._marks[index - 1].kind == Kind.WORDS
-        is_sure = self._is_sure and not (is_outside or is_narrowed)
+        is_sure = self._is_sure and not (is_outside or is_narrowed or self._may_be_other)
         self._found[index] = Stretch(mark.start, mark.end, stance, is_sure, is_name, self._phrase)
         self._sentence.append(self._found[index])
         if mark.start in self._lacks and not self._denial:
@@ -179,14 +200,17 @@ class _Scopes:
             if self._has_object:
                 self._end_denial()
             self._denials += 1
-            self._denial, self._is_sure = kind, not is_double and mark.text not in _EMPTY_BOXES
+            self._denial, self._is_sure = kind, not is_double and mark.text not in _VAGUE_SIGNS
             self._has_object = self._is_list_closed = False
         elif kind in _FRAMES:
             if self._frame in (None, Kind.MAYBE):
                 self._frame, self._has_object = kind, False
             self._kin = mark.text if kind == Kind.RELATIVE else self._kin
+        elif mark.text == "now" and self._denial and not self._has_object:
+            pass  # "But not now".
         elif kind == Kind.BUT:
             self._end_denial()
+            self._is_sure = True
             self._frame = self._frame if self._frame == Kind.RELATIVE else None
         elif kind == Kind.LINK and self._has_object:
             self._is_aside = self._denial is not None
@@ -207,8 +231,7 @@ class _Scopes:
             self._end_denial()
             if self._frame != Kind.IF and not may_be_kin:
                 self._frame = None
-        if may_be_kin:
-            self._is_sure = False
+        self._may_be_other = bool(may_be_kin)
         if self._frame != Kind.RELATIVE:
             self._kin = ""
 
@@ -224,6 +247,7 @@ class _Scopes:
             if self._frame != Kind.RELATIVE:
                 self._new_sentence()
         else:
+            self._answer_back(index)
             self._new_sentence()
             heading = self._heading
             # A heading holds for the lines that have its first line's bullet, up to a blank one.
@@ -279,7 +303,9 @@ class _Scopes:
     def _look_back(self, index: int, cue: Mark) -> None:
         """Gives the finding before a cue its stance, and those that "and" joins to that one."""
         stance, has_name, has_words, is_joined = _AFTERWORDS[cue.kind], False, False, False
-        said = cue.text.strip()
+        said, after = cue.text.strip(), self._marks[index + 1 : index + 2]
+        # What is "absent at rest" may come on exertion.
+        is_vague = said in _VAGUE_SIGNS or any(e.text in _PREPOSITIONS for e in after)
         is_answer = not cue.text[0].isalpha() and cue.kind != Kind.DOUBTED
         # "Sore throat and strep negative" denies only the strep.
         is_single = cue.kind in (Kind.NEGATIVE, Kind.AFFIRMED) or is_answer
@@ -291,9 +317,9 @@ class _Scopes:
                 if found.is_name and (has_name or (has_words and is_single)):
                     return
                 if found.stance == "present" or (is_answer and found.stance == "absent"):
-                    # A dash may be only a dash, and a "negative colonoscopy" did take place.
+                    # A colonoscopy that was negative did take place.
                     is_done = cue.kind == Kind.NEGATIVE and _PROCEDURE.search(mark.text)
-                    is_unsure = is_joined or said in ("-", *_EMPTY_BOXES) or is_done
+                    is_unsure = is_joined or is_vague or is_done
                     found.stance, found.is_sure = stance, not (is_unsure and stance == "absent")
                 has_name |= found.is_name
                 has_words |= not _TEST.fullmatch(mark.text)

@@ -26,7 +26,7 @@ _SAME_SENSE = dict.fromkeys(map(text.stem, ("lost", "losing", "lack")), "loss")
 _SAME_SENSE |= dict.fromkeys(map(text.stem, ("painful", "hurts", "hurting", "hurt")), "pain")
 _ONE_WORD_DENIALS = {"afebrile": "fever", "apyrexial": "fever", "painless": "pain"}
 _SHORTHAND = re.compile(
-    r"\b(?:(?:[nd](?: ?[/&+] ?| or | and ))+v(?: ?[/&+] ?[nd])?|f/c(?:/n/v(?:/d)?)?|cp)\b"
+    r"\b(?:(?:[nd](?: ?[/&+] ?| or | and )){1,3}v(?: ?[/&+] ?[nd])?|f/c(?:/n/v(?:/d)?)?|cp)\b"
 )
 _INITIALS = {"n": "nausea", "v": "vomiting", "d": "diarrhea", "f": "fever", "c": "chills"}
 _INITIALS["cp"] = "chest pain"
@@ -169,7 +169,11 @@ class Lexicon:
                 at += 1
                 continue
             start, end = tokens[at].start(), tokens[at + size - 1].end()
-            if match.is_lack and _TROUBLE_FOLLOWS.match(note, end):  # "No appetite loss".
+            # "No appetite loss" is no lack of appetite, and a "non-productive cough" is a cough.
+            is_kind = (
+                size > 1 and typed[at - 1 : at] == ["non"] and self.terms(tokens[at + size - 1][0])
+            )
+            if is_kind or (match.is_lack and _TROUBLE_FOLLOWS.match(note, end)):
                 at += 1
                 continue
             if match.terms and not _ABOUT_IT.match(note, end):

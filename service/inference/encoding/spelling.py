@@ -47,7 +47,7 @@ class Suggester:
         """Best first. What the phrase denies is offered as absent, and a relative's illness or
         a possibility not at all."""
         folded = text.fold(phrase)
-        parts = [(folded, "present", [])] if folded in self._exact else self._parts(folded)
+        parts = [(folded, "present", [])] if folded in self._exact else self._parts(phrase)
         ranked = [self._offers(*part, by_meaning) for part in parts[:MOST_SUGGESTIONS]]
         ranked.sort(key=lambda offers: [each["state"] for each in offers[:1]] != ["present"])
         found: dict[str, Suggestion] = {}
@@ -55,9 +55,10 @@ class Suggester:
             found.setdefault(offer["name"], offer)
         return list(found.values())[:MOST_SUGGESTIONS]
 
-    def _parts(self, folded: str) -> list[tuple[str, Answer, list[Match]]]:
+    def _parts(self, phrase: str) -> list[tuple[str, Answer, list[Match]]]:
         """What the phrase affirms and what it denies, each with the findings that it names."""
-        said = plain(folded[:MOST_CHARACTERS])
+        lines = "\n".join(map(text.fold, phrase.strip().splitlines()))  # A line ends a denial.
+        said = plain(lines[:MOST_CHARACTERS])
         named = {each.start: each for each in self.lexicon.matches(said)}
         lacks = {each.start for each in named.values() if each.is_lack}
         found = stretches(said, [(each.start, each.end) for each in named.values()], lacks)
@@ -65,7 +66,7 @@ class Suggester:
             if each.is_name and named[each.start].is_denied and each.stance == "present":
                 each.stance = "absent"
         if all(each.stance in ("present", "time") for each in found):
-            return [(said, "present", list(named.values()))]
+            return [(said.replace("\n", " "), "present", list(named.values()))]
         parts: list[tuple[str, Answer, list[Match]]] = []
         for (_, stance), run in groupby(found, lambda each: (each.phrase, each.stance)):
             if stance in ("present", "absent"):

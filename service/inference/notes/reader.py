@@ -21,6 +21,7 @@ MOST_NOTE_CHARACTERS = 20_000
 _CONJUNCTION = re.compile(r" *(?:,|/|,? (?:and|n?or)) *")
 _PAST = re.compile(r"\b(?:ago|yesterday|last|overnight|on)\b")
 _TOUCHING = re.compile(r"[ :,(]*")
+_ARROW = re.compile(r"[>→]|now|then|to")
 _BARE_NUMBER = re.compile(r"\d[\d.,]*%?")
 # Beside a value, these leave it what it is: another reading, a heading, or how it was taken.
 _HARMLESS = re.compile(
@@ -82,6 +83,7 @@ class Note:
         self._doubt_values(parts, by_start)
         for _, phrase in groupby(parts, attrgetter("phrase")):
             self._read(list(phrase), by_start)
+        self._mentions = _with_conflicts_as_guesses(self._mentions)
 
     def _names_and_values(self) -> list[Match | Value]:
         """In order. Where two overlap, a named value wins, then a name, then a value alone."""
@@ -102,18 +104,21 @@ class Note:
         """Words that are not understood may make a value another thing's, or another time's:
         "fetal heart rate 140", "12 nodes examined", "temp 39 yesterday", "HR 90, now 120"."""
         for part, other in (*pairwise(parts), *pairwise(reversed(parts))):
-            if other.is_name or not isinstance(found.get(part.start), Value):
-                continue
-            said = self._lowered[other.start : other.end]
-            between = self._lowered[min(part.end, other.end) : max(part.start, other.start)]
-            if other.stance == "time":
-                is_doubt = _PAST.search(said) and _TOUCHING.fullmatch(between)
-            elif other.start < part.start:
-                is_doubt = other.phrase == part.phrase and not _HARMLESS.search(said.split()[-1])
-            else:
-                is_touching = not between.strip(" ") and not _HARMLESS.match(said)
-                is_doubt = is_touching or _BARE_NUMBER.fullmatch(said)
-            part.is_sure &= not is_doubt
+            if isinstance(found.get(part.start), Value) and not other.is_name:
+                part.is_sure &= not self._qualifies(other, part)
+
+    def _qualifies(self, other: Stretch, value: Stretch) -> bool:
+        said = self._lowered[other.start : other.end]
+        between = self._lowered[min(value.end, other.end) : max(value.start, other.start)]
+        if other.stance == "time":
+            return bool(_PAST.search(said) and _TOUCHING.fullmatch(between))
+        if other.start < value.start:
+            return other.phrase == value.phrase and not _HARMLESS.search(said.split()[-1])
+        if between == "/" or "\n" in between:
+            return False
+        if said[0].isdigit():  # Perhaps a later reading.
+            return bool(_BARE_NUMBER.fullmatch(said) or _ARROW.search(between))
+        return not (between.strip() or _HARMLESS.match(said))
 
     def _read(self, phrase: list[Stretch], found: dict[int, Match | Value]) -> None:
         before, left = len(self._mentions), []
@@ -132,7 +137,14 @@ class Note:
             said = self._lowered[whole[0].start : whole[-1].end] if len(whole) == 2 else None
             said = text.fold(said or self._lowered[part.start : part.end])
             if not _WELL.search(said):
-                self.guesses.append(Guess(part, said[:MOST_CHARACTERS], beside))
+                named_already = beside | self._passed_over(part)
+                self.guesses.append(Guess(part, said[:MOST_CHARACTERS], named_already))
+
+    def _passed_over(self, part: Stretch) -> set[str]:
+        """Symptoms that unread words spell and do not mean, as "diabetes insipidus" does."""
+        words = self._lowered[part.start : part.end][:MOST_CHARACTERS].split()
+        findings = (term.finding for word in words for term in self._lexicon.terms(word))
+        return {each.name for each in findings if each.kind == "symptom"}
 
     def _elided(self, part: Stretch) -> Match | None:
         """A word that shares the rest of its name with a neighbour: "chest pain or tightness"."""
@@ -193,8 +205,7 @@ class Note:
             if part.stance != "present":
                 entry["reason"] = "denied" if part.stance == "absent" else part.stance
             unread.append(entry)
-        mentions = sorted(self._mentions, key=itemgetter("start"))
-        return {"mentions": _with_conflicts_as_guesses(mentions), "unread": unread}
+        return {"mentions": sorted(self._mentions, key=itemgetter("start")), "unread": unread}
 
 
 def _with_conflicts_as_guesses(mentions: list[Mention]) -> list[Mention]:

@@ -16,7 +16,7 @@ _NUMBER = (
 )
 # From a name to its number: "temp (oral) was about". "Up to 39" is a value, and "up 2" a change.
 _LEAD = (
-    r"(?: *\([^()\n]{1,12}\))?(?:[ :=]|-(?= )|(?<=[a-z])-|\b(?:is|was|of|at|about|around|to|now"
+    r"(?: *\([^()\n]{1,12}\))?(?:[ :=]|\((?=\d)|-(?= )|(?<=[a-z])-|\b(?:is|was|of|at|about|around|to|now"
     r"|(?:up|down|dropp\w+|fell|rose|improved|increased|decreased)(?= to| at)"
     r"|today|measured|reading|level|score|spiked|came|back)\b){0,12}"
 )
@@ -36,6 +36,7 @@ _AGE = re.compile(
     r"(?<![\w.,/-])(?:aged (?P<aged>\d{1,3})(?: years)?(?! ?(?:day|week|month))"
     r"|(?P<number>\d{1,3}(?:\.\d)?)[ -]?(?:(?P<unit>year|yr|month|week|day)s?[ -](?:old|of age)"
     r"|y\.?/?o\.?|y(?= ?[mf]\b)|(?=[mf]\b)(?P<bare>)))(?: ?(?P<sex>[mf]))?(?![\w/])"
+    r"(?! (?:foley|cath|drain|tube|sheath))"  # "16F" is also a catheter's size.
 )
 _SEXES = {"f": "female", "m": "male"}
 _SEX_INITIAL = re.compile(r"[fm]\b(?! ?/)")

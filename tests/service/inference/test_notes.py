@@ -86,7 +86,7 @@ DENIALS = {
     "fever for 2 days, now gone": "-Fever",
     "fever has not resolved, cough": "Fever; Cough",
     "Fever: no Cough: yes Rash? No": "-Fever; Cough; -Rash",
-    "+fever -cough": "Fever; -Cough",
+    "+fever -cough": "Fever; -Cough?",
     "- fever\n- cough": "Fever; Cough",
     "Denies:\n- fever\n- cough\nHeadache": "-Fever; -Cough; Headache",
     "Denies fever, chills,\r\nnausea or\nvomiting": "-Fever; -Nausea; -Vomiting",
@@ -99,6 +99,36 @@ DENIALS = {
     "no appetite loss": "-Loss of appetite?",
     "no sweating, rash or fever": "No sweating; -Rash; -Fever",
     "咳嗽，无发热": "咳嗽; -发热",
+    "no blood in the vomit": "Vomiting?",
+    "no severe headache": "-Headache?",
+    "no worsening of chest pain": "Chest pain",
+    "unable to walk without shortness of breath": "Shortness of breath?",
+    "does not deny chest pain": "Chest pain",
+    "fever settled but came back last night": "Fever?",
+    "no fever until today": "Fever?",
+    "had a fever last week but not now": "-Fever?",
+    "chest pain absent at rest": "-Chest pain?",
+    "cough has gone on for weeks": "Cough",
+    "No fever. Later febrile.": "-Fever?; Fever?",
+    "no head-\nache": "-Headache",
+}
+FORMS = {
+    "cough (+) fever (-) rash (-)": "Cough; -Fever; -Rash",
+    "(+) cough (-) fever": "Cough; -Fever",
+    "Fever Yes Cough No Headache Yes": "Fever; -Cough; Headache",
+    "cough no fever no rash": "Cough; -Fever; -Rash",
+    "fever ❌ cough ✅": "-Fever; Cough",
+    "✅ cough ❌ fever": "Cough; -Fever",
+    "☐ Fever ☑ Cough": "-Fever?; Cough",
+    "Fever ☐ Yes ☒ No\nCough: yes ☒ no ☐\nRash ☐ Yes ☐ No": "-Fever; Cough",
+    "Fever\r\nNo\r\nCough\r\nYes": "-Fever; Cough",
+    "Fever | No | Cough | Yes": "-Fever?; Cough",
+    "Fever: yes/no\nCough Y/N\nRash: n/a\nNausea: ____": "",
+    "Positive: cough\nNegative: fever, rash": "Cough; -Fever; -Rash",
+    "negative fever, negative rash": "-Fever; -Rash",
+    "Fever: patient denies": "-Fever?",
+    "GI: no nausea Resp: cough": "-Nausea; Cough",
+    "headache 0/10, vomiting x0, chest pain 8/10": "-Headache; -Vomiting; Chest pain",
 }
 NOT_THE_PATIENT_S = {
     "Mother has diabetes. Cough.": "Cough",
@@ -118,6 +148,13 @@ NOT_THE_PATIENT_S = {
     "diabetes (mother)": "",
     "allergic to penicillin": "",
     "hay fever, cough syrup": "",
+    "diabetes - father": "",
+    "Dad has a cough. He has no fever.": "-Fever?",
+    "his teacher had a cough": "Cough?",
+    "DDx: strep, diabetes": "",
+    "strep vs flu, cough": "Cough",
+    "diabetes screening; penicillin was offered; ondansetron prn nausea": "",
+    "go to ED with any chest pain": "Chest pain?",
 }
 VALUES = {
     "38.5 C": "Temperature=38.5",
@@ -136,6 +173,20 @@ VALUES = {
     "6 months old": "Age=0.5",
     "never smoker. Flu was negative": "Smoking=Never smoker; Flu=Negative",
     "not a smoker": "",
+    "T38.5 HR 110": "Temperature=38.5; Heart rate=110",
+    "obs HR 110 regular": "Heart rate=110",
+    "fetal heart rate 140": "Heart rate=140?",
+    "12 nodes examined": "Nodes=12?",
+    "creatinine 1.3 (0.6-1.2)": "Creatinine=1.3",
+    "3/15 nodes": "Nodes=3?",
+    "temp 39 yesterday": "Temperature=39?",
+    "HR 120 -> 90": "Heart rate=120?",
+    "temp 39. Temp 37": "Temperature=39?; Temperature=37?",
+    "creatinine 110": "Creatinine=110?",
+    "creatinine up 0.3, pulse 2+, aim HR 80": "",
+    "HR dropped to 45": "Heart rate=45",
+    "diagnosed at age 35, has a 12 year old son, 16F Foley": "",
+    "lives with his wife, aged 72": "Age=72?",
 }
 WORDINGS = {
     "PAIN IN THE CHEST, SOB": "Chest pain; Shortness of breath",
@@ -146,7 +197,7 @@ WORDINGS = {
 
 
 @pytest.mark.parametrize(
-    ("text", "right"), (DENIALS | NOT_THE_PATIENT_S | VALUES | WORDINGS).items()
+    ("text", "right"), (DENIALS | FORMS | NOT_THE_PATIENT_S | VALUES | WORDINGS).items()
 )
 def test_a_note_is_read(text, right):
     assert read(text) == right
@@ -163,14 +214,30 @@ def test_what_was_not_read_is_given_with_its_reason():
     ]
 
 
-@pytest.mark.parametrize("text", [*DENIALS, *NOT_THE_PATIENT_S])
+@pytest.mark.parametrize("text", ["not responding", "no pulse", "not moving her arm"])
+def test_a_lack_that_is_a_complaint_stays_in_view_as_one(text):
+    assert reading(text)["unread"] == [{"start": 0, "end": len(text), "text": text}]
+
+
+def test_a_name_inside_another_is_not_offered_by_meaning():
+    note = Note(ENCODER.suggester.lexicon, "diabetes insipidus")
+    (guess,) = note.guesses
+    note.guess(guess, lambda *_: ["Diabetes"])
+    assert note.reading()["mentions"] == []
+
+
+@pytest.mark.parametrize("text", [*DENIALS, *FORMS, *NOT_THE_PATIENT_S])
 def test_the_search_never_contradicts_the_note(text):
     in_note = {s["name"]: s["state"] for m in reading(text)["mentions"] for s in m["suggestions"]}
-    for offer in ENCODER.suggester(text) if "\n" not in text else ():
+    for offer in ENCODER.suggester(text):
         assert in_note.get(offer["name"], offer["state"]) == offer["state"]
 
 
-PIECES = [*" ".join([*DENIALS, *NOT_THE_PATIENT_S, *VALUES]).split(" "), *"\n,.:İß🙂ﬁ\0", "\ud800"]
+PIECES = [
+    *" ".join([*DENIALS, *FORMS, *NOT_THE_PATIENT_S, *VALUES]).split(" "),
+    *"\n,.:İß🙂ﬁ\0",
+    "\ud800",
+]
 
 
 @given(
