@@ -165,7 +165,8 @@ _CUES = [
     ),
     (
         Kind.IF,
-        r"(?:come back )?if|unless|in case|in the event|should (?=\w+ develop|\0|he|she|they|you|the)"
+        r"(?:come back )?if|unless|in case|in the event"
+        r"|should (?=\w+ develop|\0|he|she|they|you|the)"
         r"|(?:return|come back|(?:call|ring|phone)(?: \w+)?|seek \w+|watch(?: out)?|look out"
         r"|monitor|observe|prophylaxis|as needed|prn) (?:for|with|against)|safety[- ]?net\w*"
         r"|return precautions|(?:advised|warned|counsell?ed|educated|asked) (?:about|of|on|re"
@@ -273,7 +274,7 @@ _CROSS = r"(?:\(-\)|\[ ?\]|\( \)|[☐❌✗✘]\ufe0f?)"
 _YES = rf"(?:\b(?:yes|y)\b|{_TICK})"
 _NO = rf"(?:\b(?:no|n)\b|{_CROSS}|-(?![\w\0]))"
 # In a row that ends with an answer, each answer follows its finding: "fever no cough yes".
-_ROW_ENDS = rf"(?=(?: ?(?:\0++|[a-z]++(?: [a-z]++)??) ?(?:{_YES}|{_NO})){{0,12}}{_ENDS})"
+_ROW_ENDS = rf"(?=(?> ?(?:\0++|[a-z]++(?: [a-z]++)??) ?(?:{_YES}|{_NO})){{0,12}}{_ENDS})"
 _NO_WORD = (
     r"(?:no|n|0(?![.,/]\d)|(?:none|nil)(?: heard| seen| noted| reported)?|false|denie[sd]|absent"
     r"|never|not really)"

@@ -16,7 +16,8 @@ _NUMBER = (
 )
 # From a name to its number: "temp (oral) was about". "Up to 39" is a value, and "up 2" a change.
 _LEAD = (
-    r"(?: *\([^()\n]{1,12}\))?(?:[ :=]|\((?=\d)|-(?= )|(?<=[a-z])-|\b(?:is|was|of|at|about|around|to|now"
+    r"(?: *\([^()\n]{1,12}\))?(?:[ :=]|\((?=\d)|-(?= )|(?<=[a-z])-"
+    r"|\b(?:is|was|of|at|about|around|to|now"
     r"|(?:up|down|dropp\w+|fell|rose|improved|increased|decreased)(?= to| at)"
     r"|today|measured|reading|level|score|spiked|came|back)\b){0,12}"
 )
