@@ -28,9 +28,6 @@ _HARMLESS = re.compile(
     r"\d|\b(?:obs|vitals?|vs|o/e|exam\w*(?<!ed)|labs?|bloods|ra|room air|oral\w*|axilla\w*|tympanic"
     r"|rectal\w*|(?:ir)?reg(?:ular)?|sinus|here|hr|bp|rr|p|r|t|sats|spo2|pulse|temp|wt|gcs|news)\b"
 )
-_WELL = re.compile(
-    r"\b(?:normal(?:ly)?|fine|good|ok(?:ay)?|intact|unremarkable|nad|wnl|clear|is back|returned)$"
-)
 
 
 class Offer(TypedDict):
@@ -131,14 +128,13 @@ class Note:
                 left.append(part)
         self._left += left
         beside = frozenset(s["name"] for m in self._mentions[before:] for s in m["suggestions"])
+        # In "coughing up blood", what is left means nothing without the name before it.
+        is_pair = len(phrase) == 2 and phrase[0].stance == phrase[1].stance
+        is_pair = is_pair and not any(isinstance(found.get(p.start), Value) for p in phrase)
         for part in (p for p in left if not p.is_name and p.stance in ("present", "absent")):
-            # In "coughing up blood", what is left means nothing without the name before it.
-            whole = [each for each in phrase if each.stance == part.stance]
-            said = self._lowered[whole[0].start : whole[-1].end] if len(whole) == 2 else None
-            said = text.fold(said or self._lowered[part.start : part.end])
-            if not _WELL.search(said):
-                named_already = beside | self._passed_over(part)
-                self.guesses.append(Guess(part, said[:MOST_CHARACTERS], named_already))
+            start, end = (phrase[0].start, phrase[1].end) if is_pair else (part.start, part.end)
+            said = text.fold(self._lowered[start:end])[:MOST_CHARACTERS]
+            self.guesses.append(Guess(part, said, beside | self._passed_over(part)))
 
     def _passed_over(self, part: Stretch) -> set[str]:
         """Symptoms that unread words spell and do not mean, as "diabetes insipidus" does."""

@@ -23,9 +23,8 @@ _LEAD = (
 )
 _AFTER_NAME = re.compile(_LEAD + _NUMBER)
 _BEFORE_CATEGORY = re.compile(_LEAD)
-_COUNT_BEFORE = re.compile(
-    r"(?<![\w.,/-])(\d{1,3})(/\d{1,3}| (?:out )?of \d{1,3})? $"
-)  # "3/15 nodes".
+# "4 nodes", or "3/15 nodes".
+_COUNT_BEFORE = re.compile(r"(?<![\w.,/-])(\d{1,3})(/\d{1,3}| (?:out )?of \d{1,3})? $")
 _UNIT_WORD = re.compile(r" ?(?:[^\s,;()]*[^\s,;().!?])")
 _QUANTITY = re.compile(r"(?<![\w.,/-])" + _NUMBER)
 _WARMTH = re.compile(rf"\b(?:t|tmax|fevers?|febrile|pyrexi\w+){_LEAD}(?={_NUMBER})")
@@ -155,11 +154,11 @@ class Values:
                     converted = units.convert(value, unit, finding.unit)
                     if converted is None:
                         return None
-                    return Value(start, unit_end, finding, float(f"{converted:.4g}"), is_guess)
+                    return Value(start, unit_end, finding, float(f"{converted:.6g}"), is_guess)
                 end, is_guess = unit_end, True  # The model does not know its own unit.
                 break
         if units.same_unit(finding.unit, "Cel") and FAHRENHEIT[0] <= value <= FAHRENHEIT[1]:
-            value, is_guess = round((value - 32) / 1.8, 2), True
+            value, is_guess = round((value - 32) / 1.8, 4), True
         return Value(start, end, finding, value, is_guess)
 
     def _by_unit(self, number: re.Match[str]) -> Iterator[Value]:

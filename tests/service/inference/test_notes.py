@@ -203,6 +203,11 @@ def test_a_note_is_read(text, right):
     assert read(text) == right
 
 
+def test_what_is_left_of_a_value_is_not_guessed_from_its_name():
+    guesses = Note(ENCODER.suggester.lexicon, "heart rate 95 later; coughing up blood").guesses
+    assert [each.phrase for each in guesses] == ["later", "coughing up blood"]
+
+
 def test_what_was_not_read_is_given_with_its_reason():
     unread = reading("🙂 Twisted ankle and cough for 3 days. No itch. Mum has asthma, may be flu")
     assert [(each["text"], each.get("reason")) for each in unread["unread"]] == [
