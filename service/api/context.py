@@ -43,7 +43,6 @@ class Context:
         steps = (
             self._refresh_models,
             self.access.refresh,
-            self._refresh_issuer,
             self.cds_access.refresh,
             self.database.check,
             self._gauge_load,
@@ -51,9 +50,12 @@ class Context:
             self.monitor.tally.refresh,
             self.service.phrases.refresh,
         )
+        # An issuer that hangs must not hold up the start: callers with keys do not need it.
+        polls = [asyncio.create_task(self._refresh_issuer())]
         for step in steps:
             await step()
-        polls = [asyncio.create_task(self._poll(step)) for step in (*steps, self.monitor.poll)]
+        for step in (*steps, self._refresh_issuer, self.monitor.poll):
+            polls.append(asyncio.create_task(self._poll(step)))
         try:
             yield
         finally:

@@ -65,7 +65,7 @@ async def predict(request: Request) -> Response:
     async with context.bodies.parsed(request, is_admitted=True) as body:
         (answered,) = await _answers(request, caller, body, [body])
     if isinstance(answered, RefusalError):
-        request.scope["asked"] = models_asked([body], context.registry.default, answered.code)
+        request.scope["asked"] = models_asked(context, [body], answered.code)
         raise answered
     return Response(answered.text, media_type="application/json")
 
@@ -83,7 +83,7 @@ async def predict_batch(request: Request) -> Response:
         results = await _answers(request, caller, body, patients)
     for item, result in zip(patients, results, strict=True):
         if isinstance(result, RefusalError):
-            for name in models_asked([item], context.registry.default, result.code):
+            for name in models_asked(context, [item], result.code):
                 context.monitor.count_unscored(name, result.code)
     parts = (
         r.text if isinstance(r, Serialised) else orjson.dumps(problem(r)).decode() for r in results
@@ -116,7 +116,7 @@ async def _answers(
         return await context.service.predict(submitted, caller=caller, retry=retry)
     except Exception as error:
         code = error.code if isinstance(error, RefusalError) else "internal_error"
-        count = partial(models_asked, items, context.registry.default, code)
+        count = partial(models_asked, context, items, code)
         is_long = len(items) > context.settings.max_batch
         request.scope["asked"] = await asyncio.to_thread(count) if is_long else count()
         raise

@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, QueryParams
 from starlette.types import Scope
 
 from service.api.context import Context
-from service.origins import Origin
+from service.origins import Origin, unreal_origins
 from service.serving.request import Patient
 
 SCORING_ROUTES = frozenset(
@@ -18,13 +18,16 @@ _FIELDS = frozenset(Patient.model_fields)
 _RUN_SPLITS = ("batch_too_large", "too_much_work")
 
 
-def models_asked(items: Iterable[Any], default: str | None, code: str) -> Counter[str | None]:
+def models_asked(context: Context, items: Iterable[Any], code: str) -> Counter[str | None]:
     """How many of these `/predict` bodies are for each model, or for None if that is not known.
 
-    Trials are left out, and so is a run's batch that it will send again in halves.
+    Those that would not count as scored are left out, and so is a run's batch that it will send
+    again in halves.
     """
-    left_out = (Origin.PAGE, Origin.RUN) if code in _RUN_SPLITS else (Origin.PAGE,)
-    counts = Counter[str | None]()
+    left_out = unreal_origins(replays_count=context.settings.monitor_replays)
+    if code in _RUN_SPLITS:
+        left_out.append(Origin.RUN)
+    counts, default = Counter[str | None](), context.registry.default
     for item in items:
         if not isinstance(item, dict):
             counts[None] += 1

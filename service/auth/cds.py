@@ -46,7 +46,7 @@ class CdsAccess:
 
         sent = tokens.peek(secret) if is_jwt(secret := bearer(headers) or "") else None
         people = self._access.people
-        is_person = sent and people and sent.issuer == people.issuer.name
+        is_person = sent and people and people.issuer.is_called(sent.issuer)
         if sent is None or (is_person and sent.issuer not in self._clients):
             if (caller := await self._admit_as_elsewhere(headers, peer)).name:
                 return caller

@@ -28,19 +28,30 @@ class Issuer:
         self._url, self._listed = httpx.URL(self.name), settings.oidc_jwks_url
         self._trusted = ssl.create_default_context()
         self._fetching = asyncio.Lock()
-        self._due = self._next_for_miss = -math.inf
+        self._fetched_at = self._next_for_miss = -math.inf
+
+    def is_called(self, name: str | None) -> bool:
+        """With a trailing slash or without: only discovery settles which is right."""
+        return (name or "").rstrip("/") == self.name.rstrip("/")
 
     async def refresh(self) -> None:
-        if time.monotonic() >= self._due:
-            async with self._fetching:
+        async with self._fetching:
+            pause = RETRY_SECONDS if self.fault else REFRESH_SECONDS
+            if time.monotonic() >= self._fetched_at + pause:
                 await self._fetch()
 
     async def refresh_for_miss(self) -> None:
         """For a token that no known key signed: the issuer may have rotated its keys."""
+        asked_at = time.monotonic()
         async with self._fetching:
-            if time.monotonic() >= self._next_for_miss:
+            failed_meanwhile = self.fault and self._fetched_at >= asked_at
+            if time.monotonic() >= self._next_for_miss and not failed_meanwhile:
                 await self._fetch()
                 self._next_for_miss = time.monotonic() + RETRY_SECONDS
+
+    def note_rotation(self) -> None:
+        """A fetch that made a token good was no stranger's, so the next need not wait."""
+        self._next_for_miss = -math.inf
 
     async def _fetch(self) -> None:
         """A failure keeps the keys that were fetched before."""
@@ -50,6 +61,8 @@ class Issuer:
                 self.name, keys = await self._discover()
             if keys != self.keys:
                 self.keys = keys
+            if not keys:  # This is the issuer's own word, so its old keys are withdrawn.
+                fault = "it lists no EC key, and no RSA key of 2,048 bits or more"
         except AminetError as error:
             fault = str(error)
         except (httpx.HTTPError, TimeoutError) as error:
@@ -58,14 +71,13 @@ class Issuer:
             fault = "its discovery document or its key set is malformed"
         if fault and fault != self.fault:
             log.error("issuer_unavailable", reason=fault)
-        self.fault = fault
-        self._due = time.monotonic() + (RETRY_SECONDS if fault else REFRESH_SECONDS)
+        self.fault, self._fetched_at = fault, time.monotonic()
 
     async def _discover(self) -> tuple[str, list[tokens.Jwk]]:
         base, use_proxy = self.name.rstrip("/"), not is_loopback(self._url.host)
         async with httpx.AsyncClient(verify=self._trusted, trust_env=use_proxy) as client:
             document = await _read(client, f"{base}/.well-known/openid-configuration")
-            if document["issuer"].rstrip("/") != base:
+            if not self.is_called(document["issuer"]):
                 raise AminetError(f"it calls itself {document['issuer'][:200]!r}")
             address = document["jwks_uri"]
             if _origin(httpx.URL(address)) != _origin(self._url) and address != self._listed:
@@ -75,8 +87,6 @@ class Issuer:
                 )
             listed = (await _read(client, address))["keys"]
         keys = [k for k in listed if k.get("use", "sig") == "sig" and not tokens.fault_of(k)]
-        if not keys:
-            raise AminetError("it lists no EC key, and no RSA key of 2,048 bits or more")
         return document["issuer"], keys
 
 

@@ -34,11 +34,12 @@ class People:
         if person.expires_at and person.expires_at <= datetime.now(UTC):
             raise tokens.expired()
         if _is_from_another_site(headers, origins):
-            raise RefusalError("forbidden", "A page on another site cannot act in your name.")
+            message = "A page on another site cannot act in your name."
+            raise RefusalError("forbidden", message, reason="cross_site")
         return person
 
     async def _check(self, sent: tokens.Unverified) -> Caller:
-        if (sent.issuer or "").rstrip("/") != self.issuer.name.rstrip("/"):
+        if not self.issuer.is_called(sent.issuer):
             raise tokens.refused("its iss must be AMINET_OIDC_ISSUER")
         try:
             return self._person(sent)
@@ -47,11 +48,19 @@ class People:
         if not self.issuer.keys:
             message = "Nobody can sign in until the issuer's keys are fetched. The log says why."
             raise RefusalError("issuer_unavailable", message)
-        return self._person(sent)
+        try:
+            person = self._person(sent)
+        except tokens.SignatureError:
+            if self.issuer.fault:
+                why = "its signature fits no known key, and the issuer's latest cannot be fetched"
+                raise tokens.refused(why) from None
+            raise
+        self.issuer.note_rotation()
+        return person
 
     def _person(self, sent: tokens.Unverified) -> Caller:
         settings = self._settings
-        keys = (key for key in self.issuer.keys if sent.key_id in (None, key.get("kid")))
+        keys = (key for key in self.issuer.keys if _may_have_signed(key, sent))
         claims, expires_at = tokens.verify(
             sent, keys, str(settings.oidc_audience), "AMINET_OIDC_AUDIENCE", ["sub"]
         )
@@ -65,6 +74,11 @@ class People:
         scopes = {scope for group in groups for scope in settings.oidc_scopes.get(group, ())}
         identity = f"person:{claims['sub']!a}"
         return Caller("person", _storable(name), identity, scopes, expires_at=expires_at)
+
+
+def _may_have_signed(key: tokens.Jwk, sent: tokens.Unverified) -> bool:
+    """A `kid` is optional on both sides."""
+    return sent.key_id is None or key.get("kid") in (None, sent.key_id)
 
 
 def _groups(claims: dict[str, Any], name: str) -> list[str]:

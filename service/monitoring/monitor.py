@@ -103,6 +103,8 @@ class Monitor:
         try:
             if self._database.writable or not self._held(model):
                 await self._freshen(model)
+                if any(row.is_alarming for row in self.traffic(model.manifest.name).unscored):
+                    await self._recount(model)
         except Exception as error:
             if not self._held(model):
                 raise
@@ -119,6 +121,16 @@ class Monitor:
             async with self._renewing:
                 if not self._held(model, OLDEST_SECONDS):
                     await self._renew(model)
+
+    async def _recount(self, model: Model) -> None:
+        """Refusals are current, so a share of older counts would make much of a batch's few."""
+
+        def count(connection: Connection) -> Scored:
+            return self._scored(self._log(connection, model.manifest), ids.now())
+
+        scored = await self._database.monitor.run(count)
+        setup, figures = self._reports[model.manifest.name]
+        self._reports[model.manifest.name] = setup, figures.model_copy(update={"scored": scored})
 
     async def poll(self) -> None:
         for model in self._registry.active.values():

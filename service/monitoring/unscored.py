@@ -121,6 +121,10 @@ _CAUSES = {
     },
     Tolerance.STRANGER: {
         "unauthorized": ("The caller sent no valid key or token", _MAKE_A_KEY),
+        "forbidden.cross_site": (
+            "A page on another site tried to act for someone who is signed in",
+            "If it is a CDS client of yours, list it in AMINET_CDS_ORIGINS.",
+        ),
         "loopback_only": ("Another machine called, and the service has no keys", _MAKE_A_KEY),
         "host_not_allowed": ("The call came by an unknown host name, with no key", _MAKE_A_KEY),
     },

@@ -19,17 +19,20 @@ def new_key():
 
 def jwk(key, kid):
     family = ECAlgorithm if isinstance(key, ec.EllipticCurvePrivateKey) else RSAAlgorithm
-    return family.to_jwk(key.public_key(), as_dict=True) | {"kid": kid}
+    return family.to_jwk(key.public_key(), as_dict=True) | ({"kid": kid} if kid else {})
 
 
 class Issuer:
     def __init__(self):
         self.keys, self.asked, self.status, self.document = {"first": new_key()}, [], 200, {}
+        self.answering = threading.Event()
+        self.answering.set()
         issuer = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 issuer.asked.append(self.path)
+                issuer.answering.wait()
                 body = {"keys": [jwk(key, kid) for kid, key in issuer.keys.items()]}
                 if self.path == DISCOVERY:
                     body = {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/keys"}
@@ -54,6 +57,7 @@ class Issuer:
         return self
 
     def __exit__(self, *_):
+        self.answering.set()
         self._server.shutdown()
         self._server.server_close()
 

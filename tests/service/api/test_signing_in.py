@@ -1,3 +1,4 @@
+import asyncio
 import json
 import time
 import warnings
@@ -5,8 +6,9 @@ import warnings
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from service.auth.issuer import Issuer as FollowedIssuer
 from service.errors import AminetError
-from service.settings import load_settings
+from service.settings import Settings, load_settings
 from tests.support.issuer import DISCOVERY, Issuer, jwk, new_key
 from tests.support.server import eventually
 
@@ -103,8 +105,11 @@ def test_a_token_that_was_accepted_still_expires(serve, issuer):
 
 def test_a_new_key_is_fetched_at_once_and_strangers_cause_few_fetches(serve, issuer):
     server = serve(**issuer.settings)
+    assert server.predict(issuer.token()).status_code == 200
     issuer.keys["second"] = rsa.generate_private_key(65537, 2048)
     assert server.predict(issuer.token("second", alg="RS256")).status_code == 200
+    issuer.keys[None] = new_key()  # Again at once, and to a key that is listed with no kid.
+    assert server.predict(issuer.token("third", issuer.keys[None])).status_code == 200
     start, before = time.monotonic(), issuer.asked.count("/keys")
     for kid in map(str, range(50)):
         assert server.predict(issuer.token(kid, new_key())).status_code == 401
@@ -124,11 +129,42 @@ def test_it_outlasts_an_outage_and_drops_a_withdrawn_key(serve, issuer):
     eventually(lambda: len(issuer.asked) > asked + 1)
     assert server.metric("aminet_issuer_up") == 0
     assert server.predict(issuer.token(sub="not seen before")).status_code == 200
+    assert "cannot be fetched" in server.predict(issuer.token("new", new_key())).text
 
     issuer.status, issuer.keys = 200, {"first": new_key()}
     eventually(lambda: server.predict(old).status_code == 401)
     assert server.predict(issuer.token()).status_code == 200
     eventually(lambda: server.metric("aminet_issuer_up") == 1)
+
+    last, issuer.keys = issuer.token(), {}
+    eventually(lambda: server.predict(last).status_code == 503)
+
+
+def test_an_issuer_that_hangs_holds_up_neither_the_start_nor_keys(serve, issuer, monkeypatch):
+    monkeypatch.setattr("service.auth.issuer.TIMEOUT_SECONDS", 3600)
+    issuer.answering.clear()
+    server = serve(**issuer.settings)
+    assert server.predict(server.key("system", "predict")).status_code == 200
+    issuer.answering.set()
+    assert server.predict(issuer.token()).status_code == 200
+
+
+def test_a_token_waits_for_one_failed_fetch_at_most(issuer):
+    issuer.status = 503
+    followed = FollowedIssuer(Settings(**issuer.settings))
+
+    async def together():
+        await asyncio.gather(followed.refresh(), followed.refresh_for_miss())
+
+    asyncio.run(together())
+    assert issuer.asked == [DISCOVERY]
+
+
+@pytest.mark.parametrize(("set_as", "its_own"), [("", "/"), ("/", "")])
+def test_the_issuer_settles_its_trailing_slash(serve, issuer, set_as, its_own):
+    issuer.document = {"issuer": issuer.url + its_own}
+    server = serve(**issuer.settings | {"oidc_issuer": issuer.url + set_as})
+    assert server.predict(issuer.token(iss=issuer.url + its_own)).status_code == 200
 
 
 def test_keys_on_another_server_are_fetched_only_if_it_is_listed(serve, issuer):
@@ -162,6 +198,8 @@ def test_another_site_cannot_act_for_a_person(serve, issuer):
     ]:
         assert server.predict(token | headers).status_code == status, headers
     assert server.get("/models", headers=token | link).status_code == 200
+    reader = issuer.token(realm={"roles": ["Quality team"]})
+    assert server.get("/models/trial/monitoring", headers=reader).json()["status"] == "ok"
 
 
 def test_people_and_cds_clients_both_reach_the_cds_routes(serve, issuer, tmp_path):

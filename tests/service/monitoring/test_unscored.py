@@ -45,6 +45,16 @@ def test_each_refusal_is_its_own_models_or_the_services(serve):
     assert server.metric("aminet_refusal_alarm", model="diagnosis", cause="batch_too_large") == 1
 
 
+def test_a_few_refusals_are_weighed_against_the_patients_who_came_with_them(serve):
+    server, faulty = serve(monitor_replays=False), {"model": "trial", "symptoms": ["unheard of"]}
+    assert report(server)["traffic"]["scored"] == 0
+    patients = [cohorts.PATIENT] * 30 + [faulty] * 5 + [faulty | {"origin": "replay"}] * 20
+    server.post("/predict/batch", json={"patients": patients})
+    found = report(server)
+    assert found["status"] == "ok"
+    assert (found["traffic"]["scored"], found["traffic"]["refused"]) == (30, 5)
+
+
 def test_a_call_with_no_card_is_out_of_scope_or_unscored_and_a_trial_is_neither(serve):
     server = serve(monitoring_seconds=0.2)
 
