@@ -48,12 +48,12 @@ def peek(token: str) -> Unverified:
         parts = jwt.decode_complete(token, options={"verify_signature": False})
     except _MALFORMED:
         raise refused("it is not a well-formed JWT") from None
-    header, issuer = parts["header"], parts["payload"].get("iss")
+    header = parts["header"]
     if header.get("alg") not in ALGORITHMS:
         raise refused("its alg is not allowed")
-    return Unverified(
-        token, issuer if isinstance(issuer, str) else None, header.get("kid"), header["alg"]
-    )
+    named = parts["payload"].get("iss"), header.get("kid")
+    issuer, key_id = (each if isinstance(each, str) else None for each in named)
+    return Unverified(token, issuer, key_id, header["alg"])
 
 
 def verify(

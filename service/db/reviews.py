@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from service.db import ids, outcomes
 from service.db.engine import chunks
 from service.db.tables import predictions, reviews
+from service.origins import unreal_origins
 
 Status = Literal["seen", "acted", "dismissed"]
 _SHOWN = reviews.c["status", "note", "caller", "at"]
@@ -66,12 +67,13 @@ def histories(
 def latest(
     connection: sa.Connection, model: str, patient_ids: Sequence[str], as_of: datetime
 ) -> dict[str, Reviewed]:
-    """Each patient's last review of a prediction by this model, at or before `as_of`."""
+    """Each patient's last review of a real prediction by this model, at or before `as_of`."""
     query = (
         sa.select(reviews.c.patient_id, reviews.c.prediction_id, predictions.c.as_of, *_SHOWN)
         .join_from(reviews, predictions, predictions.c.id == reviews.c.prediction_id)
         # Not the bare column, or SQLite might walk the model's whole log.
         .where(predictions.c.model.concat("") == model, predictions.c.as_of <= as_of)
+        .where(predictions.c.origin.not_in([each.value for each in unreal_origins()]))
         .order_by(reviews.c.patient_id, reviews.c.id)
     )
     found = {}

@@ -69,6 +69,8 @@ def test_a_review_stands_until_the_snooze_ends_and_is_no_outcome(each_ward):
     ward.end_cycle(2, stay("A"), stay("B"))
     ward.review(first["id"], status="seen")
     review = ward.review(first["id"], status="acted", note=SCRIPT).raise_for_status().json()
+    for unreal in ward.send(asked("B", 2, origin="page"), asked("B", 2, origin="replay")):
+        ward.review(unreal["id"], status="dismissed").raise_for_status()
     assert review["note"] == SCRIPT
     assert [ward.listed(hours)["A"]["review"] for hours in (8.9, 9, None)] == [review, None, review]
     assert ward.listed()["B"]["review"] is None
