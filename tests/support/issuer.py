@@ -25,6 +25,7 @@ def jwk(key, kid):
 class Issuer:
     def __init__(self):
         self.keys, self.asked, self.status, self.document = {"first": new_key()}, [], 200, {}
+        self.other_jwks = []
         self.answering = threading.Event()
         self.answering.set()
         issuer = self
@@ -34,6 +35,7 @@ class Issuer:
                 issuer.asked.append(self.path)
                 issuer.answering.wait()
                 body = {"keys": [jwk(key, kid) for kid, key in issuer.keys.items()]}
+                body["keys"] += issuer.other_jwks
                 if self.path == DISCOVERY:
                     body = {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/keys"}
                     body |= issuer.document

@@ -56,17 +56,27 @@ def test_a_person_gains_nothing_from_a_key_of_the_same_name(serve, issuer):
     server = serve(**issuer.settings)
     key = server.key("nurse-1", "predict", "read")
     once = {"Idempotency-Key": "1"}
-    ids = {server.predict(each | once).json()["id"] for each in (key, issuer.token())}
-    assert len(ids) == 2
+    namesake, renamed = issuer.token(sub="u-2"), issuer.token(preferred_username="married")
+    ids = [server.predict(h | once).json()["id"] for h in (key, namesake, issuer.token(), renamed)]
+    assert len(set(ids)) == 3
+    assert ids[2] == ids[3]
     server.command("models", "silence", "trial")
     worklist = "/models/trial/worklist"
     eventually(lambda: server.get(worklist, headers=issuer.token()).status_code == 403)
     assert server.get(worklist, headers=key).status_code == 200
 
 
+def test_each_person_has_a_rate_limit_of_their_own(serve, issuer):
+    server, token = serve(**issuer.settings, rate_limit=1), issuer.token()
+    eventually(lambda: server.get("/me", headers=token).status_code == 429)
+    assert server.get("/me", headers=issuer.token(sub="u-2")).status_code == 200
+
+
 def test_what_is_refused_and_why(serve, issuer):
     issuer.keys["weak"] = rsa.generate_private_key(65537, 1024)
-    server, stranger = serve(**issuer.settings), new_key()
+    stranger = new_key()
+    issuer.other_jwks = [jwk(stranger, "for encryption") | {"use": "enc"}]
+    server = serve(**issuer.settings)
     with warnings.catch_warnings(action="ignore"):
         weak = issuer.token("weak", alg="RS256")
     offered = {"jku": f"{issuer.url}/offered", "jwk": jwk(stranger, "first")}
@@ -84,6 +94,7 @@ def test_what_is_refused_and_why(serve, issuer):
         ("times", issuer.token(exp=1e300)),
         ("signature", issuer.token(key=stranger, header=offered)),
         ("signature", weak),
+        ("signature", issuer.token("for encryption", stranger)),
         ("alg is not allowed", issuer.token(alg="none")),
         ("alg is not allowed", issuer.token(alg="HS256", key="s" * 32)),
         ("well-formed", {"Authorization": "Bearer a.b.c"}),

@@ -26,6 +26,7 @@ def causes(server, model="trial"):
 def test_each_refusal_is_its_own_models_or_the_services(serve):
     server, other = serve(max_batch=3, max_body_bytes=5000), {"model": "diagnosis"}
     server.post("/predict/batch", json={"patients": [other] * 4 + [other | {"origin": "page"}]})
+    server.post("/predict/batch", json={"patients": [other | {"origin": "run"}] * 4})  # It splits.
     server.post("/cds-services/diagnosis", content="{")
     server.post("/fhir/Patient/$predict?model=diagnosis", content="{")
     server.post("/fhir/Patient/$predict?model=diagnosis", json=bundle(person()))
@@ -33,6 +34,8 @@ def test_each_refusal_is_its_own_models_or_the_services(serve):
     assert causes(server, "diagnosis") == {("diagnosis", c): n for c, n in own.items()}
     assert report(server, "diagnosis")["status"] == "not_scoring"
     assert (report(server)["status"], causes(server)) == ("ok", {})
+    assert "too large" in server.get("/models/diagnosis/worklist").json()["refusals"][0]
+    assert server.get("/models/trial/worklist").json()["refusals"] == []
 
     server.post("/predict/batch", json={"patients": [{"modle": "diagnosis"}, 7]})
     server.post("/predict", content=" " * 6000)
@@ -45,7 +48,7 @@ def test_each_refusal_is_its_own_models_or_the_services(serve):
     assert server.metric("aminet_refusal_alarm", model="diagnosis", cause="batch_too_large") == 1
 
 
-def test_a_few_refusals_are_weighed_against_the_patients_who_came_with_them(serve):
+def test_a_few_refusals_are_weighed_against_the_patients_who_came_with_them(serve, models):
     server, faulty = serve(monitor_replays=False), {"model": "trial", "symptoms": ["unheard of"]}
     assert report(server)["traffic"]["scored"] == 0
     patients = [cohorts.PATIENT] * 30 + [faulty] * 5 + [faulty | {"origin": "replay"}] * 20
@@ -53,6 +56,10 @@ def test_a_few_refusals_are_weighed_against_the_patients_who_came_with_them(serv
     found = report(server)
     assert found["status"] == "ok"
     assert (found["traffic"]["scored"], found["traffic"]["refused"]) == (30, 5)
+
+    cohorts.another_version(models, "later", promote=True)
+    eventually(lambda: report(server)["version"] == "later")
+    assert report(server)["traffic"] == found["traffic"]
 
 
 def test_a_call_with_no_card_is_out_of_scope_or_unscored_and_a_trial_is_neither(serve):
