@@ -21,7 +21,7 @@ from service.monitoring.subgroups import _measured
 from service.outcomes.horizon import Horizon
 from service.outcomes.visits import Labelled, moment_of, visits_of
 from tests.support import cohorts
-from tests.support.server import ServerThread
+from tests.support.server import ServerThread, eventually
 from tests.support.traffic import watched
 
 NAME, HOUR = "ward-deterioration", timedelta(hours=1)
@@ -72,6 +72,7 @@ def ward(tmp_path_factory):
     server = ServerThread(folder, models_dir=folder / "models", **settings).wait()
     cohorts.another_version(folder / "models", "candidate", NAME)
     server.command("models", "shadow", NAME, "candidate")
+    eventually(lambda: server.get(f"/models/{NAME}/monitoring").json()["shadow"])
     stays = [list(hours_of(patient)) for patient in range(72)]
     hours = [hour for stay in stays for hour in stay]
     for start in range(0, len(hours), 500):
