@@ -31,6 +31,7 @@ from benchmarks.load import Running, service
 from benchmarks.measure import cost_of, print_table
 from service.api.fhir import CONDITION, EXAMPLE, PERSON
 from service.inference.encoding.encoder import MAX_BAG
+from service.inference.notes.reader import MOST_NOTE_CHARACTERS
 
 MEMORY_CAP = 2**30
 MOST_DELAY_SECONDS = 1
@@ -76,6 +77,11 @@ def _unknown(count: int, letters: int = 3) -> Callable[[], list[str]]:
     return lambda: [KNOWN[0], *names]
 
 
+def _note() -> object:
+    items = (f"no {RANDOM.choice(KNOWN)[:-1]}, {_word(6)} {n} mg" for n in range(1000))
+    return {"text": " or ".join(items)[:MOST_NOTE_CHARACTERS]}
+
+
 def _record() -> object:
     conditions = [{"resource": CONDITION | {"id": str(n)}} for n in range(40_000)]
     return EXAMPLE | {"entry": [{"resource": PERSON}, *conditions]}
@@ -97,6 +103,7 @@ LOADS = [
         lambda: {"patients": [dict.fromkeys(map(str, range(800)), 0)] * 1000},
     ),
     Heavy("A list of 2.7 million empty lists", lambda: {"patients": [[[]] * 2_700_000]}),
+    Heavy("A note of 20,000 characters, from a crowd", _note, "/models/wide/mentions", crowd=10),
     Heavy("A FHIR record of 40,000 resources", _record, "/fhir/Patient/$predict?model=diabetes"),
 ]
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain, islice
 from typing import NamedTuple, Self
 
 from service.errors import RefusalError
@@ -18,10 +19,12 @@ from service.serving.scheduler import Scheduler
 # In the units of `limits`.
 CHARACTER_COST = 25  # Of a request, to encode it.
 FINDING_COST = 100  # To score a finding, beside its pairs.
+READING_COST = 500  # Of a character of a note, or of an unknown name.
 COMPARISON_WORK = 25  # Of a misspelt name with one known name.
 EVENT_WORK = 1000  # To read a dated event, and summarise it.
 
 SMALL_VOCABULARY = 200  # Among so few findings, even the most misspellings are quick to look up.
+SHORT_NAME = 32  # Characters. A patient's names of this length are quick to read, even if unknown.
 FINDING_BYTES = 80  # Less than any scored finding takes in an answer.
 
 Asked = tuple[Model, Submission]
@@ -82,6 +85,7 @@ async def prepare(
             "Correct them, or send fewer patients at a time.",
         )
         costs = [cost + n * COMPARISON_WORK for cost, n in zip(costs, each_patients, strict=True)]
+    costs = [cost + _reading_cost(*each) for cost, each in zip(costs, asked, strict=True)]
     prepared = []
     async for some in scheduler.in_slices(_encode_all, asked, costs):
         prepared += some
@@ -95,6 +99,14 @@ async def prepare(
         admission.add_unknown(unknown)
         admission.add_answer_bytes(least_bytes)
     return prepared
+
+
+def _reading_cost(model: Model, submission: Submission) -> int:
+    """Of looking for denials and wordings in the long unknown names that get suggestions."""
+    patient = submission.patient
+    names = chain(patient.symptoms or (), patient.absent or (), patient.values or ())
+    unknown = (name for name in names if len(name) > SHORT_NAME and not model.knows(name))
+    return sum(map(len, islice(unknown, SUGGESTED_UNKNOWNS))) * READING_COST
 
 
 def _encode_all(asked: Sequence[Asked]) -> list[ScoringJob | RefusalError]:

@@ -21,7 +21,7 @@ from service.inference.model import Model
 from service.inference.notes.reader import Note, NoteReading
 from service.inference.prediction import UnknownFinding
 from service.logs import describe, log
-from service.serving.jobs import Asked, ScoringJob
+from service.serving.jobs import READING_COST, Asked, ScoringJob
 from service.serving.limits import Admission
 from service.serving.registry import Registry
 from service.serving.scheduler import Scheduler
@@ -29,7 +29,6 @@ from service.serving.scheduler import Scheduler
 MOST_PHRASES = 100  # Different ones in a request. The rest keep their suggestions by spelling.
 PHRASE_WORK = 100_000  # What the limits count.
 PHRASE_COST = 500_000  # Closer to the time that a long phrase takes.
-CHARACTER_COST = 500  # Of a note.
 MOST_GUESSES = 500  # Stretches of a note that go to the text model. Later ones stay unread.
 RETRY_SECONDS = 300
 
@@ -83,7 +82,7 @@ class PhraseMatcher:
 
     async def read_note(self, model: Model, text: str, admission: Admission) -> NoteReading:
         """The findings of `model` that a note mentions, and what of it was not read."""
-        admission.add_work(cost := len(text) * CHARACTER_COST, "Send a shorter note.")
+        admission.add_work(cost := len(text) * READING_COST, "Send a shorter note.")
         note = await self._scheduler.run(lambda: Note(model.encoder.suggester.lexicon, text), cost)
         if (meanings := self._meanings_of(model)) and (guesses := note.guesses[:MOST_GUESSES]):
             admission.add_work(len(guesses) * PHRASE_WORK, "Send a shorter note.")

@@ -5,6 +5,7 @@ import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from threading import current_thread
 
 import pytest
 
@@ -131,6 +132,16 @@ def test_misspellings_count_as_work_once_each(serve, trial, monkeypatch):
     assert "unknown names" in refused.json()["detail"]
     assert server.logged_ids() == set()
     assert batch(server, [unknown(20)] * 3).status_code == 200
+
+
+def test_long_unknown_names_are_read_off_the_event_loop(server, monkeypatch):
+    threads, encode = [], jobs._encode
+    monkeypatch.setattr(
+        jobs, "_encode", lambda *asked: threads.append(current_thread().name) or encode(*asked)
+    )
+    for length in (10, 200):
+        server.predict(symptoms=["insomnia", *(f"no {n} ".ljust(length, "x") for n in range(5))])
+    assert [name.startswith("ThreadPoolExecutor") for name in threads] == [False, True]
 
 
 def test_huge_lists_of_unknown_names_are_refused_and_not_logged(serve):
