@@ -346,9 +346,9 @@ _WHOLE_WORDS = rf"(?<![\w\0'])(?:{_any_of(_CUES)})(?:(?<=[ .])|(?![\w\0']))"
 _CUE = re.compile(f"{_any_of(_ANSWERS)}|{_WHOLE_WORDS}|{_any_of(_SIGNS)}")
 _CONTENT = re.compile(r"\0+|[^\W_](?:[^\0]*[\w%°])?")
 # A line that was wrapped, or that ends in mid-list, goes on in the next.
-_WRAP = re.compile(r"(?:(?<=[^\n]{49}[a-z])|(?<=,)|(?<= or)|(?<= no)|(?<= and)) ?\r?\n(?= *[a-z])")
-_HYPHENATED = re.compile(r"(?<=[a-z]{2})-\r?\n(?=[a-z]{2})")  # Soft hyphens take its place.
-_SAME = str.maketrans("’‘‐‑−_\0\r\t\u2028\x0b\x0c\x85", "''---    \n\n\n\n")
+_WRAP = re.compile(r"(?:(?<=[^\n]{49}[a-z])|(?<=,)|(?<= or)|(?<= no)|(?<= and)) *\n(?= *[a-z])")
+_HYPHENATED = re.compile(r"(?<=[a-z]{2})- ?\n(?=[a-z]{2})")  # Soft hyphens take its place.
+_SAME = str.maketrans("’‘‐‑−_\0\t\r\u2028\x0b\x0c\x85", "''---   \n\n\n\n\n")
 
 
 @lru_cache(4096)
@@ -359,9 +359,10 @@ def _plain_character(character: str) -> str:
 
 def plain(text: str) -> str:
     """In lower case and without wrapped lines, and of the same length, so that offsets hold."""
-    unwrapped = _WRAP.sub(lambda wrap: " " * len(wrap[0]), text)
+    same = text.replace("\r\n", " \n").translate(_SAME)
+    unwrapped = _WRAP.sub(lambda wrap: " " * len(wrap[0]), same)
     unwrapped = _HYPHENATED.sub(lambda wrap: "\u00ad" * len(wrap[0]), unwrapped)
-    return "".join(map(_plain_character, unwrapped.translate(_SAME)))
+    return "".join(map(_plain_character, unwrapped))
 
 
 def marks(text: str, names: Sequence[Span] = ()) -> Iterator[Mark]:

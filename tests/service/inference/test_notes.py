@@ -203,6 +203,13 @@ def test_a_note_is_read(text, right):
     assert read(text) == right
 
 
+@pytest.mark.parametrize("ending", ["\r\n", "\r", "\u2028"])
+def test_any_line_ending_reads_the_same(ending):
+    for text in (each for each in DENIALS | NOT_THE_PATIENT_S if "\n" in each):
+        lines = text.splitlines()
+        assert read(ending.join(lines)) == read("\n".join(lines)), text
+
+
 def test_what_is_left_of_a_value_is_not_guessed_from_its_name():
     guesses = Note(ENCODER.suggester.lexicon, "heart rate 95 later; coughing up blood").guesses
     assert [each.phrase for each in guesses] == ["later", "coughing up blood"]
