@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
-from service.parsing.cues import MEN, WOMEN, Kind, Mark, Span, marks, plain
+from service.parsing.cues import MEN, WOMEN, Kind
+from service.parsing.marking import Mark, Span, marks, plain
 
 Stance = Literal["present", "absent", "relative", "possible", "allergy", "time"]
 

@@ -12,8 +12,9 @@ from service.inference.findings.vocabulary import Finding, Vocabulary
 from service.inference.findings.wordings import everyday_wordings, plain_name
 from service.parsing import text
 from service.parsing.answers import answer_in
-from service.parsing.cues import TROUBLE, plain
+from service.parsing.cues import TROUBLE
 from service.parsing.denials import is_denial
+from service.parsing.marking import plain
 
 LONGEST_REORDERED = 8  # Tokens.
 SHORTEST_MISSPELT = 5  # Letters. A shorter word is too near too many others.

@@ -10,8 +10,8 @@ from service.inference.encoding.lexicon import Lexicon, Match
 from service.inference.findings.vocabulary import Answer, Vocabulary
 from service.inference.prediction import UnknownFinding
 from service.parsing import text
-from service.parsing.cues import plain
 from service.parsing.denials import is_lack, stretches
+from service.parsing.marking import plain
 
 MOST_SUGGESTIONS = 3
 MOST_CHARACTERS = 256  # Of a phrase that are read.

@@ -14,8 +14,8 @@ from service.inference.encoding.spelling import MOST_CHARACTERS, MOST_SUGGESTION
 from service.inference.findings.vocabulary import Finding, State
 from service.inference.notes.values import Value, Values
 from service.parsing import text
-from service.parsing.cues import plain
 from service.parsing.denials import Stretch, is_lack, stretches
+from service.parsing.marking import plain
 
 MOST_NOTE_CHARACTERS = 20_000
 _CONJUNCTION = re.compile(r" *(?:,|/|,? (?:and|n?or)) *")

@@ -194,3 +194,15 @@ def test_the_longest_note_is_read_to_its_end_and_is_kept_nowhere(demos, worded):
         assert (refused.status_code, "SECRET" in refused.text) == (422, False)
         assert server.logged_ids() == logged
     assert "SECRET" not in demos.log + demos.get("/metrics").text
+
+
+def test_a_note_s_other_words_go_by_meaning_as_guesses(worded):
+    text = "Hair is getting thinner. Denies scratching all night. Mild itching. Mum is parched. How old?"
+    found = worded.post("/models/diabetes/mentions", json={"text": text}).json()
+    firsts = [(each["suggestions"][0], each.get("is_guess")) for each in found["mentions"]]
+    assert [(offer["name"], offer["state"], is_guess) for offer, is_guess in firsts] == [
+        ("Alopecia", "present", True),
+        ("Itching", "absent", True),
+        ("Itching", "present", None),
+    ]
+    assert [each["text"] for each in found["unread"]] == ["Mild", "parched", "How old"]
