@@ -7,6 +7,7 @@ export class Entry {
   asOf = ""; // Of a history. With none, it is now.
   skipped = new Set(); // Asked about, and not known.
   typed = ""; // Left in the search box.
+  waiting = []; // Out of the search box, and not yet placed.
   note = "";
   decisions = new Map(); // What the user made of each stretch of the note.
   #key;
@@ -18,7 +19,7 @@ export class Entry {
   }
 
   snapshot() {
-    const { symptoms, values, results, asOf, skipped, typed, note, decisions } = this;
+    const { symptoms, values, results, asOf, skipped, typed, waiting, note, decisions } = this;
     return structuredClone({
       symptoms: [...symptoms],
       values: [...values],
@@ -26,13 +27,14 @@ export class Entry {
       asOf,
       skipped: [...skipped],
       typed,
+      waiting,
       note,
       decisions: [...decisions],
     });
   }
 
   restore(snapshot) {
-    const { symptoms, values, results, asOf, skipped, typed, note, decisions } =
+    const { symptoms, values, results, asOf, skipped, typed, waiting, note, decisions } =
       structuredClone(snapshot);
     this.symptoms = new Map(symptoms);
     this.values = new Map(values);
@@ -40,7 +42,9 @@ export class Entry {
     this.asOf = asOf ?? "";
     this.skipped = new Set(skipped);
     this.typed = typed ?? "";
-    this.note = note ?? "";
+    // What was still waiting for the service joins the note, where it is read again.
+    this.waiting = [];
+    this.note = [note, ...(waiting ?? [])].filter(Boolean).join("\n\n");
     this.decisions = new Map(decisions);
   }
 
@@ -85,14 +89,29 @@ export class Entry {
     results.splice(index, 1);
   }
 
+  /** No decision passes to another note. What this one entered is remembered, under no stretch. */
+  endNote() {
+    const standing = [...this.decisions.values()].filter(
+      ({ isNew, statement }) => isNew && this.has(statement),
+    );
+    this.decisions = new Map(standing.map((each, index) => [`earlier ${index}`, each]));
+  }
+
   has(statement) {
     return this.timesEntered(statement) > 0;
   }
 
   timesEntered({ name, state, value }) {
     if (state !== "value") return Number(this.symptoms.get(name) === state);
-    const texts = this.results.get(name)?.map((each) => each.value) ?? [this.values.get(name)];
-    return texts.filter((text) => value && text?.trim() === value).length;
+    return this.#texts(name).filter((text) => value && text?.trim() === value).length;
+  }
+
+  hasValue(name) {
+    return this.#texts(name).some((text) => text?.trim());
+  }
+
+  #texts(name) {
+    return this.results.get(name)?.map((each) => each.value) ?? [this.values.get(name)];
   }
 
   /** The statement that this one would replace, if there is one. */
@@ -119,7 +138,8 @@ export class Entry {
 
   get isEmpty() {
     const results = [...this.results.values()].flat();
-    const texts = [this.typed, this.note, this.asOf, ...results.flatMap(Object.values)];
+    const { typed, waiting, note, asOf } = this;
+    const texts = [typed, ...waiting, note, asOf, ...results.flatMap(Object.values)];
     const size = this.symptoms.size + this.skipped.size + this.filledValues().length;
     return !size && !texts.some((text) => text?.trim());
   }

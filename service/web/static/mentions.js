@@ -22,9 +22,11 @@ export class Mentions {
       const rows = stretches.map((each) => this.rows.get(each));
       return [html("h3", {}, title), action, html("ul", { "aria-label": title }, rows)];
     };
+    const orphans = this.reading.orphans();
     return [
       this.#marked(),
-      this.reading.orphans().map((each) => this.#orphan(each)),
+      orphans.length > 1 && this.#forAll(`Take all ${count(orphans.length)} out`, orphans, "undo"),
+      orphans.map((each) => this.#orphan(each)),
       section("Found in the note", this.#confirmAll(), mentions, (each) => this.#mention(each)),
       section("Not read", this.#setAllAside(), unread, (each) => this.#unread(each)),
     ];
@@ -159,11 +161,14 @@ export class Mentions {
   }
 
   #orphan(orphan) {
-    const click = () => this.decide(() => this.reading.undo(orphan), {});
+    const button = (words, change) =>
+      html("button", { click: () => this.decide(() => this.reading[change](orphan), {}) }, words);
     return notice(
       "warning",
       `${this.#words(orphan.options[0])} is still entered, but no longer in the note. `,
-      html("button", { click }, "Take it out"),
+      button("Take it out", "undo"),
+      " ",
+      button("Keep it", "keep"),
     );
   }
 }

@@ -31,6 +31,11 @@ export class Note {
    */
   constructor({ entered, reread, askValue }) {
     Object.assign(this, { entered, reread, askValue });
+    this.#input.addEventListener("beforeinput", () => {
+      const { value, selectionStart, selectionEnd } = this.#input;
+      const kept = value.slice(0, selectionStart) + value.slice(selectionEnd);
+      if (!kept.trim()) this.#entry.endNote();
+    });
     this.#input.addEventListener("input", () => {
       this.#entry.note = this.#input.value;
       this.#read(PAUSE_MS);
@@ -60,7 +65,13 @@ export class Note {
     // Out of its sentence, the "cough" of "no cough" would read as a complaint.
     const words = ({ text, options }) =>
       options[0]?.state === "absent" ? `${text} (denied)` : text;
-    return ["open", "aside"].map((status) => this.#reading.withStatus(status).map(words));
+    const open = [...this.#reading.withStatus("open"), ...this.#reading.valueless()];
+    return [open.map(words), this.#reading.withStatus("aside").map(words)];
+  }
+
+  /** The names of what earlier text entered, and the note no longer says. */
+  orphans() {
+    return this.#reading?.orphans().map(({ options }) => options[0].name) ?? [];
   }
 
   async #read(pause) {
@@ -69,7 +80,7 @@ export class Note {
     const size = [...text].length;
     this.#reading = null;
     byId("reading").inert = true;
-    if (!text.trim()) this.#entry.decisions.clear();
+    if (!text.trim()) this.#entry.endNote();
     this.reread();
     if (!text.trim()) return this.#showUnread();
     if (size > MOST_CHARACTERS) {
@@ -112,9 +123,12 @@ export class Note {
     const [toConfirm, notRead] = [reading.mentions, reading.unread].map(
       (stretches) => reading.withStatus("open", stretches).length,
     );
+    const [valueless, orphans] = [reading.valueless().length, reading.orphans().length];
     const left = [
       toConfirm && `${count(toConfirm)} to confirm`,
       notRead && `${count(notRead)} not read`,
+      valueless && `${count(valueless)} without a value`,
+      orphans && `${count(orphans)} no longer in the note`,
     ].filter(Boolean);
     redraw(
       this.#status,

@@ -11,20 +11,22 @@ import { Phrases } from "./phrases.js";
 import { convertSummaries, exampleOf } from "./presets.js";
 import { Questions } from "./questions.js";
 import { requestOf } from "./request.js";
-import { showAnswer, showEmpty, showPending, showRefusal, showUnscored } from "./result.js";
+import { showAnswer, showEmpty, showOrphans, showPending } from "./result.js";
+import { showRefusal, showUnscored } from "./result.js";
 import { Search } from "./search.js";
 
 const PAUSE_MS = 200;
 const QUESTIONS = 3;
 
 const search = new Search({ stateOf: (name) => entry.symptoms.get(name), leftover });
-const note = new Note({ entered: redraw, reread: keep, askValue: (name) => form.focus(name) });
+const note = new Note({ entered: redraw, reread, askValue: (name) => form.focus(name) });
 const questions = new Questions(answer);
 const takeTurn = turns();
 let model, answering, catalogue, entry, form, phrases;
 let loadedExample; // As JSON. Loading it again replaces nothing of the user's.
 let leftText = ""; // In the search box, once the user has left it.
 let omitted = []; // Entered, and not in the request or not used by the service.
+let orphans = []; // Nothing is scored while there are any.
 
 export function startPatient(chosen, vocabulary) {
   model = answering = chosen;
@@ -39,7 +41,7 @@ function replace(snapshot) {
   entry.restore(snapshot);
   convertSummaries(entry);
   phrases?.close();
-  phrases = new Phrases(model.name, { pick, toNote, waited: keep });
+  phrases = new Phrases(model.name, entry.waiting, { pick, toNote, waited: keep });
   questions.forgetTyped();
   note.open(model.name, entry);
   search.offer(model.name, catalogue, phrases);
@@ -55,8 +57,14 @@ function keep() {
   const [open, aside] = note.unscored();
   const texts = (isOutside) =>
     omitted.filter((each) => each.isOutside === isOutside).map(({ text }) => text);
-  const held = [leftText, ...phrases.waiting, ...texts(false), ...open].filter(Boolean);
+  const held = [leftText, ...entry.waiting, ...texts(false), ...open].filter(Boolean);
   showUnscored([...new Set(held)], [...new Set([...aside, ...texts(true)])]);
+}
+
+/** A change to the note alone needs no new score, unless it makes or ends an orphan. */
+function reread() {
+  if (orphans.length || note.orphans().length) changed();
+  else keep();
 }
 
 function leftover(text, isLeft) {
@@ -70,8 +78,10 @@ function leftover(text, isLeft) {
 }
 
 function toNote(text) {
+  const isAdded = Boolean(entry.note.trim());
   note.append(text);
-  say("The text is in the note below. Confirm what it found.");
+  const caution = "It joins the earlier text, as one patient's. For another, press Clear first.";
+  say("The text is in the note below. Confirm what it found. ", isAdded && html("b", {}, caution));
 }
 
 /** Enters a suggestion of the service's, or a name that was typed. */
@@ -147,9 +157,14 @@ async function changed() {
   const isCurrent = takeTurn();
   const request = requestOf(entry);
   omitted = request.omitted;
+  orphans = note.orphans();
   note.draw();
   keep();
   if (!entry.typed.trim()) say();
+  if (orphans.length) {
+    questions.showNone("Questions appear once there is a prediction.");
+    return showOrphans(orphans);
+  }
   if (!request.findings) return showNothing();
   showPending();
   questions.hold();
@@ -196,7 +211,7 @@ byId("example").addEventListener("click", () => {
 });
 
 byId("clear").addEventListener("click", () => {
-  if (entry.isEmpty && !phrases.waiting.length) return;
+  if (entry.isEmpty) return;
   const before = entry.snapshot();
   const undo = () => {
     replace(before);

@@ -3,13 +3,15 @@
 import { readText } from "./note.js";
 
 export class Phrases {
-  waiting = []; // Out of the box, and not yet placed.
   #queue = Promise.resolve();
   #isClosed = false;
 
-  /** `pick` gets a suggestion and `toNote` a text. `waited` is called as `waiting` changes. */
-  constructor(model, { pick, toNote, waited }) {
-    Object.assign(this, { model, pick, toNote, waited });
+  /**
+   * `waiting` is the entry's list of texts that are not yet placed, and `waited` is called as it
+   * changes. `pick` gets a suggestion and `toNote` a text.
+   */
+  constructor(model, waiting, { pick, toNote, waited }) {
+    Object.assign(this, { model, waiting, pick, toNote, waited });
   }
 
   /** The entry has been replaced, and nothing that is under way may reach the new one. */
@@ -50,8 +52,7 @@ export class Phrases {
   }
 
   /** In the order typed, so that "no fever" and then "fever" end as present. */
-  #place(text, settle) {
-    const reading = this.#read(text);
+  #place(text, settle, reading = this.#read(text)) {
     this.waiting.push(text);
     this.waited();
     this.#queue = this.#queue.then(async () => {
@@ -66,7 +67,7 @@ export class Phrases {
   /** A plain name needs no reading, but it must not overtake a phrase. */
   name(chosen) {
     if (!this.waiting.length) return this.pick(chosen);
-    this.#queue = this.#queue.then(() => this.#isClosed || this.pick(chosen));
+    this.#place(chosen.name, () => this.pick(chosen), null);
   }
 }
 

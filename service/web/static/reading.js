@@ -46,17 +46,25 @@ export class Reading {
     if (status) return status;
     if (!stretch.options.length) return stretch.reason ? "explained" : "open";
     const isPlain = !stretch.isGuess && !this.entry.decisions.has(stretch.key);
-    return isPlain && this.#isEntered(stretch.options[0]) ? "entered" : "open";
+    return isPlain && this.#isEntered(stretch) ? "entered" : "open";
   }
 
   /** In "120, 100, 120" the third is a result of its own, though the first has entered its value. */
-  #isEntered(statement) {
-    const { name, value } = statement;
+  #isEntered(mention) {
+    const statement = this.statementOf(mention);
     const times = this.entry.timesEntered(statement);
-    if (!times || !this.entry.isRepeated(name)) return times > 0;
-    const isTwin = ({ isNew, statement: other }) =>
-      isNew && other.name === name && other.value === value;
-    return times > this.mentions.filter((each) => isTwin(this.#decision(each))).length;
+    if (!times || !this.entry.isRepeated(statement.name)) return times > 0;
+    const hasClaim = (each) => this.#decision(each).isNew || each.start < mention.start;
+    return times > this.#saying(statement).filter(hasClaim).length;
+  }
+
+  /** The mentions that make this statement, and are not rejected. */
+  #saying({ name, state, value }) {
+    return this.mentions.filter((each) => {
+      const own = this.statementOf(each);
+      const isSame = own.name === name && own.state === state && own.value === value;
+      return isSame && this.#decision(each).status !== "aside";
+    });
   }
 
   withStatus(status, stretches = this.stretches) {
@@ -93,15 +101,34 @@ export class Reading {
     );
   }
 
+  /** The mentions that were confirmed without their value, and still lack it. */
+  valueless() {
+    return this.withStatus("confirmed", this.mentions).filter((each) => {
+      const { name, value } = this.statementOf(each);
+      return value === "" && !this.entry.hasValue(name);
+    });
+  }
+
   /** What was confirmed and is still entered, though its words have been edited away. */
   orphans() {
     const keys = new Set(this.stretches.map(({ key }) => key));
-    const stated = new Set(this.mentions.map((each) => JSON.stringify(this.statementOf(each))));
+    const claimed = new Set(); // A mention of a history accounts for one result.
+    const isStillSaid = (statement) => {
+      const saying = this.#saying(statement);
+      if (!this.entry.isRepeated(statement.name)) return saying.length > 0;
+      const spare = saying.find((each) => !this.#decision(each).isNew && !claimed.has(each));
+      claimed.add(spare);
+      return Boolean(spare) || saying.length >= this.entry.timesEntered(statement);
+    };
     return [...this.entry.decisions]
       .filter(([key, { isNew }]) => isNew && !keys.has(key))
-      .filter(([, { statement }]) => !stated.has(JSON.stringify(statement)))
-      .filter(([, { statement }]) => this.entry.has(statement))
+      .filter(([, { statement }]) => this.entry.has(statement) && !isStillSaid(statement))
       .map(([key, { statement }]) => ({ key, options: [statement] }));
+  }
+
+  /** It stays entered, as if the user had typed it. */
+  keep({ key }) {
+    this.entry.decisions.delete(key);
   }
 
   choose({ key }, statement) {
@@ -110,7 +137,7 @@ export class Reading {
 
   confirm(mention) {
     const statement = this.statementOf(mention);
-    const [replaced, isNew] = [this.entry.rival(statement), !this.#isEntered(statement)];
+    const [replaced, isNew] = [this.entry.rival(statement), !this.#isEntered(mention)];
     if (isNew) this.entry.enter(statement);
     this.entry.decisions.set(mention.key, { status: "confirmed", statement, replaced, isNew });
   }

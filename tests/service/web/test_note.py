@@ -44,6 +44,7 @@ def test_a_pasted_note_is_confirmed_and_what_was_not_read_holds_the_verdict(page
     page.get_by_role("button", name="Take it out").click()
     page.get_by_role("radiogroup", name="State of: headache").get_by_label("Absent").check()
     page.get_by_role("button", name="Confirm: headache").click()
+    page.get_by_role("button", name="Set aside: Purple toenails").click()
     shows(page, demos, model=EVERYDAY, absent=["Cough", "Headache"], values=request["values"])
 
     page.locator("#note-text").fill("x " * 10_001)
@@ -82,6 +83,7 @@ def test_the_search_denies_as_the_service_does_and_erases_nothing(page, visit, d
     options = page.locator("#options li span")
     with page.expect_response("**/suggestions"):
         page.locator("#search").fill("no breathing problems")
+    page.wait_for_timeout(100)  # An empty list looks the same before and after it is drawn.
     assert set(options.all_inner_texts()) <= {"Shortness of breath: absent"}
     page.locator("#search").fill("sore throat, strep negative")
     page.get_by_role("option", name="Sore throat: present").click()
@@ -91,7 +93,64 @@ def test_the_search_denies_as_the_service_does_and_erases_nothing(page, visit, d
     visit(demos, "?model=schizophrenia-relapse")
     with page.expect_response("**/suggestions"):
         page.locator("#search").fill("olanzapine")
-    expect(page.locator("#popup")).not_to_contain_text("SEROQUEL")
+    page.wait_for_timeout(100)
+    assert "SEROQUEL" not in page.locator("#popup").inner_text()
+
+
+def test_a_long_paste_is_offered_whole_and_a_dangerous_complaint_holds(page, visit, demos):
+    visit(demos, f"?model={EVERYDAY}")
+    paste(page, f"Cough. {'No rash. ' * 30}Crushing chest pain. Temp 38.5 C.")
+    page.get_by_role("button", name="Confirm: Cough").click()
+    expect(page.locator("#marked")).to_contain_text("[Temperature: 38.5")
+    expect(page.get_by_role("list", name="Not read")).to_contain_text("Crushing")
+    has_no_verdict(page)
+
+
+def test_a_second_note_takes_no_finding_or_decision_from_the_first(page, visit, demos):
+    visit(demos, f"?model={EVERYDAY}")
+    paste(page, "Vomiting and nausea.\nHeadache. Cough.")
+    page.get_by_role("radiogroup", name="State of: Cough").get_by_label("Absent").check()
+    page.get_by_role("button", name="Confirm all 4").click()
+    page.locator("#note-text").fill("Wheezing. Cough.")
+    page.get_by_role("button", name="Replace: Cough").click()
+    page.get_by_role("button", name="Confirm: Wheezing").click()
+    expect(page.locator("#result")).to_contain_text("no longer in the note: Vomiting, Nausea, Head")
+    expect(page.locator("#probability")).to_have_count(0)
+    page.get_by_role("button", name="Keep it").first.click()
+    page.get_by_role("button", name="Take all 2 out").click()
+    shows(page, demos, model=EVERYDAY, symptoms=["Vomiting", "Wheezing", "Cough"])
+
+    page.locator("#note-text").fill("")
+    paste(page, "Wheezing.\nNo rash.")
+    expect(page.locator("#result")).to_contain_text("no longer in the note: Cough.")
+    paste(page, "Fever.\nHeadache.")
+    expect(page.locator("#said")).to_contain_text("For another, press Clear first")
+
+
+def test_each_result_in_a_note_counts_once_and_a_missing_value_holds(page, visit, demos):
+    visit(demos, "?model=ward-deterioration")
+    paste(page, "Heart rate 120.\nHeart rate 120.")
+    page.get_by_role("button", name="Confirm all 2").click()
+    page.locator("#note-text").fill("Heart rate 120.")
+    page.get_by_role("button", name="Take it out").click()
+    page.locator("#note-text").fill("Heart rate 120. Heart rate 120. Admitted.")
+    page.get_by_role("button", name="Confirm all 1").click()
+    page.get_by_role("button", name="Enter a value").click()
+    has_no_verdict(page)
+    page.locator("#values").get_by_label("Start of the stay").fill("2026-02-27T08:00")
+    expect(page.locator("#result[aria-busy=false] #probability")).to_be_visible()
+
+
+def test_a_phrase_that_waits_for_the_service_outlives_clear_and_a_reload(page, visit, demos):
+    visit(demos, f"?model={EVERYDAY}")
+    page.route("**/mentions", lambda route: None)
+    add(page, "no fever")
+    add(page, "Cough")
+    page.get_by_role("button", name="Clear").click()
+    page.get_by_role("button", name="Undo").click()
+    add(page, "blue lips")
+    page.reload()
+    expect(page.locator("#note-text")).to_have_value("no fever\n\nCough\n\nblue lips")
 
 
 @needs_axe
