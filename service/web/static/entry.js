@@ -89,12 +89,21 @@ export class Entry {
     results.splice(index, 1);
   }
 
-  /** No decision passes to another note. What this one entered is remembered, under no stretch. */
+  /**
+   * The next note may be another patient's. No decision passes to it, and all that is entered
+   * counts as confirmed from words that are gone.
+   */
   endNote() {
-    const standing = [...this.decisions.values()].filter(
-      ({ isNew, statement }) => isNew && this.has(statement),
+    if (!this.note.trim()) return;
+    const results = [...this.results].flatMap(([name, all]) => all.map((each) => [name, each.value]));
+    const values = [...this.filledValues().filter(([name]) => !this.isRepeated(name)), ...results];
+    const statements = [
+      ...[...this.symptoms].map(([name, state]) => ({ name, state })),
+      ...values.map(([name, text]) => ({ name, state: "value", value: text.trim() })),
+    ];
+    this.decisions = new Map(
+      statements.map((statement, index) => [`earlier ${index}`, { statement, isNew: true }]),
     );
-    this.decisions = new Map(standing.map((each, index) => [`earlier ${index}`, each]));
   }
 
   has(statement) {

@@ -25,7 +25,10 @@ export class Mentions {
     const orphans = this.reading.orphans();
     return [
       this.#marked(),
-      orphans.length > 1 && this.#forAll(`Take all ${count(orphans.length)} out`, orphans, "undo"),
+      orphans.length > 1 && [
+        this.#forAll(`Take all ${count(orphans.length)} out`, orphans, "undo"),
+        this.#forAll(`Keep all ${count(orphans.length)}`, orphans, "keep"),
+      ],
       orphans.map((each) => this.#orphan(each)),
       section("Found in the note", this.#confirmAll(), mentions, (each) => this.#mention(each)),
       section("Not read", this.#setAllAside(), unread, (each) => this.#unread(each)),
@@ -34,7 +37,7 @@ export class Mentions {
 
   #words({ name, state, value }) {
     if (state !== "value") return `${name}: ${state}`;
-    const { unit } = this.reading.entry.catalogue.find(name);
+    const { unit } = this.reading.entry.catalogue.find(name) ?? {};
     return value ? `${name}: ${value} ${unit ?? ""}`.trim() : `${name}: no value`;
   }
 
@@ -165,7 +168,7 @@ export class Mentions {
       html("button", { click: () => this.decide(() => this.reading[change](orphan), {}) }, words);
     return notice(
       "warning",
-      `${this.#words(orphan.options[0])} is still entered, but no longer in the note. `,
+      `${this.#words(orphan.options[0])} is still entered, but the note does not say so. `,
       button("Take it out", "undo"),
       " ",
       button("Keep it", "keep"),

@@ -37,6 +37,7 @@ export class Note {
       if (!kept.trim()) this.#entry.endNote();
     });
     this.#input.addEventListener("input", () => {
+      if (!this.#input.value.trim()) this.#entry.endNote();
       this.#entry.note = this.#input.value;
       this.#read(PAUSE_MS);
     });
@@ -69,7 +70,7 @@ export class Note {
     return [open.map(words), this.#reading.withStatus("aside").map(words)];
   }
 
-  /** The names of what earlier text entered, and the note no longer says. */
+  /** The names of what was entered under earlier text, and the note does not say. */
   orphans() {
     return this.#reading?.orphans().map(({ options }) => options[0].name) ?? [];
   }
@@ -80,7 +81,6 @@ export class Note {
     const size = [...text].length;
     this.#reading = null;
     byId("reading").inert = true;
-    if (!text.trim()) this.#entry.endNote();
     this.reread();
     if (!text.trim()) return this.#showUnread();
     if (size > MOST_CHARACTERS) {
@@ -128,7 +128,7 @@ export class Note {
       toConfirm && `${count(toConfirm)} to confirm`,
       notRead && `${count(notRead)} not read`,
       valueless && `${count(valueless)} without a value`,
-      orphans && `${count(orphans)} no longer in the note`,
+      orphans && `${count(orphans)} entered but not in the note`,
     ].filter(Boolean);
     redraw(
       this.#status,

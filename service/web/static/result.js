@@ -81,7 +81,7 @@ export function showRefusal(error, correction, retry) {
 
 /** `names` came from text that has been replaced, so they may be another patient's. */
 export function showOrphans(names) {
-  const message = `Still entered, but no longer in the note: ${[...new Set(names)].join(", ")}.`;
+  const message = `Still entered, but not in the note: ${[...new Set(names)].join(", ")}.`;
   const why = () => notice("warning", message, " Under the note, take each out or keep it.");
   drawWith(() => showNoPrediction(leftGaps(), null, why()));
 }
