@@ -57,6 +57,7 @@ class Stretch:
     is_sure: bool
     is_name: bool
     phrase: int  # Stretches that no comma or cue parts have the same number.
+    is_result: bool = False  # Of a test. A negative one denies no symptom that is merely related.
 
 
 def stretches(text: str, names: Sequence[Span] = (), lacks: Collection[int] = ()) -> list[Stretch]:
@@ -322,6 +323,7 @@ class _Scopes:
                     is_done = cue.kind == Kind.NEGATIVE and _PROCEDURE.search(mark.text)
                     is_unsure = is_joined or is_vague or is_done
                     found.stance, found.is_sure = stance, not (is_unsure and stance == "absent")
+                    found.is_result = cue.kind == Kind.NEGATIVE
                 has_name |= found.is_name
                 has_words |= not _TEST.fullmatch(mark.text)
             elif mark.kind in (Kind.STOP, Kind.LINE, *_DENIALS, *_FRAMES, *_AFTERWORDS):

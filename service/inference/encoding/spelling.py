@@ -73,7 +73,8 @@ class Suggester:
                 own = list(run)
                 matches = [named[each.start] for each in own if each.is_name]
                 state: Answer = "present" if stance == "present" else "absent"
-                parts.append((said[own[0].start : own[-1].end], state, matches))
+                if matches or not own[-1].is_result:
+                    parts.append((said[own[0].start : own[-1].end], state, matches))
         return parts
 
     def _offers(

@@ -131,7 +131,8 @@ class Note:
         # In "coughing up blood", what is left means nothing without the name before it.
         is_pair = len(phrase) == 2 and phrase[0].stance == phrase[1].stance
         is_pair = is_pair and not any(isinstance(found.get(p.start), Value) for p in phrase)
-        for part in (p for p in left if not p.is_name and p.stance in ("present", "absent")):
+        unnamed = (part for part in left if not (part.is_name or part.is_result))
+        for part in (each for each in unnamed if each.stance in ("present", "absent")):
             start, end = (phrase[0].start, phrase[1].end) if is_pair else (part.start, part.end)
             said = text.fold(self._lowered[start:end])[:MOST_CHARACTERS]
             self.guesses.append(Guess(part, said, beside | self._passed_over(part)))

@@ -197,7 +197,7 @@ def test_the_longest_note_is_read_to_its_end_and_is_kept_nowhere(demos, worded):
 
 
 def test_a_note_s_other_words_go_by_meaning_as_guesses(worded):
-    text = "Hair is getting thinner. Denies scratching all night. Mild itching. Mum is parched. How old?"
+    text = "Hair getting thinner. Denies scratching a lot. Mild itching. Mum is parched. How old?"
     found = worded.post("/models/diabetes/mentions", json={"text": text}).json()
     firsts = [(each["suggestions"][0], each.get("is_guess")) for each in found["mentions"]]
     assert [(offer["name"], offer["state"], is_guess) for offer, is_guess in firsts] == [
@@ -206,3 +206,11 @@ def test_a_note_s_other_words_go_by_meaning_as_guesses(worded):
         ("Itching", "present", None),
     ]
     assert [each["text"] for each in found["unread"]] == ["Mild", "parched", "How old"]
+
+
+def test_a_negative_test_denies_no_symptom_by_meaning(worded):
+    for text, names in [("no yeast", {"Genital thrush"}), ("yeast negative", set())]:
+        offered = worded.post(ROUTE, json={"text": text}).json()["suggestions"]
+        mentions = worded.post("/models/diabetes/mentions", json={"text": text}).json()["mentions"]
+        offered += (each["suggestions"][0] for each in mentions)
+        assert {each["name"] for each in offered} == names
