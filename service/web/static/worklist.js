@@ -137,7 +137,7 @@ function failed(error, list, { silent }) {
     return gap(
       "warning",
       "There is no worklist for clinicians.",
-      "This model is in a silent trial, so its list needs a key with the scope read.",
+      "This model is in a silent trial, so its list needs the scope read.",
     );
   }
   return gap(
