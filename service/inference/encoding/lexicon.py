@@ -31,7 +31,11 @@ _SHORTHAND = re.compile(
 )
 _INITIALS = {"n": "nausea", "v": "vomiting", "d": "diarrhea", "f": "fever", "c": "chills"}
 _INITIALS["cp"] = "chest pain"
-SEXES = {"female": ("female", "woman", "lady", "girl"), "male": ("male", "man", "gentleman", "boy")}
+SEX_BY_INITIAL = {"f": "female", "m": "male"}
+_SEXES = {
+    "female": ("female", "woman", "lady", "girl"),
+    "male": ("male", "man", "gentleman", "boy"),
+}
 _QUALIFIER = re.compile(
     r"^(?:sudden|acute|chronic|mild|severe|partial|total|essential|congestive|genital|current) "
 )
@@ -50,9 +54,8 @@ _COMPOUNDS = (
     *("pulmonary edema", "cerebral edema", "stroke volume", "oral thrush", "tired of"),
 )
 _ABOUT_IT = re.compile(r" +(?:medicine|medication|syrup|mixture|drops|clinic|nurse|vaccin|reflex)")
-_NOT_QUITE = re.compile(
-    r"\b(?:near(?:ly)?|almost|pre|pseudo|borderline|like)[ -]$"
-)  # "Near syncope".
+# "Near syncope".
+_NOT_QUITE = re.compile(r"\b(?:near(?:ly)?|almost|pre|pseudo|borderline|like)[ -]$")
 _TROUBLE_FOLLOWS = re.compile(rf" +(?:or \w+ )?{TROUBLE}")
 
 Key = tuple[str, ...]
@@ -229,16 +232,16 @@ def _other_wordings(finding: Finding) -> Iterator[tuple[str, Term]]:
     yield plain_name(name), Term(finding)
     if (lost := _LOST.fullmatch(name)) and not is_denial(wording := f"no {lost[1] or lost[2]}"):
         yield wording, Term(finding)
-    for wording in SEXES.get(name.removeprefix("sex: "), ()):
+    for wording in _SEXES.get(name.removeprefix("sex: "), ()):
         yield wording, Term(finding)
     if is_sex := name in ("sex", "gender"):
         yield from ((each, Term(finding)) for each in ("sex", "gender"))
     for category in finding.categories:
         folded = text.fold(category)
-        sex = {"f": "female", "m": "male"}.get(folded, folded) if is_sex else folded
+        sex = SEX_BY_INITIAL.get(folded, folded) if is_sex else folded
         is_telling = len(folded) > 3 and folded[0].isalpha() and answer_in(folded) is None
-        if sex in SEXES or (is_telling and not _COMMON_CATEGORY.fullmatch(folded)):
-            for wording in SEXES.get(sex, (folded,)):
+        if sex in _SEXES or (is_telling and not _COMMON_CATEGORY.fullmatch(folded)):
+            for wording in _SEXES.get(sex, (folded,)):
                 yield wording, Term(finding, category)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from service.inference.encoding.lexicon import Lexicon, Match
+from service.inference.encoding.lexicon import SEX_BY_INITIAL, Lexicon, Match
 from service.inference.findings.vocabulary import Finding
 from service.parsing import text, units
 from service.parsing.cues import KIN
@@ -38,7 +38,6 @@ _AGE = re.compile(
     r"|y\.?/?o\.?|y(?= ?[mf]\b)|(?=[mf]\b)(?P<bare>)))(?: ?(?P<sex>[mf]))?(?![\w/])"
     r"(?! (?:foley|cath|drain|tube|sheath))"  # "16F" is also a catheter's size.
 )
-_SEXES = {"f": "female", "m": "male"}
 _SEX_INITIAL = re.compile(r"[fm]\b(?! ?/)")
 _SCALES = {"month": 12, "week": 52.18, "day": 365.25}
 # English, whatever else they are, and the heart rate that follows in "T 38 HR 90".
@@ -62,6 +61,7 @@ class Values:
         self._lexicon, self._note, self._lowered = lexicon, note, lowered
         self._numbers = [each for each in lexicon.findings.values() if each.kind == "number"]
         self._age = self._called("age")
+        self._temperature = self._called("temperature", "body temperature")
 
     def read(self, matches: list[Match]) -> tuple[list[Value], list[Value]]:
         """The values of those matches that take one, and the values that have no name."""
@@ -103,7 +103,7 @@ class Values:
             number = _QUANTITY.match(self._lowered, warmth.end()) or _AFTER_NAME.match(
                 self._lowered, warmth.end()
             )
-            for finding in self._called("temperature", "body temperature"):
+            for finding in self._temperature:
                 start = warmth.start() if warmth[0][0] == "t" else warmth.end()
                 found = number and self._quantity(start, number, finding)
                 if found and float(found.value or 0) > 30:  # Not "fever 3 times".
@@ -124,7 +124,7 @@ class Values:
             if is_whole and text.fold(self._lowered[start:end]) == text.fold(category):
                 return Value(match.start, end, finding, category)
         if initial := _SEX_INITIAL.match(self._lowered, start):  # "Sex: F", for "Female".
-            for term in self._lexicon.terms(_SEXES[initial[0]]):
+            for term in self._lexicon.terms(SEX_BY_INITIAL[initial[0]]):
                 if term.finding == finding:
                     return Value(match.start, initial.end(), finding, term.category)
         return None
@@ -166,7 +166,7 @@ class Values:
             is_degrees = any(units.same_unit(unit, each) for each in ("Cel", "[degF]", "deg"))
             is_degrees |= unit.lower() in ("°", "degrees")
             if is_degrees:
-                fitting = self._called("temperature", "body temperature")
+                fitting = self._temperature
             elif unit.lower() == "bpm":
                 fitting = self._called("heart rate", "pulse")
             elif unit == "%" or units.is_time(unit) or not units.is_known(unit):
@@ -204,7 +204,7 @@ class Values:
                     yield Value(
                         found.start(), len(self._lowered[:end].rstrip()), finding, round(years, 2)
                     )
-            sex = _SEXES.get(found["sex"])
+            sex = SEX_BY_INITIAL.get(found["sex"])
             for term in self._lexicon.terms(sex)[:1] if sex else ():
                 yield Value(*found.span("sex"), term.finding, term.category)
 

@@ -210,6 +210,17 @@ def test_any_line_ending_reads_the_same(ending):
         assert read(ending.join(lines)) == read("\n".join(lines)), text
 
 
+@pytest.mark.parametrize(
+    ("nearest", "offered"),
+    [(["Cough", "Rash"], []), (["Rash", "Cough"], ["Rash"]), (["Temperature", "Rash"], ["Rash"])],
+)
+def test_a_guess_is_another_symptom_than_the_one_that_its_words_describe(nearest, offered):
+    note = Note(ENCODER.suggester.lexicon, "barking cough")
+    note.guess(note.guesses[0], lambda *_: nearest)
+    guessed = (each for each in note.reading()["mentions"] if each.get("is_guess"))
+    assert [offer["name"] for each in guessed for offer in each["suggestions"]] == offered
+
+
 def test_what_is_left_of_a_value_is_not_guessed_from_its_name():
     guesses = Note(ENCODER.suggester.lexicon, "heart rate 95 later; coughing up blood").guesses
     assert [each.phrase for each in guesses] == ["later", "coughing up blood"]
