@@ -50,6 +50,7 @@ class Bodies:
                     if message["type"] == "http.disconnect":
                         raise RefusalError("body_incomplete", "The upload ended before its body.")
                     parts.append(message.get("body", b""))
+                    scope["body_start"] = parts[0]  # To count a refusal against its model.
                     more = message.get("more_body", False)
                     self._take(scope, len(parts[-1]))
         except TimeoutError:

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.api.context import Context
 from service.api.problems import STATUSES, problem_response
-from service.api.tallying import SCORING_ROUTES, count_request
+from service.api.tallying import SCORING_ROUTES, count_request, peek
 from service.errors import Code, RefusalError
 from service.logs import RequestLog, describe, log
 from service.metrics import Metrics
@@ -44,6 +44,8 @@ class Observe:
                 message["headers"] = [*message["headers"], own_id, *_HEADERS]
                 if status == 307:
                     _make_relative(MutableHeaders(scope=message))
+                elif "unscored_cause" in scope:
+                    await peek(scope, receive)
             await send(message)
 
         try:

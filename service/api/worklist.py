@@ -12,7 +12,7 @@ from service.api.direct import DirectRoute, documented, parameter
 from service.api.guards import Running, admit, audit, context_of, needs, silent_refusal
 from service.api.models import Name
 from service.api.problems import parsed
-from service.db import ids, reviews
+from service.db import ids, logged, reviews
 from service.errors import RefusalError
 from service.parsing.dates import exact
 from service.parsing.fields import Time
@@ -65,6 +65,9 @@ async def review_prediction(request: Request) -> Response:
     async with context.bodies.parsed(request) as body:
         new = parsed(NewReview, body)
     if re.fullmatch(ids.PATTERN, id := request.path_params["id"].lower()):
+        found = await context.database.reader.run(partial(logged.by_id, wanted=[id]))
+        if found and (refusal := silent_refusal(request, found[id].model)):
+            raise refusal
         record = partial(
             reviews.record, prediction_id=id, status=new.status, note=new.note, by=caller
         )

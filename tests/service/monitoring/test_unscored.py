@@ -90,12 +90,38 @@ def test_a_stranger_is_no_alarm_but_a_key_that_no_longer_serves_is(serve):
     server.client.headers.update(reader)
     server.predict(headers={"sec-fetch-site": "same-origin"})  # A reader tries the page.
     found = report(server)
-    assert (found["status"], found["traffic"]["unassigned"]) == ("ok", {"unauthorized": 5})
+    assert (found["status"], found["traffic"]["refusals"]) == ("ok", {"unauthorized": 5})
     server.post("/cds-services/diagnosis", json={})
     assert report(server)["status"] == "ok"
     assert "lacks the scope" in report(server, "diagnosis")["traffic"]["alarms"][0]["message"]
     server.predict(headers=old)
     assert "revoked" in report(server)["traffic"]["alarms"][0]["message"]
+
+
+def test_a_request_that_is_refused_unread_counts_against_the_model_that_it_names(serve):
+    server, other = serve(max_body_bytes=50_000), {"model": "diagnosis", "symptoms": ["cough"]}
+    reader, old = server.key("reader", "read"), server.key("old", "predict")
+    server.command("keys", "revoke", "old")
+    eventually(lambda: server.get("/models", headers=old).status_code == 401)
+    server.client.headers.update(server.key("ehr", "predict", "read"))
+    late = {"symptoms": ["cough"] * 20, "model": "diagnosis"}  # Its name may be cut off.
+    statuses = [
+        server.post("/predict", json=other, headers=old),
+        server.post("/predict", json=other | {"origin": "page"}, headers=old),
+        server.post("/predict/batch", json={"patients": [other] * 9}, headers=reader),
+        server.post("/predict/batch", json={"patients": [late] * 400}),
+        server.post("/predict", json=other | {"absent": ["rash"] * 9000}),
+        server.post("/predict", content='{"model": "diagnosis", "symptoms": ["cou'),
+    ]
+    assert [each.status_code for each in statuses] == [401, 401, 403, 413, 413, 422]
+    own = {"unauthorized.revoked": 1, "forbidden": 1, "body_too_large": 2, "invalid_json": 1}
+    assert causes(server, "diagnosis") == {("diagnosis", c): n for c, n in own.items()}
+    assert report(server, "diagnosis")["status"] == "not_scoring"
+    assert (report(server)["status"], causes(server)) == ("ok", {})
+    assert server.get("/models/trial/worklist").json()["refusals"] == []
+
+    server.post("/predict", json={"absent": ["rash"] * 9000} | other)  # Not the default's.
+    assert causes(server) == {(None, "body_too_large"): 1}
 
 
 def test_a_model_that_fails_or_cannot_be_loaded_is_named(serve, models, monkeypatch):
@@ -202,7 +228,7 @@ def test_with_no_database_it_says_that_nobody_is_being_scored(serve, postgres, m
     finally:
         postgres.start()
     eventually(lambda: server.ready)
-    assert causes(server) == {(whose, "database_unavailable"): 1 for whose in ("trial", None)}
+    assert causes(server) == {("trial", "database_unavailable"): 2}
 
 
 def test_a_models_example_is_a_trial(serve, models, dated):
@@ -222,5 +248,6 @@ def test_an_expired_sign_in_and_a_rate_limit_are_named(serve):
         for _ in range(5):
             server.predict(expired)
         eventually(lambda: server.predict(slow).status_code == 429)
-        assert causes(server) == {(None, "unauthorized.expired"): 5, (None, "rate_limited"): 1}
+        own = {("trial", "unauthorized.expired"): 5, ("trial", "rate_limited"): 1}
+        assert causes(server) == own
         assert "sign-in had expired" in report(server)["traffic"]["alarms"][0]["message"]

@@ -132,6 +132,7 @@ def test_scopes_and_a_silent_trial(ward, models):
     server.command("models", "rollback", MODEL)
     eventually(is_silent)
     assert seen() == ([403, 200, 403], [403, 200], 0)
+    assert "silent trial" in ward.review(made["id"], nurse, status="seen").json()["detail"]
     by_cds = server.get("/predictions?patient_id=C", headers=committee).json()["predictions"]
     assert len(by_cds) == 2
     assert by_cds[0]["id"] in server.get(path, headers=committee).text
