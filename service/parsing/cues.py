@@ -58,11 +58,17 @@ _REPORTS = (
     r"(?:report|state|notice|note|mention|describe|think|feel|say|said|tell|told|saw|found)"
     r"(?:s|e?d)?"
 )
+# What an examination or a scan does, in any tense.
+_FINDS = (
+    r"(?:(?:appreciat|demonstrat|observ|palpat|visuali[sz]|detect|elicit|reveal|show|suggest)"
+    r"(?:e[sd]?|s|ing|n)?|identif(?:y|ie[sd]|ying)|find|found)"
+)
 _NOT = r"(?:(?:do|does|did|has|have|had|is|are|was|were|am)(?: not|n'?t)|not|never)"
 _BE = r"(?:(?:is|are|was|were|has|have|had|been|came|come|back|now|all|both|since|also) ){0,4}"
 # The clause ends here, or goes on only to say when or how: "fever settled with paracetamol".
 _ENDS = r"(?= *(?:$|[\n.,;!)/|]|(?:and|but|though|however|today|yesterday|now)\b))"
-_SOON_ENDS = rf"(?:{_ENDS}|(?= (?:with|after|on|by|at|in|since|this|last|over|for|\d)))"
+_WHEN = r"with|after|on|by|at|in|since|this|last|over|for|during|throughout|times|x ?\d|bilateral"
+_SOON_ENDS = rf"(?:{_ENDS}|(?= (?:{_WHEN}|\d)))"
 _UNIT_OF_TIME = r"(?:(?:second|min(?:ute)?|hour|hr(?![ :]*\d)|day|night|week|wk|month|year|yr)s?)"
 _AMOUNT = (
     r"(?:\d+(?:[-.]\d+)?|an?|one|two|three|four|five|six|ten|(?:a )?(?:few|couple of)|several)"
@@ -95,8 +101,8 @@ _CUES = [
     ),
     (
         Kind.AFFIRMED,  # "Has almost resolved".
-        rf"(?:{_BE}|{_NOT} )(?:not|yet|nearly|almost|partly|partially|mostly) (?:yet |fully "
-        r"|completely )?(?:resolved|gone|stopped|settled|cleared)",
+        rf"(?:{_BE}|{_NOT} )(?:not|yet|nearly|almost|partly|partially|incompletely|mostly) "
+        r"(?:yet |fully |completely )?(?:resolved|gone|stopped|settled|cleared)",
     ),
     (
         Kind.AFFIRMED,  # "Is not settling", "no better".
@@ -107,9 +113,10 @@ _CUES = [
         Kind.BUT,  # What is denied is not the finding: "no relief from the pain".
         rf"(?:no|without|{_NOT}(?: had| been)?) (?:(?:any|much|real|significant|interval) ){{0,2}}"
         r"(?:(?:change|improvement|increase|decrease) (?:in|to|of) (?=his|her|the|my|\0)"
-        r"|improvement|relie(?:f|ved)|help(?:ed|ing)?|respon\w+(?= to)|controlled|cause"
+        r"|improvement|relie(?:f|ved)|help(?:ed|ing)?|respon\w+(?= to)|controlled|cause|source"
         r"|explanation|(?:worsening|progression|deterioration) (?:in|of)|deny|more than"
-        r"|reason|doubt|only|just|know(?! (?:if|of))|stop(?:ped)?(?= [\w\0]|$))"
+        r"|a?etiology|reason|doubt|only|just|know(?! (?:if|of))|stop(?:ped)?(?= [\w\0]|$))"
+        r"|(?:no|without|partial|incomplete|(?:near|nearly|almost)[- ]complete) resolution of"
         r"|without (?:difficulty|incident|complications?)(?= and|,)",
     ),
     (
@@ -128,10 +135,10 @@ _CUES = [
     ),
     (
         Kind.DOUBTED,  # "Cannot be ruled out", "not assessed".
-        rf"{_BE}(?:(?:{_NOT}|not yet|can ?not be|can't be|to be) (?:been )?(?:ruled out|excluded"
-        r"|known|assessed|asked|checked|done|recorded|sure)|(?:un|less |very )?likely|suspected"
-        r"|possible|a possibility|pending|unknown|unclear|uncertain|unsure|awaited|maybe"
-        rf"|n/a){_SOON_ENDS}",
+        rf"{_BE}(?:(?:{_NOT}|not yet|can ?not be|can't be|to be) (?:been )?(?:\w+ly )?"
+        r"(?:ruled out|excluded|known|assessed|asked|checked|done|recorded|documented|confirmed"
+        r"|sure)|(?:un|less |very )?likely|suspected|possible|a possibility|pending|unknown"
+        rf"|unclear|uncertain|unsure|awaited|maybe|n/a){_SOON_ENDS}",
     ),
     (
         Kind.MAYBE,
@@ -139,8 +146,10 @@ _CUES = [
         rf"|{_NOT} (?:sure|think|believe)|would(?: not|n'?t) (?:say|call)"
         r"|possibl[ey]|possibility of|poss|probabl[ey]"
         r"|(?:un)?likely|suspect(?:ed|s)?|query|suspicio(?:n|us) (?:of|for)|questionable"
+        r"|presum(?:ed|ably)|suggestive of"
         r"|question of|(?:may|might)(?: ?be| have)?|perhaps"
-        r"|(?:could|would|will) (?:be|have|develop|get)|(?:at )?risks? (?:of|for)|whether"
+        r"|(?:could|would|will) (?:be|have|develop|get|represent|reflect|indicate)"
+        r"|(?:at )?risks? (?:of|for)|whether"
         r"|(?:concern(?:s|ed|ing)?|worried|afraid) (?:for|about|that|re)"
         r"|unsure|doubt|consider(?:ing)?|prevent\w*|(?:evaluat|assess|screen|check)\w* for",
     ),
@@ -157,18 +166,18 @@ _CUES = [
         r"|(?:return|come back|(?:call|ring|phone)(?: \w+)?|seek \w+|watch(?: out)?|look out"
         r"|monitor|observe|prophylaxis|as needed|prn) (?:for|with|against)|safety[- ]?net\w*"
         r"|return precautions|(?:advised|warned|counsell?ed|educated|asked) (?:about|of|on|re"
-        r"|regarding)|(?:can|may) cause|side effects? (?:include|such as)|differentials?"
-        r"(?: diagnos[ie]s)?|ddx|(?:discussed|explained)(?= ?:)"
+        r"|regarding)|(?:can|may) cause|(?:side effect|risk)s? (?:includ\w+|such as)"
+        r"|differentials?(?: diagnos[ie]s)?|ddx|(?:discussed|explained)(?= ?:)"
         r"|(?:told|advised|instructed) to report"
         r"|(?:instructions|advice|leaflet|education)(?: given)? (?:about|on|re|regarding|for)",
     ),
     (
         Kind.GONE,  # "Has cleared up", "was not seen", "pain-free".
         rf"(?:{_BE}(?:(?:completely|fully|totally) )?(?:resolved|recovered|gone(?: away)?(?! on)"
-        r"|went away|stopped|settled|cleared(?: up)?|subsided|ceased|disappeared|absent|ruled out"
-        rf"|excluded)|(?:{_NOT}|no longer) (?:been )?(?:present|seen|found|reported|noted|observed"
-        rf"|identified|elicited|evident|heard|an issue))(?: completely)?{_SOON_ENDS}"
-        rf"|{_BE}(?:denied|none|nil|free){_ENDS}|(?<=-)free",
+        r"|went away|stopped|settled|cleared(?: up)?|subsided|ceased|disappeared|absent|excluded"
+        rf"|ruled out(?! for \D))|(?:{_NOT}|{_BE}no longer) (?:been )?(?:present|seen|reported"
+        rf"|noted|{_FINDS}|evident|apparent|visible|palpable|heard|an issue))(?: completely)?"
+        rf"{_SOON_ENDS}|{_BE}(?:denied|none|nil|free){_ENDS}|(?<=-)free|(?<=\0 )free{_SOON_ENDS}",
     ),
     (Kind.DENIES, rf"{_STARTS}neg(?:ative)?(?= ?:)"),  # "Negative: fever, rash".
     (Kind.NOT, rf"{_STARTS}neg(?:ative)?(?= \0)|zero(?= \0)"),
@@ -177,6 +186,7 @@ _CUES = [
         rf"{_BE}(?:negative|neg|{_NOT} detected|undetected)(?:{_SOON_ENDS}(?! for \D)"
         r"|(?= \0|(?: [a-z]+){1,3} (?:neg|pos)))",
     ),
+    (Kind.NEGATIVE, rf"(?<=\0 )(?:(?:test|antibody|screen) )?{_BE}non-?reactive"),
     (Kind.AFFIRMED, rf"{_BE}(?:present|positive|pos|yes|persists|ongoing|continues){_ENDS}"),
     (Kind.THEIRS, rf"(?<=\0 ){KIN}{_ENDS}"),  # "Has a 12 year old son".
     (Kind.THEIRS, rf"(?:runs? |run )?in {_OWNER}{KIN}(?! (?:car|house|home))"),
@@ -201,20 +211,26 @@ _CUES = [
     (
         Kind.DENIES,  # Also "no radiographic evidence of".
         r"den(?:ies|ied|y|ying)|(?:tested )?neg(?:ative)?s? (?:for|of)|free (?:of|from)"
-        r"|absence of|fail(?:s|ed) to (?:show|reveal)|ruled out(?: for)?|neither|resolution of"
-        r"|(?:pertinent )?negatives|(?:no|without)(?: (?!family)\w+){0,2} (?:evidence|signs?"
-        r"|suggestion|history|hx|complaints?|findings?|symptoms|reports?|episodes?) (?:of|for"
-        r"|to suggest|suggesting)",
+        rf"|absence of|fail(?:s|ed) to {_FINDS}|(?:unable to|cannot) {_FINDS}(?= any| \0)|neither"
+        r"|rule[sd] out(?: for)?|exclude[sd]|resolution of|(?:pertinent )?negatives"
+        rf"|unremarkable for|at no (?:time|point)|{_NOT} meet (?:the )?criteria for"
+        rf"|{_NOT} (?:diagnostic|significant|suggestive|indicative|consistent) (?:of|for|with)"
+        r"|(?:nothing|(?:no|without)(?: (?!family)\w+){0,2} (?:evidence|signs?|suggestion|history"
+        r"|hx|complaints?|findings?|symptoms|reports?|episodes?|recurrence|return))"
+        r"(?: is seen| [io]n th(?:e|is) \w+)? (?:of|for|to suggest|to support|suggesting"
+        r"|suggestive of)",
     ),
     (
         Kind.NO,
-        r"(?:no longer|no more|no|nil(?! by)|without|w/o|absent|resolved|stopped|quit|lack of"
-        rf"|used to){_UNLESS_HEALTHY}|sans|pas de|kein(?:e[nr]?)?|ohne|sin|sem|geen",
+        r"(?:no longer|no more|none of|no|nil(?! by)|without|w/o|absent|resolved|stopped|quit"
+        rf"|lack of|lacks(?= any)|used to){_UNLESS_HEALTHY}"
+        r"|sans|pas de|kein(?:e[nr]?)?|ohne|sin|sem|geen",
     ),
     (
         Kind.NO,  # "Doesn't have", "has not noticed".
-        rf"{_NOT} (?:have|had|got|having|experienc\w+|report\w*|notic\w+|complain\w* of|show"
-        rf"|reveal|demonstrate|(?:been )?associated with|accompanied by){_UNLESS_HEALTHY}",
+        rf"{_NOT} (?:have|had|got|having|experienc\w+|report\w*|notic\w+|complain\w* of|{_FINDS}"
+        r"|(?:see|hear)(?= (?:any|an?) \0)|(?:been )?associated with|accompanied by"
+        rf"|(?:appear|seem) to (?:be|have)(?: in)?){_UNLESS_HEALTHY}",
     ),
     (Kind.NOT, rf"{_NOT}{_UNLESS_HEALTHY}|non(?=[- ]\0)|(?:declined|refused)(?= \0)"),
     (
@@ -236,10 +252,13 @@ _CUES = [
         r"but|however|al?though|though|yet|except(?: for)?|apart from|aside from|other than"
         r"|besides|just|only|still|whereas|positive for|pos for|now|then|plus|instead",
     ),
+    # What a denied sign would have shown is denied with it.
+    (Kind.OR, rf"(?:{_BE}(?:seen|present|noted|identified) )?to (?:suggest|indicate)"),
     (
         Kind.VERB,
         rf"has|have|had|is|are|was|were|am|does|did|got|{_REPORTS}(?<!feel)(?<!feels)|who|which"
-        r"|complain(?:s|ed|ing)(?: of)?|endorses|admits(?: to)?|developed|shows|showed|also",
+        r"|complain(?:s|ed|ing)(?: of)?|endorses|admits(?: to)?|developed|also"
+        r"|(?:show|reveal|demonstrat)(?:e?s|ed|ing)",
     ),
     (
         Kind.LINK,

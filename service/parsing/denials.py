@@ -38,7 +38,12 @@ _DESCRIBED = re.compile(
     r"\d|\b(?:mild|slight|moderate|severe|bad|some|wors|ongoing|occasional|intermittent|constant"
     r"|persist|feel|felt|very|bit|little|lots|normal|clear|soft|well|alert)"
 )
-_TEST = re.compile(r"(?:(?:rapid|test|swab|screen|culture|pcr|antigen|result|dip)\w* ?)+")
+# These can be denied in a list that "or" closes, but "no wheeze, bibasilar crackles" has them.
+_SPECIFIED = re.compile(
+    r"\b(?:stable|unchanged|new|chronic|trace|small|minimal|marked|scattered|diffuse|tender|left"
+    r"|right|bilateral|bibasilar)\b"
+)
+_TEST = re.compile(r"(?:(?:rapid|test|swab|screen|culture|pcr|antigen|result|dip|sign)\w* ?)+")
 _PROCEDURE = re.compile(r"scopy|gra(?:m|phy)\b|biopsy|\bscan|x-ray")
 _UNABLE = re.compile(r"unable|can'?t|cannot|couldn'?t")
 # An empty box may never have been asked, and a dash may be only a dash.
@@ -46,6 +51,7 @@ _VAGUE_SIGNS = ("☐", "[ ]", "[]", "( )", "-")
 _SOMEONE = re.compile(r"(?:his|her|my|their|our|another) \w+")  # "His teacher had a cough".
 _VERSUS = ("vs", "vs.", "versus")
 _PREPOSITIONS = ("in", "on", "at", "to")
+_DEFINITE = ("the", "his", "her", "my", "their")
 _NEGATIVE_NAME = re.compile(r"\b(?:loss|lack|poor|low|reduced|decreased|inability|non)\b")
 
 
@@ -110,6 +116,7 @@ class _Scopes:
         self._sentence: list[Stretch] = []
         self._is_itemised = False  # Whether this sentence gives each finding its own answer.
         self._denials = 0
+        self._outside: Kind | None = None  # The denial that a parenthesis interrupts.
 
     def read(self) -> list[Stretch]:
         for index, mark in enumerate(self._marks):
@@ -170,8 +177,9 @@ class _Scopes:
 
     def _add(self, index: int, mark: Mark) -> None:
         is_name = mark.kind == Kind.NAME
-        # In "no fever with the cough", the cough is there.
-        is_outside = self._is_aside and is_name
+        # The cough is there in "no fever with cough", and in "not aware of her cough".
+        is_definite = self._has_object and self._marks[index - 1].text in _DEFINITE
+        is_outside = is_name and (self._is_aside or bool(self._denial and is_definite))
         stance: Stance = "absent" if self._denial and not is_outside else "present"
         if mark.kind == Kind.TIME:
             stance = "time"
@@ -269,6 +277,11 @@ class _Scopes:
         if mark.text in _VERSUS and (rival := self._found.get(index - 1)) and not self._frame:
             rival.stance, self._frame = "possible", Kind.MAYBE  # "Stroke vs migraine".
         ahead = self._marks[index + 1 : index + LONGEST_LIST]
+        if mark.text == "(":
+            self._outside = self._denial
+        elif mark.text == ")" and self._outside and ahead and ahead[0].kind in _JOINS:
+            self._denial = self._outside  # "No fever (37.0), cough or rash".
+            return
         if mark.kind == Kind.OR:
             self._is_aside, self._is_list_closed = False, mark.text != "/"
         elif self._denial or self._frame == Kind.MAYBE:
@@ -287,7 +300,7 @@ class _Scopes:
         is_described = any(e.kind == Kind.WORDS and _DESCRIBED.search(e.text) for e in item)
         is_described |= any(e.kind == Kind.NAME and re.search(r"\d", e.text) for e in item)
         if any(each.kind == Kind.OR and each.text != "/" for each in rest):
-            return (self._denial == Kind.DENIES or not is_described), True
+            return (self._denial == Kind.DENIES or not is_described), not is_described
         following = ahead[len(rest)].kind if len(rest) < len(ahead) else Kind.STOP
         has_own_say = following in (Kind.TIME, Kind.VERB, Kind.COLON, *_AFTERWORDS)
         if not item or is_described or (has_own_say and len(item) == len(rest)):
@@ -300,7 +313,8 @@ class _Scopes:
             return False, True
         # "No murmurs, rubs, gallops" is a list. "Cough, no fever, headache" seldom is.
         is_itemised = self._is_itemised or self._denials > 1 or following in _DENIALS
-        return not is_itemised, False
+        is_specified = any(e.kind == Kind.WORDS and _SPECIFIED.search(e.text) for e in item)
+        return not (is_itemised or is_specified), False
 
     def _look_back(self, index: int, cue: Mark) -> None:
         """Gives the finding before a cue its stance, and those that "and" joins to that one."""
@@ -313,21 +327,27 @@ class _Scopes:
         is_single = cue.kind in (Kind.NEGATIVE, Kind.AFFIRMED) or is_answer
         takes_list = not is_single or re.search(r"^[:?]|\b(?:are|were|both|all)\b", said)
         takes_commas = cue.text.startswith("all ")
+        is_plural = cue.text.startswith(("are ", "were ", "have "))
+        # "?DVT ruled out" and "evaluation for DVT was negative" settle what was in question.
+        is_settled = self._frame == Kind.MAYBE and stance == "absent"
+        open_stances = ("present", "possible") if is_settled else ("present",)
         for at in range(index - 1, max(index - LONGEST_LIST, -1), -1):
             mark, found = self._marks[at], self._found.get(at)
             if found and mark.kind in _CONTENT:
                 if found.is_name and (has_name or (has_words and is_single)):
                     return
-                if found.stance == "present" or (is_answer and found.stance == "absent"):
+                if found.stance in open_stances or (is_answer and found.stance == "absent"):
                     # A colonoscopy that was negative did take place.
                     is_done = cue.kind == Kind.NEGATIVE and _PROCEDURE.search(mark.text)
-                    is_unsure = is_joined or is_vague or is_done
+                    is_unsure = is_joined or is_vague or is_done or found.stance == "possible"
                     found.stance, found.is_sure = stance, not (is_unsure and stance == "absent")
                     found.is_result = cue.kind == Kind.NEGATIVE
                 has_name |= found.is_name
                 has_words |= not _TEST.fullmatch(mark.text)
             elif mark.kind in (Kind.STOP, Kind.LINE, *_DENIALS, *_FRAMES, *_AFTERWORDS):
                 return
+            elif is_plural and is_joined and not has_words and mark.kind == Kind.COMMA:
+                continue  # As in ", and".
             elif has_words and mark.kind in _JOINS:
                 is_listed = takes_list and (mark.kind != Kind.COMMA or is_joined or takes_commas)
                 if not (is_listed or mark.text == "/"):

@@ -112,6 +112,36 @@ DENIALS = {
     "No fever. Later febrile.": "-Fever?; Fever?",
     "no head-\nache": "-Headache",
 }
+REPORTS = {
+    "rash was not appreciated; fever is no longer apparent": "-Rash; -Fever",
+    "the swab failed to identify strep": "-Strep",
+    "I do not see any rash": "-Rash",
+    "she was ruled out for strep": "-Strep",
+    "this rules out strep": "-Strep",
+    "evaluation for strep was negative": "-Strep?",
+    "strep test is non-reactive": "-Strep",
+    "strep was negative x2": "-Strep",
+    "nothing to suggest strep": "-Strep",
+    "no rash is seen to suggest strep": "-Rash; -Strep",
+    "no evidence on this swab of strep": "-Strep",
+    "does not meet criteria for diabetes": "-Diabetes",
+    "there does not appear to be a rash": "-Rash",
+    "at no time did he have chest pain": "-Chest pain",
+    "chest pain free at discharge": "-Chest pain?",
+    "fever, cough, and rash are denied": "-Fever?; -Cough?; -Rash",
+    "no fever (37.0 C), cough or rash": "-Fever; Temperature=37?; -Cough; -Rash",
+    "no recurrence of her headache": "-Headache",
+    "exam without gloves demonstrates a rash": "Rash",
+    "no fever, diffuse rash": "-Fever; Rash?",
+    "no fever, diffuse rash or cough": "-Fever; -Rash?; -Cough",
+    "no source of fever was found": "Fever",
+    "cough stopped briefly": "Cough",
+    "not aware of her diabetes": "Diabetes?",
+    "partial resolution of the rash; no resolution of her cough": "Rash; Cough",
+    "strep cannot be completely ruled out": "",
+    "could represent strep; presumed diabetes; risks include vomiting": "",
+}
+DENIALS |= REPORTS
 FORMS = {
     "cough (+) fever (-) rash (-)": "Cough; -Fever; -Rash",
     "(+) cough (-) fever": "Cough; -Fever",
@@ -237,7 +267,9 @@ def test_what_was_not_read_is_given_with_its_reason():
     ]
 
 
-@pytest.mark.parametrize("text", ["not responding", "no pulse", "not moving her arm"])
+@pytest.mark.parametrize(
+    "text", ["not responding", "no pulse", "not moving her arm", "cannot find words"]
+)
 def test_a_lack_that_is_a_complaint_stays_in_view_as_one(text):
     assert reading(text)["unread"] == [{"start": 0, "end": len(text), "text": text}]
 
