@@ -13,7 +13,7 @@ serve: $(VENV)/.serve
 install: $(VENV)/.install
 
 test: install node_modules/.package-lock.json
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The tests, on the lowest version of each direct dependency that pyproject.toml allows.
 # torch has one allowed release, which pip installs. Old libraries may warn of newer ones.

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -32,6 +33,12 @@ def pytest_configure():
     # Each core already has a pytest worker, and a pool's processes would import torch anew.
     os.environ["LOKY_MAX_CPU_COUNT"] = "1"
     configure_logs("error")
+
+
+def pytest_collection_finish():
+    # As in the server: each full collection would walk every object that torch has imported.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -182,7 +189,10 @@ def demos(tmp_path_factory):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
+    # The shell is the same engine, and opens a page sooner.
+    chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    if not chromium:
+        pytest.skip("chromium is not installed")
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=chromium) as it,
