@@ -18,7 +18,7 @@ def upgrade() -> None:
     given = sa.text("patient_id IS NOT NULL")
     indexes = {
         "recent": ["model", "as_of", "patient_id", "origin", "id"],
-        "timeline": ["model", "patient_id", "as_of", "id", "origin"],
+        "timeline": ["patient_id", "model", "as_of", "id", "origin"],
     }
     for name, indexed in indexes.items():
         op.create_index(
@@ -28,6 +28,7 @@ def upgrade() -> None:
             sqlite_where=given,
             postgresql_where=given,
         )
+    op.drop_index("ix_predictions_patient_id", "predictions")  # `timeline` takes its place.
     op.create_table(
         "reviews",
         sa.Column("id", SERIAL, primary_key=True),

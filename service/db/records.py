@@ -41,18 +41,21 @@ def _newest(
     until: datetime | None = None,
     **equal: str | None,
 ) -> sa.Select[Any]:
-    columns = predictions.c
+    # The ids first: a patient's are not in their index's order, and rows are too wide to sort.
+    columns = predictions.alias().c
+    wanted = sa.select(columns.id)
     given = {name: value for name, value in equal.items() if value is not None}
     # Only the most selective filter may use its index: SQLite has no statistics to choose by.
     by_selectivity = ("id", "encounter_id", "patient_id", "version", "model")
     for rank, name in enumerate(sorted(given, key=by_selectivity.index)):
         column = columns[name].concat("") if rank else columns[name]
-        query = query.where(column == given[name])
+        wanted = wanted.where(column == given[name])
     if ends := [end for end in (cursor, until and ids.bound(until)) if end]:
-        query = query.where(columns.id < min(ends))
+        wanted = wanted.where(columns.id < min(ends))
     if since:
-        query = query.where(columns.id >= ids.bound(since))
-    return query.order_by(columns.id.desc()).limit(limit)
+        wanted = wanted.where(columns.id >= ids.bound(since))
+    wanted = wanted.order_by(columns.id.desc()).limit(limit)
+    return query.where(predictions.c.id.in_(wanted)).order_by(predictions.c.id.desc())
 
 
 def find(connection: sa.Connection, *, limit: int, **filters: Any) -> list[dict[str, Any]]:

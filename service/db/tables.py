@@ -57,12 +57,12 @@ predictions = sa.Table(
     sa.Index("ix_predictions_model", "model", "id"),
     # With all that monitoring counts by, so that it reads no row.
     sa.Index("ix_predictions_version", "version", "id", "model", "origin", "as_of"),
-    _where_given("patient_id", "patient_id", "id"),
     _where_given("encounter_id", "encounter_id", "id"),
     _where_given("outcome", "model", "version", "id", "origin", "as_of"),
-    # For the worklist: who has a prediction in a period, and one patient's in order.
+    # Who has a prediction in a period, and one patient's in order. Only one index starts with the
+    # patient, as each such index costs a page for every row that is written.
     _where_given("patient_id", "model", "as_of", "patient_id", "origin", "id", name="recent"),
-    _where_given("patient_id", "model", "patient_id", "as_of", "id", "origin", name="timeline"),
+    _where_given("patient_id", "patient_id", "model", "as_of", "id", "origin", name="timeline"),
 )
 
 outcomes = sa.Table(
