@@ -175,7 +175,8 @@ _CUES = [
         Kind.GONE,  # "Has cleared up", "was not seen", "pain-free".
         rf"(?:{_BE}(?:(?:completely|fully|totally) )?(?:resolved|recovered|gone(?: away)?(?! on)"
         r"|went away|stopped|settled|cleared(?: up)?|subsided|ceased|disappeared|absent|excluded"
-        rf"|ruled out(?! for \D))|(?:{_NOT}|{_BE}no longer) (?:been )?(?:present|seen|reported"
+        r"|ruled out(?! for (?:an? )?(?:\w+ )?\0))"
+        rf"|(?:{_NOT}|{_BE}no longer) (?:been )?(?:present|seen|reported"
         rf"|noted|{_FINDS}|evident|apparent|visible|palpable|heard|an issue))(?: completely)?"
         rf"{_SOON_ENDS}|{_BE}(?:denied|none|nil|free){_ENDS}|(?<=-)free|(?<=\0 )free{_SOON_ENDS}",
     ),
@@ -215,6 +216,7 @@ _CUES = [
         r"|rule[sd] out(?: for)?|exclude[sd]|resolution of|(?:pertinent )?negatives"
         rf"|unremarkable for|at no (?:time|point)|{_NOT} meet (?:the )?criteria for"
         rf"|{_NOT} (?:diagnostic|significant|suggestive|indicative|consistent) (?:of|for|with)"
+        r"(?= (?:an? )?(?:\w+ )?\0)"
         r"|(?:nothing|(?:no|without)(?: (?!family)\w+){0,2} (?:evidence|signs?|suggestion|history"
         r"|hx|complaints?|findings?|symptoms|reports?|episodes?|recurrence|return))"
         r"(?: is seen| [io]n th(?:e|is) \w+)? (?:of|for|to suggest|to support|suggesting"
@@ -222,7 +224,7 @@ _CUES = [
     ),
     (
         Kind.NO,
-        r"(?:no longer|no more|none of|no|nil(?! by)|without|w/o|absent|resolved|stopped|quit"
+        r"(?:no longer|no more|no|nil(?! by)|without|w/o|absent|resolved|stopped|quit"
         rf"|lack of|lacks(?= any)|used to){_UNLESS_HEALTHY}"
         r"|sans|pas de|kein(?:e[nr]?)?|ohne|sin|sem|geen",
     ),

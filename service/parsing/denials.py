@@ -45,6 +45,7 @@ _SPECIFIED = re.compile(
 )
 _TEST = re.compile(r"(?:(?:rapid|test|swab|screen|culture|pcr|antigen|result|dip|sign)\w* ?)+")
 _PROCEDURE = re.compile(r"scopy|gra(?:m|phy)\b|biopsy|\bscan|x-ray")
+_VERDICT = re.compile(r"ruled out|excluded|neg")
 _UNABLE = re.compile(r"unable|can'?t|cannot|couldn'?t")
 # An empty box may never have been asked, and a dash may be only a dash.
 _VAGUE_SIGNS = ("☐", "[ ]", "[]", "( )", "-")
@@ -178,8 +179,7 @@ class _Scopes:
     def _add(self, index: int, mark: Mark) -> None:
         is_name = mark.kind == Kind.NAME
         # The cough is there in "no fever with cough", and in "not aware of her cough".
-        is_definite = self._has_object and self._marks[index - 1].text in _DEFINITE
-        is_outside = is_name and (self._is_aside or bool(self._denial and is_definite))
+        is_outside = is_name and (self._is_aside or self._is_presupposed(index))
         stance: Stance = "absent" if self._denial and not is_outside else "present"
         if mark.kind == Kind.TIME:
             stance = "time"
@@ -197,6 +197,13 @@ class _Scopes:
             if first.kind in _DENIALS:
                 self._cue(first)
                 self._has_object = True
+
+    def _is_presupposed(self, index: int) -> bool:
+        """Whether "the" or "her" stands before it, and the denial is of something else."""
+        if not (self._denial and self._has_object):
+            return False
+        is_listed = self._marks[index - 2].kind in _JOINS  # "No fever or the chills".
+        return self._marks[index - 1].text in _DEFINITE and not is_listed
 
     def _end_denial(self) -> None:
         self._denial, self._is_aside = None, False
@@ -329,7 +336,7 @@ class _Scopes:
         takes_commas = cue.text.startswith("all ")
         is_plural = cue.text.startswith(("are ", "were ", "have "))
         # "?DVT ruled out" and "evaluation for DVT was negative" settle what was in question.
-        is_settled = self._frame == Kind.MAYBE and stance == "absent"
+        is_settled = self._frame == Kind.MAYBE and stance == "absent" and _VERDICT.search(said)
         open_stances = ("present", "possible") if is_settled else ("present",)
         for at in range(index - 1, max(index - LONGEST_LIST, -1), -1):
             mark, found = self._marks[at], self._found.get(at)
