@@ -60,7 +60,9 @@ def count_request(context: Context, scope: Scope, cause: str) -> None:
     if asked is None:
         if Headers(scope=scope).get("sec-fetch-site") == "same-origin":
             return  # The page or /docs, which send trials.
-        asked = dict.fromkeys(_models_named(context, scope, cause), 1)
+        # Made-up names count as one, or a stranger's single request could raise an alarm.
+        named = _models_named(context, scope, cause)
+        asked = {name if name and context.registry.has(name) else None: 1 for name in named}
     for name, count in asked.items():
         context.monitor.count_unscored(name, cause, count)
 

@@ -124,6 +124,19 @@ def test_a_request_that_is_refused_unread_counts_against_the_model_that_it_names
     assert causes(server) == {(None, "body_too_large"): 1}
 
 
+def test_a_strangers_made_up_models_count_once_and_are_shown_nowhere(spawn):
+    server = spawn()
+    reader = server.key("reader", "read")
+    eventually(lambda: server.get("/models").status_code == 401)
+    patients = [{"model": f"SECRET-{n}", "patient_id": "SECRET"} for n in range(300)]
+    refusal = server.post("/predict/batch", json={"patients": patients})
+    server.client.headers.update(reader)
+    found = report(server)
+    assert (found["status"], found["traffic"]["unassigned"]) == ("ok", {"unauthorized": 1})
+    eventually(lambda: "/predict/batch" in server.log)
+    assert "SECRET" not in refusal.text + str(found) + server.get("/metrics").text + server.log
+
+
 def test_a_model_that_fails_or_cannot_be_loaded_is_named(serve, models, monkeypatch):
     for file in models.glob(f"diagnosis/*/{ONNX_FILE}"):
         file.write_bytes(b"damaged")
