@@ -10,6 +10,7 @@ import threading
 import time
 import uuid
 from contextlib import contextmanager, suppress
+from itertools import cycle, islice
 from unittest import mock
 
 import httpx
@@ -27,6 +28,10 @@ from tests.support.commands import run_module, run_process
 
 # Otherwise each client would load every root certificate.
 _NO_ROOTS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+# Each pytest worker's own, below the ephemeral range: nothing takes one while its server starts.
+PORTS_EACH = 500
+_FIRST_PORT = 20_000 + PORTS_EACH * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + PORTS_EACH))
 
 
 def plain_client(**options):
@@ -34,9 +39,11 @@ def plain_client(**options):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    for port in islice(_PORTS, PORTS_EACH):
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return port
+    raise OSError("None of this worker's ports is free.")
 
 
 def eventually(check, seconds=40):

@@ -142,7 +142,8 @@ def test_past_the_cap_whole_patients_are_sampled_from_across_the_window(ward, mo
     seen = []
 
     def spied(labelled, manifest):
-        seen.append(labelled)
+        if manifest.version == MANIFEST.version:  # Other servers in this process report too.
+            seen.append(labelled)
         return alert_figures(labelled, manifest)
 
     monkeypatch.setattr("service.monitoring.performance.alert_figures", spied)
