@@ -17,17 +17,18 @@ from pathlib import Path
 
 from benchmarks.load import source_at
 from tests.support import cohorts, records
+from tests.support.commands import run_module, run_process
 from tests.support.postgres import Postgres
 from tests.support.server import ServerProcess, query
-from training.synthetic import make_followed_cohort, write_history
+from training.synthetic import make_followed_cohort, write_history, write_ward
 
 HERE = Path(__file__).parent
-TRAINING = ("fit", "score", "evaluate", "compare", "replay", "synthetic")
+TRAINING = ("fit", "score", "evaluate", "compare", "replay", "run", "synthetic")
 AMINET = (
     *("serve", "migrate", "export", "purge", "erase", "audit", "reproduce", "backup", "restore"),
     *(f"outcomes {name}" for name in ("import", "status")),
     *(f"keys {name}" for name in ("add", "list", "revoke")),
-    *(f"models {name}" for name in ("list", "promote", "rollback", "shadow", "aliases")),
+    *(f"models {name}" for name in ("list", "promote", "rollback", "shadow", "silence", "aliases")),
 )
 CONFIG = """
 label = "relapse"
@@ -57,6 +58,26 @@ horizon_days = 180
 index = {codes = ["http://loinc.org|2160-0"], every = true}
 outcome = {codes = ["http://snomed.info/sct|84114007"], until = 2027-01-01}
 """
+WARD = """
+look_back_hours = 24
+horizon_hours = 12
+snooze_hours = 8
+threshold = "alerts=20"
+summaries = ["last", "change"]
+drop = ["NEWS"]
+units = {Temperature = "°C"}
+stay = {start = ["ADMITTED"], end = ["LEFT"]}
+index = {every_hours = 4}
+outcome = {codes = ["DETERIORATED"], first = true, during_stay = true}
+events."flowsheet.csv" = {subject_id = "patient", time = "time", wide = true}
+
+[events."stays.csv"]
+subject_id = "patient"
+always = ["age", "sex"]
+times = {ADMITTED = "admitted", LEFT = "left", DETERIORATED = "deteriorated"}
+"""
+RUN_SINCE, RUN_AS_OF = "2025-03-31T12:00:00Z", "2025-04-01T08:00:00Z"
+WORKLIST = f"/models/ward/worklist?as_of={RUN_AS_OF}"
 # Each model's files, as `fit` and `score` take them, and the options that it is trained with.
 MODELS = {
     "binary": (["binary.csv"], ["--config", "binary.toml"]),
@@ -64,6 +85,7 @@ MODELS = {
     "followed": (["followed.csv"], ["--config", "followed.toml"]),
     "dated": (["events.csv", "--at", "labels.csv"], ["--look-back-days", "365"]),
     "studied": (["events.csv"], ["--config", "studied.toml"]),
+    "ward": (["ward"], ["--config", "ward.toml"]),
 }
 PYTHON_NAMES = """
 import inspect, json, service
@@ -125,7 +147,7 @@ READS = (
     *("/models", "/models/binary", "/models/classes/vocabulary", "/models/binary/vocabulary"),
     *("/models/binary/monitoring", "/cds-services", "/fhir/metadata", "/health/ready"),
     *("/models/followed", "/models/followed/monitoring", "/models/dated"),
-    "/models/dated/vocabulary",
+    *("/models/dated/vocabulary", "/models/ward", WORKLIST),
 )
 
 
@@ -145,14 +167,17 @@ def pin(commit, work):
     cohorts.write_jsonl(out / "classes.jsonl", cohorts.diagnoses(90))
     cohorts.write_csv(out / "followed.csv", make_followed_cohort(300, 0))
     write_history(out, 120, 0)
-    for name, config in {"binary": CONFIG, "followed": FOLLOW_UP, "studied": STUDY}.items():
-        (out / f"{name}.toml").write_text(config)
+    write_ward(out / "ward", 140, 0)
+    configs = {"binary": CONFIG, "followed": FOLLOW_UP, "studied": STUDY, "ward": WARD}
+    for name, config in configs.items():
+        (out / f"{name}.toml").write_text(config, "utf-8")
     shutil.copytree(out, work, dirs_exist_ok=True)
     scores = {}
     for name, (files, options) in MODELS.items():
         python("-m", "training.fit", *files, *options, "--folds=2", "--steps=60", "--name", name)
         python("-m", "training.score", name, *files, "--out", "scores.csv")
         scores[name] = cohorts.read_csv(work / "scores.csv")[:10]
+    python("-m", "service", "models", "silence", "ward")
     shutil.copytree(work / "models", out / "models", ignore=shutil.ignore_patterns(".*"))
     surface = {
         "python": json.loads(python("-c", PYTHON_NAMES)),
@@ -180,7 +205,7 @@ def use(server):
     """Fill every table, and keep the answers."""
     revoked = server.key("left", "predict")
     server.command("keys", "revoke", "left")
-    key = server.key("ward", "predict", "read", "outcomes")
+    key = server.key("ward", "predict", "read", "outcomes", "worklist")
     server.client.headers.update(key)
     exchanges = []
     for number, (route, body) in enumerate(REQUESTS):
@@ -205,14 +230,33 @@ def use(server):
     reaction = {"card": card, "outcome": "accepted", "outcomeTimestamp": "2026-03-01T09:30:00Z"}
     server.post("/cds-services/binary/feedback", json={"feedback": [reaction]}).raise_for_status()
     return {
+        "erased": use_ward(server, key),
         "key": key,
         "revoked": revoked,
         "exchanges": exchanges,
         "exports": exports,
         "reads": {route: server.get(route).raise_for_status().json() for route in READS},
-        "log": server.get("/predictions").json()["predictions"],
+        "log": server.get("/predictions?limit=500").json()["predictions"],
         "audit": server.command("audit").splitlines(),
     }
+
+
+def run_ward(server, key, export="ward"):
+    arguments = ("ward", export, "--url", server.url, "--since", RUN_SINCE, "--as-of", RUN_AS_OF)
+    secret = {"AMINET_API_KEY": key["Authorization"].removeprefix("Bearer ")}
+    run = run_process if "PYTHONPATH" in server.environment else run_module
+    done = run("training.run", arguments, server.folder, server.environment | secret)
+    assert done.returncode == 0, done.stderr
+
+
+def use_ward(server, key):
+    """Run the silent model, review one patient, and erase another, whose id is returned."""
+    run_ward(server, key)
+    first, *_, last = server.get(WORKLIST).raise_for_status().json()["patients"]
+    review = {"status": "acted", "note": "Cultures sent."}
+    server.client.put(f"/predictions/{first['id']}/review", json=review).raise_for_status()
+    server.command("erase", last["patient_id"])
+    return last["patient_id"]
 
 
 def dump(url):

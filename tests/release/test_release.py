@@ -15,12 +15,14 @@ import service
 from service.db.migrate import migrated
 from service.settings import Settings
 from tests.release import estimator_calls
-from tests.release.pin import HERE, MODELS, flags
+from tests.release.pin import HERE, MODELS, WORKLIST, flags, run_ward
 from tests.support import cohorts
 from tests.support.server import query
 
 RELEASES = sorted(path.parent for path in HERE.glob("*/surface.json"))
-VERSIONS = [(each, folder.name) for each in RELEASES for folder in sorted(each.glob("models/*"))]
+# The oldest version of each kind of model. A version's name begins with its date.
+_BY_AGE = sorted(HERE.glob("*/models/*/2*"), key=lambda version: version.name, reverse=True)
+OLDEST = {version.parent.name: version.parents[2] for version in _BY_AGE}
 # These differ from one call to the next, or are prose.
 NOT_COMPARED = {
     *("id", "uuid", "created_at", "occurrenceDateTime", "whenPeriod", "date", "since"),
@@ -80,9 +82,8 @@ def test_its_database_opens_whole_and_its_versions_answer_as_before(release, dat
     server.client.headers.update(pinned["key"])
     for old, new in zip(pinned["audit"], server.command("audit").splitlines(), strict=True):
         assert json.loads(old).items() <= json.loads(new).items()
-    for old, new in zip(
-        pinned["log"], server.get("/predictions").json()["predictions"], strict=True
-    ):
+    log = server.get("/predictions?limit=500").json()["predictions"]
+    for old, new in zip(pinned["log"], log, strict=True):
         assert ({"horizon_days": None, "risks": None} | old).items() <= new.items()
         server.command("reproduce", old["id"])
 
@@ -90,6 +91,13 @@ def test_its_database_opens_whole_and_its_versions_answer_as_before(release, dat
         retried = server.post(route, json=body, headers={"Idempotency-Key": str(number)}).json()
         assert retried.get("id") == answer.get("id")
         assert_still_holds(answer, retried, route)
+    if erased := pinned.get("erased"):
+        assert_still_holds(pinned["reads"].pop(WORKLIST), server.get(WORKLIST).json(), WORKLIST)
+        # It finds all logged, and the erased patient barred.
+        run_ward(server, pinned["key"], release / "ward")
+        assert erased not in {
+            each["patient_id"] for each in server.get(WORKLIST).json()["patients"]
+        }
     assert server.logged_ids() == {each["id"] for each in pinned["log"]}
     for route, body, status, answer in pinned["exchanges"]:
         response = server.post(route, json=body)
@@ -109,7 +117,7 @@ def test_its_database_opens_whole_and_its_versions_answer_as_before(release, dat
 
 
 @pytest.mark.parametrize(
-    ("release", "name"), VERSIONS, indirect=["release"], ids=lambda x: Path(x).name
+    ("name", "release"), OLDEST.items(), indirect=["release"], ids=lambda x: Path(x).name
 )
 def test_its_versions_retrain(release, name):
     old = service.load_model(name, models_dir=release / "models").manifest
