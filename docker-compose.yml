@@ -1,19 +1,15 @@
 name: aminet
 
+# Each container is given its own settings by name, and so none gets another's secrets from .env.
+x-database: &database
+  AMINET_DATABASE_URL: postgresql://aminet@postgres/aminet
+  # Apart from the URL, where @ / % and others would need escaping.
+  PGPASSWORD: &password ${POSTGRES_PASSWORD:?put one in .env, such as from openssl rand -hex 16}
+
 x-aminet: &aminet
   build:
     context: .
     target: service
-  env_file:
-    - path: .env
-      required: false
-  environment:
-    AMINET_DATABASE_URL: postgresql://aminet@postgres/aminet
-    # Apart from the URL, where @ / % and others would need escaping.
-    PGPASSWORD: ${POSTGRES_PASSWORD:-aminet}
-    # Safe only because the port below is on loopback. The first key locks the service regardless.
-    AMINET_ALLOW_NO_KEY: "true"
-    AMINET_DEFAULT_MODEL: ${AMINET_DEFAULT_MODEL:-}
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
@@ -23,7 +19,7 @@ services:
     image: postgres:17
     environment:
       POSTGRES_USER: aminet
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-aminet}
+      POSTGRES_PASSWORD: *password
     networks: [database]
     volumes: ["postgres:/var/lib/postgresql/data"]
     healthcheck:
@@ -36,6 +32,7 @@ services:
   migrate:
     <<: *aminet
     command: [aminet, migrate]
+    environment: *database
     networks: [database]
     healthcheck:
       disable: true
@@ -46,6 +43,39 @@ services:
   service:
     <<: *aminet
     command: [aminet, serve, --host, 0.0.0.0, --port, "8000"]
+    environment:
+      <<: *database
+      # Safe only because the port below is on loopback. The first key locks the service regardless.
+      AMINET_ALLOW_NO_KEY: "true"
+      AMINET_DATABASE_TIMEOUT_SECONDS: ${AMINET_DATABASE_TIMEOUT_SECONDS:-}
+      AMINET_MODELS_DIR: ${AMINET_MODELS_DIR:-}
+      AMINET_DEFAULT_MODEL: ${AMINET_DEFAULT_MODEL:-}
+      AMINET_TEXT_MODEL: ${AMINET_TEXT_MODEL:-}
+      AMINET_POLL_SECONDS: ${AMINET_POLL_SECONDS:-}
+      AMINET_ALLOWED_HOSTS: ${AMINET_ALLOWED_HOSTS:-}
+      AMINET_RATE_LIMIT: ${AMINET_RATE_LIMIT:-}
+      AMINET_OIDC_ISSUER: ${AMINET_OIDC_ISSUER:-}
+      AMINET_OIDC_AUDIENCE: ${AMINET_OIDC_AUDIENCE:-}
+      AMINET_OIDC_SCOPES: ${AMINET_OIDC_SCOPES:-}
+      AMINET_OIDC_GROUPS_CLAIM: ${AMINET_OIDC_GROUPS_CLAIM:-}
+      AMINET_OIDC_JWKS_URL: ${AMINET_OIDC_JWKS_URL:-}
+      AMINET_CDS_CLIENTS: ${AMINET_CDS_CLIENTS:-}
+      AMINET_CDS_ORIGINS: ${AMINET_CDS_ORIGINS:-}
+      AMINET_PUBLIC_URL: ${AMINET_PUBLIC_URL:-}
+      AMINET_FHIR_PROBABILITY_SCALE: ${AMINET_FHIR_PROBABILITY_SCALE:-}
+      AMINET_FHIR_SERVERS: ${AMINET_FHIR_SERVERS:-}
+      AMINET_FHIR_TIMEOUT_SECONDS: ${AMINET_FHIR_TIMEOUT_SECONDS:-}
+      AMINET_FHIR_MAX_PAGES: ${AMINET_FHIR_MAX_PAGES:-}
+      AMINET_MAX_BODY_BYTES: ${AMINET_MAX_BODY_BYTES:-}
+      AMINET_MAX_BATCH: ${AMINET_MAX_BATCH:-}
+      AMINET_MAX_WAITING: ${AMINET_MAX_WAITING:-}
+      AMINET_MONITORING_SECONDS: ${AMINET_MONITORING_SECONDS:-}
+      AMINET_PERFORMANCE_DAYS: ${AMINET_PERFORMANCE_DAYS:-}
+      AMINET_DRIFT_DAYS: ${AMINET_DRIFT_DAYS:-}
+      AMINET_DRIFT_WINDOW: ${AMINET_DRIFT_WINDOW:-}
+      AMINET_MONITOR_REPLAYS: ${AMINET_MONITOR_REPLAYS:-}
+      AMINET_SILENT_HOURS: ${AMINET_SILENT_HOURS:-}
+      AMINET_LOG_LEVEL: ${AMINET_LOG_LEVEL:-}
     ports: ["127.0.0.1:8000:8000"]
     networks: [default, database]
     volumes:

@@ -24,6 +24,7 @@ def _split_urls(value: Any) -> Any:
 def _base_url(url: HttpUrl) -> HttpUrl:
     if url.username or url.password or any(mark in str(url) for mark in "?#*"):
         raise ValueError("a base URL has no user, query, fragment or wildcard")
+    _secure_url(str(url))  # It is sent the clinician's access token.
     return url
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from service.db.engine import open_engine
 from service.errors import AminetError
+from service.settings import Settings
 from tests.support.commands import run_module
 from tests.support.compose import SERVICES, environment_of
 from tests.support.prometheus import scraping
@@ -35,6 +36,31 @@ def test_any_password_reaches_the_database(postgres, tmp_path, password):
     assert "password authentication failed" in migrate("wrong").stderr
 
 
+@pytest.mark.parametrize("name", ["postgres", "migrate", "service"])
+def test_the_database_has_no_default_password(name):
+    with pytest.raises(KeyError, match="POSTGRES_PASSWORD"):
+        environment_of(name)
+
+
+def test_each_container_gets_only_its_own_secrets():
+    holders = {
+        "POSTGRES_PASSWORD": {"postgres", "migrate", "service"},
+        "AMINET_RUN_KEY": {"run"},
+        "SIGN_IN_CLIENT_SECRET": {"sign-in"},
+        "SIGN_IN_COOKIE_SECRET": {"sign-in"},
+    }
+    assert [name for name, service in SERVICES.items() if "env_file" in service] == []
+    for secret, names in holders.items():
+        assert {name for name, service in SERVICES.items() if secret in str(service)} == names
+
+
+def test_every_setting_reaches_the_service():
+    names = {f"AMINET_{name.upper()}" for name in Settings.model_fields}
+    given = environment_of("service", POSTGRES_PASSWORD="x", **dict.fromkeys(names, "given"))
+    fixed = {"AMINET_DATABASE_URL", "AMINET_ALLOW_NO_KEY"}
+    assert {name for name, value in given.items() if value == "given"} == names - fixed
+
+
 def test_an_unescaped_password_in_a_url_is_explained_and_not_shown():
     with pytest.raises(AminetError, match="PGPASSWORD") as refusal:
         open_engine("postgresql://aminet:Tr0ub@dor@127.0.0.1/aminet")
@@ -57,7 +83,9 @@ def test_the_documented_cds_clients_file_is_in_a_mounted_folder():
 
 def test_its_settings_and_scrape_config_work(serve, postgres, tmp_path, models):
     models.rename(tmp_path / "unused")
-    environment = environment_of("service") | {"AMINET_DATABASE_URL": postgres.new_database()}
+    environment = environment_of("service", POSTGRES_PASSWORD="x") | {
+        "AMINET_DATABASE_URL": postgres.new_database()
+    }
     server = serve(models_dir=None, default_model=None, environment=environment)
     assert "up to date" in server.command(*SERVICES["migrate"]["command"][1:])
     # Docker's port forwarding makes every caller look remote.

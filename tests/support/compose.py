@@ -10,7 +10,13 @@ SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
 
 def environment_of(service, **given):
+    """As Compose fills it in. A variable that it requires, and that is not given, is a KeyError."""
+
+    def filled(variable):
+        name, kind, default = variable.groups()
+        return given[name] if kind == "?" else given.get(name, default)
+
     return {
-        name: re.sub(r"\$\{(\w+):-(.*?)\}", lambda m: given.get(m[1], m[2]), value)
+        name: re.sub(r"\$\{(\w+):([-?])(.*?)\}", filled, value)
         for name, value in SERVICES[service]["environment"].items()
     }

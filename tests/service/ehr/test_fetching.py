@@ -414,3 +414,11 @@ def test_many_codes_are_split_over_short_queries_and_names_are_not_searched_for(
     assert "&code=55284-4,8480-6,85354-9,a%5C%2Cb%26c&_count" in " ".join(aliased.values())
     assert asked_for(dated, pressure).keys() != asked_for(dated, pressure, 31).keys()
     assert "code=" not in " ".join(asked_for(dated, [*pressure, "Creatinine"]).values())
+
+
+def test_a_server_off_loopback_must_be_https(monkeypatch):
+    monkeypatch.setenv("AMINET_FHIR_SERVERS", "https://ehr.example/fhir,http://[::1]:8080/fhir")
+    assert len(load_settings().fhir_servers) == 2
+    monkeypatch.setenv("AMINET_FHIR_SERVERS", "https://ehr.example/fhir,http://ehr.example/fhir")
+    with pytest.raises(AminetError, match=r"AMINET_FHIR_SERVERS.*https"):
+        load_settings()
