@@ -25,11 +25,20 @@ def back_up(file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
 @app.command()
 def restore(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
-    replace: Annotated[bool, typer.Option("--replace", help="Lose what it holds now.")] = False,
+    replace: Annotated[
+        bool,
+        typer.Option(
+            "--replace", help="Lose what it holds now, but for its erasures and revocations."
+        ),
+    ] = False,
 ) -> None:
     """Fill the database from a backup of either kind of database. Stop the service first.
 
     Example: aminet restore monday.backup
     """
     count = backup.restore(load_settings().database_url, file, replace=replace)
-    print(f"Restored {count:,} predictions. Repeat any revocation or erasure made since.")
+    print(f"Restored {count:,} predictions.")
+    if replace:
+        print("The replaced database's erasures and revocations still hold.")
+    else:
+        print("Repeat any revocation or erasure made since: this database had no record of them.")

@@ -5,7 +5,7 @@ So neither direction needs PostgreSQL's programs, which must be as new as the se
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,15 @@ import sqlalchemy as sa
 from service.db import tables
 from service.db.engine import PAGE, cause, writing_alone
 from service.db.migrate import migrated, upgrade
+from service.db.removals import Removals
 from service.drafts import replacing
 from service.errors import AminetError
+from service.inference.store.changes import operator
 
 PAGE_CHARACTERS = 2**22
 _REVISION = sa.text("SELECT version_num FROM alembic_version")
 # Earlier schemas that differ only by lacking tables, so their backups are restored as they are.
-_WITH_FEWER_TABLES = ("0001",)
+_WITH_FEWER_TABLES = ("0001", "0002")
 _COUNT = sa.select(sa.func.count()).select_from(tables.predictions)
 
 
@@ -46,7 +48,7 @@ def back_up(database_url: str, path: Path) -> int:
 
 
 def restore(database_url: str, path: Path, *, replace: bool) -> int:
-    """All of it or nothing. Returns the number of predictions."""
+    """All that was not since erased, or nothing. Returns the number of predictions."""
     revision, count = _checked(path)
     with (
         migrated(database_url) as engine,
@@ -61,15 +63,17 @@ def restore(database_url: str, path: Path, *, replace: bool) -> int:
         kept = (tables.predictions, tables.api_keys, tables.audit)
         if not replace and any(target.execute(t.select().limit(1)).first() for t in kept):
             raise AminetError("The database is not empty. To lose what it holds, add --replace.")
+        removals = Removals(target, source)
         for table in tables.metadata.sorted_tables:
             target.execute(table.delete())
-        _copy(source, target)
+        _copy(source, target, removals.keeps)
         if engine.dialect.name == "postgresql":
             for table in tables.metadata.sorted_tables:
                 if (serial := table.autoincrement_column) is not None:
                     sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
                     target.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))
-    return count
+        removals.apply(target, caller=operator())
+    return count - len(removals.predictions)
 
 
 def _vacuum_into(source: sa.Connection, path: Path) -> None:
@@ -108,11 +112,16 @@ def _checked(path: Path) -> tuple[str, int]:
     raise AminetError(f"{path} is damaged, or was not written by aminet backup.")
 
 
-def _copy(source: sa.Connection, target: sa.Connection) -> None:
+def _copy(
+    source: sa.Connection,
+    target: sa.Connection,
+    keeps: Callable[[sa.Table, sa.Row[Any]], bool] = lambda *_: True,
+) -> None:
     present = sa.inspect(source).get_table_names()
     for table in (each for each in tables.metadata.sorted_tables if each.name in present):
         for page in _pages(source, table):
-            target.execute(table.insert(), [row._asdict() for row in page])
+            if rows := [row._asdict() for row in page if keeps(table, row)]:
+                target.execute(table.insert(), rows)
 
 
 def _pages(source: sa.Connection, table: sa.Table) -> Iterator[Sequence[sa.Row[Any]]]:

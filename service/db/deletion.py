@@ -8,7 +8,7 @@ from datetime import datetime
 import orjson
 import sqlalchemy as sa
 
-from service.db import ids, runs, tables, tombstones
+from service.db import ids, refusals, runs, tables, tombstones
 from service.db.engine import PAGE, chunks, pages, writing
 from service.db.log import stored_results
 from service.db.records import record_access
@@ -72,7 +72,9 @@ def _delete(connection: sa.Connection, gone: Sequence[str]) -> None:
     connection.execute(predictions.delete().where(predictions.c.id.in_(gone)))
     for table in tables.OF_A_PREDICTION:
         connection.execute(table.delete().where(table.c.prediction_id.in_(gone)))
-    connection.execute(tables.monitoring.delete())  # It may quote an unknown name.
+    # A report may quote an unknown name. The counts of refusals name no one.
+    is_report = ~tables.monitoring.c.setup.startswith(refusals.PREFIX)
+    connection.execute(tables.monitoring.delete().where(is_report))
 
 
 def _strip_refusals(engine: sa.Engine) -> None:

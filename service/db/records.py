@@ -86,7 +86,7 @@ def why_missing(connection: sa.Connection, id: str) -> Literal["erased", "purged
     erasures = sa.select(audit.c.id).where(audit.c.prediction_id == id, audit.c.action == "erase")
     if connection.scalar(erasures.limit(1)) is not None:
         return "erased"
-    cutoff = connection.scalar(sa.select(deletions.c.purged_before))
+    cutoff = connection.scalar(sa.select(sa.func.max(deletions.c.purged_before)))
     return "purged" if cutoff and id < ids.bound(cutoff) else "unknown"
 
 

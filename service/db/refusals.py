@@ -14,7 +14,7 @@ from service.db.tables import monitoring
 KEPT = timedelta(hours=24)
 UNASSIGNED = ""  # In place of a model's name, where a request's model is not known.
 _SLOT_SECONDS = 600
-_PREFIX = "(refusals)"  # No model's name has a bracket.
+PREFIX = "(refusals)"  # No model's name has a bracket.
 _C = monitoring.c
 
 
@@ -31,7 +31,7 @@ def slot_end(time: datetime) -> int:
 def read(connection: sa.Connection) -> Counter[Refused]:
     """Every model's. Some may be older than `KEPT`."""
     counts = Counter[Refused]()
-    query = sa.select(_C.setup, _C.report).where(_C.setup.startswith(_PREFIX))
+    query = sa.select(_C.setup, _C.report).where(_C.setup.startswith(PREFIX))
     for key, text in connection.execute(query):
         model = [*key.split(), UNASSIGNED][1]  # Earlier releases put a version after it.
         for end, causes in orjson.loads(text or "{}").items():
@@ -43,7 +43,7 @@ def add(connection: sa.Connection, counts: Counter[Refused]) -> None:
     now = ids.now()
     oldest = (now - KEPT).timestamp()
     for model in sorted({each.model for each in counts}):  # So that replicas cannot deadlock.
-        key = f"{_PREFIX} {model}".strip()
+        key = f"{PREFIX} {model}".strip()
         connection.execute(insert_new(connection, monitoring).values(setup=key, claimed_at=now))
         text = connection.scalar(sa.select(_C.report).where(_C.setup == key).with_for_update())
         slots = defaultdict[str, Counter[str]](Counter)

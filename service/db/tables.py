@@ -210,7 +210,14 @@ erased_patients = sa.Table(
     "erased_patients", metadata, sa.Column("sha256", sa.String(64), primary_key=True)
 )
 
-# One row, from the first erasure or purge on.
+patient_identifiers = sa.Table(
+    "patient_identifiers",
+    metadata,
+    sa.Column("prediction_id", Id, primary_key=True),
+    sa.Column("digests", sa.Text, nullable=False),
+)
+
+# The row `log`, from the first erasure or purge on. Any other has a replaced database's salt.
 deletions = sa.Table(
     "deletions",
     metadata,
@@ -220,4 +227,11 @@ deletions = sa.Table(
 )
 
 # Deleted with their prediction.
-OF_A_PREDICTION = (outcomes, shadow_scores, card_feedback, reviews, run_predictions)
+OF_A_PREDICTION = (
+    outcomes,
+    shadow_scores,
+    card_feedback,
+    reviews,
+    run_predictions,
+    patient_identifiers,
+)
