@@ -10,6 +10,7 @@ Code = Literal[
     "body_too_large", "batch_too_large", "too_much_work",
     "invalid_json", "invalid_request", "invalid_outcome", "idempotency_key_reused",
     "model_required", "no_known_findings", "conflicting_findings", "unreadable_value",
+    "doubtful_findings", "implausible_value",
     "too_many_findings", "no_patient", "mixed_patients", "incomplete_record", "prefetch_incomplete",
     "erased", "purged",
     "internal_error", "database_unavailable", "model_unavailable", "issuer_unavailable",

@@ -315,9 +315,15 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         is_numbered = all(map(str.isdecimal, values)) and not (
             {*values} == {"1", "2"} or is_censoring_flag(label)
         )
-        if times is not None and "positive" not in given and is_numbered:
+        is_indicator = is_numbered or (
+            {*map(text.fold, values)} <= {"true", "false"} and not is_censoring_flag(label)
+        )
+        if times is not None and "positive" not in given and is_indicator:
             # As scikit-survival numbers them: 0 is censored, and each cause counts from 1.
-            given = {"positive": ["1"], "competing": sorted({*values} - {"0", "1"})} | given
+            given = {
+                "positive": ["1"],
+                "competing": sorted({*values} - {"0", "1"}) * is_numbered,
+            } | given
         is_yes_no = all(isinstance(each, bool) for each in map(meanings(values), values))
         if len(values) == 2 and not is_yes_no and not given.keys() & {"positive", "follow_up"}:
             # As in scikit-learn, the later class. The target's name then says which that was.
@@ -381,13 +387,17 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         reader = TableReader(
             CohortOptions.of(own | self._reading), optional=own, model=manifest.vocabulary
         )
-        table, coverage = reader.read([frame]), Coverage(manifest.vocabulary)
-        if missing := coverage.missing_columns(reader.wide_columns):
+        table, coverage = (
+            reader.read([frame]),
+            Coverage(manifest.vocabulary, reader.met, reader.options),
+        )
+        if missing := coverage.missing_columns:
             raise InputError(f"X lacks {listed(missing)}. Fill with NaN what was not recorded.")
         encoded = table.encode(model.encoder)
-        for row, refusal in encoded.refusals.items():
+        for row, refusal in (encoded.refusals | encoded.implausible(table)).items():
             raise InputError(f"{table.place(row)}: {refusal}")
         coverage.add(table, encoded)
+        coverage.check_values()
         for warning in coverage.widespread():
             warnings.warn(warning, stacklevel=2)
         return model, table, model.predictor.probabilities(encoded.bags)

@@ -42,6 +42,10 @@ def main() -> None:
             cohort, options = read_for_retraining(data, options, parent, optional, progress)
         else:
             cohort = read_cohort(data, options, progress=progress)
+    if options.alert_rate or options.against:
+        from training.pipeline.alerts import check_options
+
+        check_options(cohort, options, cohort.blank.history)
     warnings = cautions(cohort.representative)
     print(*summary(cohort, warnings), sep="\n", flush=True)
     if options.dry_run:

@@ -34,11 +34,11 @@ def main() -> None:
     reader = open_reader(
         options, optional=optional, model=vocabulary, labelled=False, progress=PrintedProgress()
     )
-    coverage = Coverage(vocabulary)
+    coverage = Coverage(vocabulary, reader.met, reader.options)
     records = scored = 0
     parts = []
     with replacing(options.out) as draft, draft.open("wb") as file:
-        for rows in score_stream(model, reader, paths, coverage):
+        for rows in score_stream(model, reader, paths, coverage, options.unknown):
             if for_meds:
                 parts.append(rows)
             else:
@@ -46,7 +46,7 @@ def main() -> None:
             records, scored = records + len(rows), scored + rows["probability"].count()
         if for_meds:
             reader.met.notes += write_predictions(parts, file, options, optional)
-    for warning in (*reader.met.notes, *coverage.warnings(reader.wide_columns)):
+    for warning in (*reader.met.notes, *coverage.warnings()):
         print(f"Warning: {warning}", file=sys.stderr)
     print(f"Read {', '.join(reader.met.sources)}")
     for reason, count in reader.met.rows_left_out.items():

@@ -109,7 +109,7 @@ async def view_patient(request: Request) -> Response:
             retry_of(request, asked),
             encounter_id=call.context.encounter_id,
         )
-    is_silent = context.registry.silent.get(model.manifest.name)
+    is_silent = answer["silent"] or context.registry.silent.get(model.manifest.name)
     return schemas.json_response({"cards": [] if is_silent else [hooks.card(answer, chart)]})
 
 

@@ -58,9 +58,9 @@ async def predict_from(
     def submitted() -> Submission:
         fields = (chart.request() | more).items()
         asked = {key: value for key, value in fields if value or key == "events"}
-        return Submission.of(
-            parsed(Patient, asked), asked, Origin.PAGE if "is_trial" in request.scope else origin
-        )
+        own = Origin.PAGE if "is_trial" in request.scope else origin
+        submission = Submission.of(parsed(Patient, asked), asked, own, is_record=True)
+        return submission._replace(identifiers=chart.record.other_ids)
 
     is_long = len(chart.record.items) > QUICK_RESOURCES
     submission = await asyncio.to_thread(submitted) if is_long else submitted()

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from service.api.direct import DirectRoute, documented, parameter, retry_of
 from service.api.ehr import TRIAL_TAG, chart_of, predict_from
-from service.api.guards import admit, context_of
+from service.api.guards import admit, context_of, is_withheld
 from service.api.problems import parsed
 from service.api.schemas import PASTE_MODEL, json_response
 from service.db import ids
@@ -93,9 +93,10 @@ async def predict_fhir(request: Request) -> Response:
         query = [wanted.get("model"), wanted.get("version"), *filter(None, [wanted.get("as_of")])]
         answer = await predict_from(request, chart, Origin.FHIR, retry_of(request, [query, body]))
     scale = context.settings.fhir_probability_scale
-    return json_response(
-        operation.risk_assessment(answer, chart, scale=scale), operation.MEDIA_TYPE
-    )
+    assessment = operation.risk_assessment(answer, chart, scale=scale)
+    if is_withheld(request, answer["model"], was_silent=answer["silent"]):
+        del assessment["prediction"]
+    return json_response(assessment, operation.MEDIA_TYPE)
 
 
 def _agreed(options: dict[str, str], name: str, in_query: str | None) -> str | None:

@@ -65,10 +65,15 @@ def needs(*any_of: Scope) -> Any:
     return Depends(caller)
 
 
+def is_withheld(request: Request, model: str | None, *, was_silent: bool | None = None) -> bool:
+    """Whether this caller may not see the model's risks. A retry's answer `was_silent` or not."""
+    is_silent = was_silent or context_of(request).registry.silent.get(model or "")
+    return bool(is_silent) and Scope.READ not in caller_of(request).scopes
+
+
 def silent_refusal(request: Request, model: str | None) -> RefusalError | None:
     """For a caller who may not see the worklist of this model, or try it."""
-    is_silent = context_of(request).registry.silent.get(model or "")
-    if is_silent and Scope.READ not in caller_of(request).scopes:
+    if is_withheld(request, model):
         return RefusalError(
             "forbidden", "This model is in a silent trial, and needs the scope `read`."
         )

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from service.api import schemas
 from service.api.direct import DirectRoute, documented, retry_of
-from service.api.guards import admit, context_of, run_refusal, silent_refusal
+from service.api.guards import admit, context_of, is_withheld, run_refusal, silent_refusal
 from service.api.problems import invalid, parsed, problem
 from service.api.tallying import models_asked
 from service.db.log import Retry
@@ -19,7 +19,7 @@ from service.inference.encoding.encoder import MAX_STATEMENTS
 from service.inference.history.sent_events import read_events
 from service.origins import Origin
 from service.scopes import Scope
-from service.serving.answers import Answered, Serialised
+from service.serving.answers import Answered, Serialised, withheld
 from service.serving.predict import Submitted
 from service.serving.request import Patient, Submission
 
@@ -56,7 +56,7 @@ _BATCH = Batch.model_json_schema() | {
 
 @router.post(
     "/predict",
-    response_model=schemas.Prediction,
+    response_model=schemas.Answer,
     **documented(_PATIENT, EXAMPLE, note=_NOTE, retries=True),
 )
 async def predict(request: Request) -> Response:
@@ -67,7 +67,7 @@ async def predict(request: Request) -> Response:
     if isinstance(answered, RefusalError):
         request.scope["asked"] = models_asked(context, [body], answered.code)
         raise answered
-    return Response(answered.text, media_type="application/json")
+    return Response(_shown(request, answered), media_type="application/json")
 
 
 @router.post(
@@ -85,10 +85,17 @@ async def predict_batch(request: Request) -> Response:
         if isinstance(result, RefusalError):
             for name in models_asked(context, [item], result.code):
                 context.monitor.count_unscored(name, result.code)
-    parts = (
-        r.text if isinstance(r, Serialised) else orjson.dumps(problem(r)).decode() for r in results
-    )
+    parts = (_shown(request, each) for each in results)
     return Response(f'{{"results":[{",".join(parts)}]}}', media_type="application/json")
+
+
+def _shown(request: Request, answered: Answered) -> str:
+    if not isinstance(answered, Serialised):
+        return orjson.dumps(problem(answered)).decode()
+    answer = answered.prediction
+    if is_withheld(request, answer["model"], was_silent=answer["silent"]):
+        return orjson.dumps(withheld(answer), option=orjson.OPT_UTC_Z).decode()
+    return answered.text
 
 
 async def _answers(

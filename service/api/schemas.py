@@ -1,20 +1,17 @@
-"""Responses, as the OpenAPI document describes them. Tests hold the real ones to these.
-
-A class's name is its schema's, from which clients are generated, so it cannot change. Write
-`schemas.Prediction`, to tell it from the domain's type.
-"""
+"""Responses, as the OpenAPI document describes them. Tests hold the real ones to these."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired
 
 import orjson
 from fastapi import Response
-from pydantic import BaseModel, ConfigDict, Field, with_config
+from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from service.api.problems import MEDIA_TYPE
 from service.db.reviews import Review
-from service.inference.findings.vocabulary import Answer, Days, Kind
+from service.inference.findings.vocabulary import Answer as SymptomState
+from service.inference.findings.vocabulary import Days, Kind
 from service.inference.prediction import AttentionKind, SentPrediction, UnknownFinding
 from service.outcomes.horizon import CountsAs
 from service.serving.phrases import Status
@@ -24,9 +21,17 @@ class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-@with_config(extra="forbid")
-class Prediction(SentPrediction):
-    pass
+class Withheld(BaseModel):
+    """A silent model's answer to a caller who lacks `read`. It has an answer's other fields too,
+    with null for every risk, weight, flag and class."""
+
+    id: str
+    silent: Literal[True]
+    probability: None
+    flagged: None
+
+
+Answer = SentPrediction | Withheld
 
 
 class FieldError(Schema):
@@ -45,7 +50,7 @@ class Problem(Schema):
 
 
 class BatchResults(Schema):
-    results: list[Prediction | Problem]
+    results: list[Answer | Problem]
 
 
 class ReportedOutcome(TypedDict):
@@ -72,7 +77,7 @@ class OutcomeResults(Schema):
     results: list[WeighedOutcome | Problem]
 
 
-class LoggedPrediction(Prediction, OutcomeFields):
+class LoggedPrediction(SentPrediction, OutcomeFields):
     request: dict[str, Any]
     as_of: datetime
     caller: str | None
@@ -121,7 +126,7 @@ class ModelSummary(Schema):
     version: str
     default: bool
     demo: bool
-    silent: bool = Field(description="In a silent trial, it gives no CDS card.")
+    silent: bool = Field(description="In a silent trial, only `read` is shown its risks.")
     source: str | None
     target: str
     classes: list[str]
@@ -157,7 +162,7 @@ class ModelList(Schema):
 class KnownFinding(Schema):
     name: str
     kind: Kind
-    states: list[Answer] | None = None
+    states: list[SymptomState] | None = None
     categories: list[str] | None = None
     range: tuple[float, float] | None = None
     unit: str | None = None

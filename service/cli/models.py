@@ -74,7 +74,7 @@ def shadow(
 def silence(
     model: str, stop: Annotated[bool, typer.Option("--stop", help="End the trial.")] = False
 ) -> None:
-    """Start a silent trial: the model scores, logs and is monitored, but gives no CDS card.
+    """Start a silent trial: the model scores and logs, but only the scope `read` sees its risks.
 
     Example: aminet models silence sepsis
     """
@@ -105,7 +105,7 @@ def aliases(
 
 
 def _announce(store: ModelStore, name: str, version: str) -> None:
-    print(f"{name}@{version} is active.")
+    print(f"{name}@{version} is active{', in a silent trial' * store.is_silent(name)}.")
     _warn_if_unmeasured(read_manifest(store.folder(name, version)))
 
 

@@ -17,6 +17,7 @@ from service.db import deletion, ids, patients, records
 from service.db.engine import Engine, writing
 from service.db.patient_ids import PatientId
 from service.errors import AminetError, ModelError
+from service.inference.encoding.encoder import Encoder
 from service.inference.model import read_manifest
 from service.inference.store.catalog import load_model, store_of, stores
 from service.inference.store.changes import operator, read_changes
@@ -130,8 +131,8 @@ def _tell_doubts(
     if found.may_be_in_fhir and not not_in_fhir:
         is_unsure |= not found.prediction_ids
         doubts.append(
-            "No FHIR or CDS prediction has this id. Those are logged under Patient.id alone: "
-            "identifiers, such as a record number, are not logged and cannot be searched. "
+            "No FHIR or CDS prediction has this id. Some are logged under Patient.id alone: their "
+            "Patient had no identifier, or an earlier release logged them. "
             "Look the patient up in the EHR and give Patient/ID too, or add --not-in-fhir."
         )
     doubts += (
@@ -208,7 +209,9 @@ def reproduce(prediction_id: str) -> None:
     logged, request = found[0], found[0]["request"]
     reference = f"{logged['model']}@{logged['version']}"
     model = load_model(reference, models_dir=load_settings().models_dir)
-    (again,) = model.explain([model.encoder.encode(request)])
+    # An earlier release scored results that would now be left out, and so warned of none.
+    doubts = any(each["code"] == "unusable_event" for each in logged["warnings"])
+    (again,) = model.explain([Encoder(model.manifest.vocabulary, doubts=doubts).encode(request)])
     print(f"{reference}: logged {logged['probability']:.6f}, now {again['probability']:.6f}.")
     if abs(again["probability"] - logged["probability"]) > REPRODUCED_WITHIN:
         raise AminetError("The prediction was not reproduced.")

@@ -11,8 +11,9 @@ import sqlalchemy as sa
 
 from service.db import ids, tombstones
 from service.db.engine import chunks, insert_new
+from service.db.identifiers import Identifier, digests
 from service.db.packing import unpack
-from service.db.tables import idempotency_keys, predictions, run_predictions
+from service.db.tables import idempotency_keys, patient_identifiers, predictions, run_predictions
 from service.origins import Origin
 
 # The drivers keep each size of statement prepared, so there must be few sizes.
@@ -58,6 +59,7 @@ class LoggedRequest(NamedTuple):
     rows: Sequence[PredictionRow]
     retry: Retry | None = None
     results: Sequence[StoredResult] = ()
+    identifiers: Sequence[tuple[str, Sequence[Identifier]]] = ()  # By the id of a row.
 
 
 class Replay(NamedTuple):
@@ -84,6 +86,12 @@ def write(connection: sa.Connection, requests: Sequence[LoggedRequest]) -> list[
     ]
     refused, repeats = _claim_for_runs(connection, [r for r in rows if r.origin == Origin.RUN])
     _insert(connection, [row for row in rows if row.id not in refused and row.id not in repeats])
+    if others := [
+        {"prediction_id": id, "digests": digests(id, own)}
+        for request, new in zip(requests, is_new, strict=True)
+        for id, own in (request.identifiers if new else ())
+    ]:
+        connection.execute(patient_identifiers.insert(), others)
     responses = _responses(connection, list(repeats.values()))
     passed = refused | {id: responses.get(first, _ERASED) for id, first in repeats.items()}
     written: list[Written] = []
@@ -159,7 +167,9 @@ def _as_text(time: datetime) -> str:
     return time.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
 
 
-LATER_FIELDS = ("horizon_days", "risks", "interval", "differential", "questions", "attention_kind")
+LATER_FIELDS = (
+    *("horizon_days", "risks", "interval", "differential", "questions", "attention_kind", "silent"),
+)
 
 
 def read_response(text: str) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from typing import Any, Literal, NamedTuple
 import orjson
 import sqlalchemy as sa
 
+from service.db import identifiers
 from service.db.engine import pages
 from service.db.logged import documents
 from service.db.patient_ids import Spellings, likeness, search_pattern
-from service.db.tables import predictions, run_stays, run_unscored
+from service.db.tables import patient_identifiers, predictions, run_stays, run_unscored
 from service.origins import FROM_EHR
 from service.parsing.text import fold
 
@@ -25,24 +26,39 @@ class Patient(NamedTuple):
     spellings: Spellings
     own_ids: set[str]  # As they were typed and logged.
     similar_ids: set[str]  # Logged, and perhaps another patient's.
+    nameless: list[str]  # Predictions with no patient's id, but with this identifier.
 
 
 class Found(NamedTuple):
     prediction_ids: list[str]
     doubtful: Counter[str]  # Other predictions that hold the same text, by the name it is under.
     similar_ids: set[str]
-    # FHIR requests are logged under `Patient.id` alone, and this id may be another of theirs.
+    # Some FHIR requests are logged under `Patient.id` alone, and this may be another id of theirs.
     may_be_in_fhir: bool
 
 
 def identify(engine: sa.Engine, patient_id: str) -> Patient:
-    like, logged = likeness(patient_id), set[str]()
-    for column in (table.c.patient_id for table in (predictions, run_stays, run_unscored)):
-        for page in pages(engine, sa.select(column).distinct().where(column.is_not(None)), column):
-            logged.update(row.patient_id for row in page if likeness(row.patient_id) == like)
+    like = likeness(patient_id)
+    logged = {each for each in _logged_ids(engine) if likeness(each) == like}
     spellings = Spellings(patient_id, logged)
     own = set(filter(spellings.is_same, {patient_id, spellings.id.value, *logged}))
-    return Patient(spellings, own, logged - own)
+    holders, unsure = set[identifiers.Holder](), set[identifiers.Holder]()
+    if not spellings.id.is_reference:
+        holders, unsure = identifiers.holders(engine, patient_id)
+    if _has_fhir(engine, _C.patient_id.in_(own)):
+        # One patient's id on a server may be another's record number.
+        holders, unsure = {each for each in holders if each.patient_id in own}, holders | unsure
+    own.update(each.patient_id for each in holders if each.patient_id)
+    logged.update(each.patient_id for each in unsure if each.patient_id)
+    logged.update(identifiers.held_by(engine, own, _logged_ids(engine)))
+    nameless = [each.prediction_id for each in holders if not each.patient_id]
+    return Patient(spellings, own, logged - own, nameless)
+
+
+def _logged_ids(engine: sa.Engine) -> Iterator[str]:
+    for column in (table.c.patient_id for table in (predictions, run_stays, run_unscored)):
+        for page in pages(engine, sa.select(column).distinct().where(column.is_not(None)), column):
+            yield from (row.patient_id for row in page)
 
 
 def predictions_of(
@@ -52,20 +68,22 @@ def predictions_of(
     id_column_of: Callable[[str, str], str | None],
 ) -> Found:
     """`columns` are known to hold patient ids. So is the one that a version was trained by."""
-    theirs, origins = list[str](), set[str]()
+    theirs, origins = list(patient.nameless), set[str]()
     for each in patient.own_ids:
         for page in pages(engine, sa.select(_C.id, _C.origin).filter_by(patient_id=each), _C.id):
             theirs.extend(row.id for row in page)
             origins.update(row.origin for row in page)
     is_fhir_id = patient.spellings.id.is_reference or not origins.isdisjoint(FROM_EHR)
-    found = Found(theirs, Counter(), set(patient.similar_ids), not is_fhir_id and _has_fhir(engine))
+    is_unsearched = ~sa.exists().where(patient_identifiers.c.prediction_id == _C.id)
+    may_be_in_fhir = not is_fhir_id and _has_fhir(engine, is_unsearched)
+    found = Found(theirs, Counter(), set(patient.similar_ids), may_be_in_fhir)
     if patient.spellings.id.value:
         _search_requests(engine, patient, set(map(fold, columns)), id_column_of, found)
     return found
 
 
-def _has_fhir(engine: sa.Engine) -> bool:
-    query = sa.select(_C.id).where(_C.origin.in_([origin.value for origin in FROM_EHR]))
+def _has_fhir(engine: sa.Engine, such: sa.ColumnElement[bool]) -> bool:
+    query = sa.select(_C.id).where(_C.origin.in_([origin.value for origin in FROM_EHR]), such)
     with engine.connect() as connection:
         return connection.scalar(query.limit(1)) is not None
 

@@ -8,6 +8,7 @@ from service.inference.network.targets import span, with_horizon
 from service.inference.prediction import Risk, SentPrediction
 
 MOST_NAMED, MOST_LEADING = 12, 5
+SILENT = "The model is in a silent trial. Its risks are logged, and are not for clinicians."
 # Markdown's marks, and what turns a bare address into a link.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|~&@$#]|:(?=//)|(?<=www)\.|^[-+]|(?<=^\d)[.)](?= )", re.I)
 
@@ -67,7 +68,8 @@ def leading(prediction: SentPrediction) -> Iterator[str]:
 def cautions(prediction: SentPrediction, chart: Chart) -> list[str]:
     # Most of any record is unknown to a model, and `coverage` names what was left out.
     warnings = (each for each in prediction["warnings"] if each["code"] != "many_unknown")
-    return [*(warning["message"] for warning in warnings), *chart.remarks]
+    silent = [SILENT] if prediction["silent"] else []
+    return [*silent, *(warning["message"] for warning in warnings), *chart.remarks]
 
 
 def coverage(chart: Chart, *, with_unknown: bool = True) -> Iterator[str]:

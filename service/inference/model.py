@@ -5,24 +5,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Never, Self
+from typing import Any, Never, Self, get_args
 
 import numpy as np
 
 from service.errors import ModelError, RefusalError
+from service.inference import doubts
 from service.inference.consultation.questions import MOST_QUESTIONS, Asking, Questioner
 from service.inference.encoding.encoder import Bag, Value
 from service.inference.findings.bags import Bags
 from service.inference.history.sent_events import read_events
 from service.inference.network.manifest import Manifest
 from service.inference.network.predictor import Predictor
-from service.inference.prediction import Prediction, ScoredFinding
+from service.inference.prediction import OnUnknown, Prediction, ScoredFinding
 from service.inference.warnings import Warner
 from service.parsing.dates import iso_time
 from service.parsing.text import fold
 
 ONNX_FILE, MANIFEST_FILE, REPORT_FILE = "model.onnx", "manifest.json", "report.html"
 CHECK_TOLERANCE = 1e-4
+IGNORE = 'send "unknown": "ignore"'
 ONE_PATIENT = (
     "A call scores one patient, not a DataFrame: pass a row as `values=frame.iloc[0]`, or a "
     "history as `events=frame.to_dict('records')`. For a table, run training.score."
@@ -44,6 +46,7 @@ class Model:
     def __init__(self, folder: Path, manifest: Manifest, onnx: bytes) -> None:
         self.folder = folder
         self.manifest = manifest
+        self.is_silent = False  # Its model's, when it was loaded. The service keeps its own watch.
         self.network_bytes = len(onnx)
         self.predictor = Predictor(manifest, onnx)
         self.encoder = self.predictor.encoder
@@ -85,11 +88,13 @@ class Model:
         effects: bool = False,
         questions: int | None = None,
         skip: Sequence[str] = (),
+        unknown: OnUnknown = "check",
     ) -> Prediction:
         """What `POST /predict` answers, less its `id` and `created_at`. Nothing is logged.
 
         `values` may be a pandas Series, in which NaN and NA mean not recorded. They mean the
-        same in `events`, which are summarised as of `as_of`, by default now.
+        same in `events`, which are summarised as of `as_of`, by default now. If an unknown name
+        looks like one that would change the answer, there is none, unless `unknown` is "ignore".
         """
         if unnamed:
             raise TypeError(f"predict takes only keywords, such as `values`. {ONE_PATIENT}")
@@ -102,6 +107,8 @@ class Model:
         if questions not in (None, *range(MOST_QUESTIONS + 1)):
             message = f"`questions` is a whole number from 0 to {MOST_QUESTIONS}."
             raise RefusalError("invalid_request", message)
+        if unknown not in get_args(OnUnknown):
+            raise RefusalError("invalid_request", '`unknown` is "check" or "ignore".')
         row = {} if values is None else {str(k): _plain(value) for k, value in values.items()}
         request: dict[str, Any] = {
             "symptoms": list(symptoms),
@@ -111,8 +118,21 @@ class Model:
         if events is not None:
             sent = [_plain_event(each) for each in events]
             request |= {"events": read_events(sent), "as_of": _moment(as_of)}
-        bag = self.encoder.encode(request)
+        bag = self.encoder.encode(request, is_record=False)
+        if unknown == "check" and (refusal := self.doubts([bag])[0]):
+            raise refusal
         return self.explain([bag], effects=effects, askings=[self.asking(questions, skip)])[0]
+
+    def doubts(self, bags: Sequence[Bag]) -> list[RefusalError | None]:
+        """A refusal for each bag whose answer hangs on what was not read."""
+        patients = [
+            (bag.instances, [g for each in bag.unread for g in doubts.guesses(self.encoder, *each)])
+            for bag in bags
+        ]
+        return [
+            doubts.doubtful_findings(telling, IGNORE, bag.unknown) if telling else None
+            for bag, telling in zip(bags, doubts.hang_on(self.predictor, patients), strict=True)
+        ]
 
     def asking(self, questions: int | None, skip: Sequence[str] | None) -> Asking | None:
         """None unless questions are wanted."""
@@ -154,6 +174,7 @@ class Model:
                 "unknown": bag.unknown,
                 "warnings": self.warnings(bag, asks=bool(askings and askings[row])),
                 "questions": None,
+                "silent": self.is_silent,
             }
             target.complete(prediction, every_output)
             predictions.append(prediction)

@@ -6,7 +6,7 @@ Typed dicts, because they cost nothing to build and an absent field stays out of
 from datetime import datetime
 from typing import Annotated, Literal, NotRequired
 
-from pydantic import Field
+from pydantic import Field, with_config
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
 from service.inference.findings.vocabulary import Days, Kind, State
@@ -15,6 +15,7 @@ AttentionKind = Annotated[
     Literal["gated", "contribution_share"] | None,
     Field(description="What `attention` is: the gate's weight, or only its contribution's share."),
 ]
+OnUnknown = Literal["check", "ignore"]
 Reason = Literal["unknown_name", "unknown_state", "unknown_category", "needs_value", "not_used"]
 
 
@@ -90,8 +91,10 @@ class Prediction(TypedDict):
     questions: Annotated[
         list[Question] | None, Field(description="What to ask next, best first, if requested.")
     ]
+    silent: Annotated[bool | None, Field(description="True in a silent trial: show it to nobody.")]
 
 
+@with_config(extra="forbid")
 class SentPrediction(Prediction):
     id: str
     created_at: datetime

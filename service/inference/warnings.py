@@ -1,5 +1,7 @@
 """Reasons to trust a prediction less than the model's report suggests."""
 
+from collections.abc import Hashable
+
 from service.inference.encoding.encoder import MAX_BAG, Bag
 from service.inference.findings.bags import Instance
 from service.inference.findings.summaries import SUMMARIES
@@ -37,9 +39,10 @@ class Warner:
         self._is_as_recorded = vocabulary.denials == "as-recorded"
         self._predates_choice = vocabulary.denials is None and vocabulary.lists_denials
         self._bag_size = manifest.profile.bag_size
-        self._ranges = {f.name: (f.knots[0], f.knots[-1]) for f in findings if f.kind == "number"}
+        self._numbers = {f.name: f for f in findings if f.kind == "number"}
+        self._ranges = {name: finding.span for name, finding in self._numbers.items()}
         self.never_together = manifest.patterns.never_together if manifest.patterns else {}
-        self.expected = {
+        self._expected = {
             f.name for f in findings if f.kind != "symptom" and sum(f.shares) >= NEARLY_EVERY
         }
         history, names = manifest.vocabulary.history, {f.name for f in findings}
@@ -59,9 +62,16 @@ class Warner:
             for part in each.parts
         }
 
-    def out_of_range(self, instances: list[Instance]) -> list[str]:
+    def traits(self, instance: Instance) -> Hashable:
+        """All that its bag's warnings read of it, apart from the pairs that it is in."""
+        name, is_odd = instance.name, bool(self._out_of_range([instance]))
+        is_named = is_odd or name in self._expected or name in self._tests
+        is_denial = instance.token in self._denial_tokens
+        return name if is_named else None, is_odd, instance.state == "absent", is_denial
+
+    def _out_of_range(self, instances: list[Instance]) -> list[tuple[str, float]]:
         return [
-            name
+            (name, float(value or 0))
             for _, _, name, _, value in instances
             if (ends := self._ranges.get(name)) and not ends[0] <= float(value or 0) <= ends[1]
         ]
@@ -69,7 +79,7 @@ class Warner:
     def _missing(self, given: list[str]) -> dict[str, str]:
         """By what to call it, an expected finding. One stands for a test with no result at all."""
         missing: dict[str, str] = {}
-        for name in sorted(self.expected.difference(given)):
+        for name in sorted(self._expected.difference(given)):
             is_untested = name in self._siblings and self._siblings[name].isdisjoint(given)
             missing.setdefault(self._tests[name] if is_untested else name, name)
         return missing
@@ -110,17 +120,18 @@ class Warner:
             found.append(Caution(code="missing_value", message=message, finding=name))
         if self._siblings:
             together = {other for name in given for other in self._siblings.get(name, ())}
-            for name in sorted(together.difference(given, self.expected)):
+            for name in sorted(together.difference(given, self._expected)):
                 message = (
                     f"{name!r} has no value. In training it always came with the other summaries "
                     "of the same results."
                 )
                 found.append(Caution(code="missing_value", message=message, finding=name))
-        for name in self.out_of_range(bag.instances) if self._ranges else ():
-            low, high = self._ranges[name]
+        for name, value in self._out_of_range(bag.instances) if self._ranges else ():
+            (low, high), limits = self._numbers[name].span, self._numbers[name].limits
+            is_real = limits and limits.is_named and not limits.is_unheard_of(value)
             message = (
                 f"{name!r} is outside the training range, {low:g} to {high:g}, and was "
-                "scored as the nearer end. Check its unit."
+                f"scored as the nearer end.{'' if is_real else ' Check its unit.'}"
             )
             found.append(Caution(code="value_out_of_range", message=message, finding=name))
         if self.never_together and (pairs := self._unseen_pairs(bag.instances)):

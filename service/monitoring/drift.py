@@ -59,12 +59,15 @@ class Window:
         self.unknown: Counter[str] = Counter()
         self.spelt: dict[str, UnknownFinding] = {}
         self.new_categories: set[str] = set()
+        self.left_out: Counter[str] = Counter()  # Patients with an unusable result, by its name.
         for response in responses:
             self.sizes.append(len(response["findings"]))
             self._denials.append(sum(each["state"] == "absent" for each in response["findings"]))
             self.scores.append(response["probability"])
             for finding in response["findings"]:
                 self.recorded[finding["name"]].append(finding.get("value", finding["state"]))
+            unusable = (w for w in response["warnings"] if w["code"] == "unusable_event")
+            self.left_out.update({each["finding"] for each in unusable})
             for entry in response["unknown"][: 5 * MOST_LISTED]:
                 if entry["reason"] == "unknown_name":
                     self.unknown[key := fold(entry["name"])] += 1
@@ -218,11 +221,18 @@ def _causes(
 ) -> defaultdict[tuple[DriftCheck, str | None], str]:
     """What to add to each alarm, where there is evidence of its cause."""
     causes: defaultdict[tuple[DriftCheck, str | None], str] = defaultdict(str)
-    trained, lost = _trained(manifest), []
+    trained, lost, history = _trained(manifest), [], manifest.vocabulary.history
+    tests = {name: c.name for c in (history.concepts if history else ()) for name in c.findings}
     for finding in (each for each in manifest.vocabulary.findings if each.name in drifted):
         recorded = window.recorded[finding.name]
         had = Shift(min(sum(finding.shares), 1), trained, len(recorded) / len(window), len(window))
-        if had.live < had.training and had.is_alarming(1):
+        left_out = window.left_out[tests.get(finding.name, finding.name)] / len(window)
+        if left_out >= COMMON_UNKNOWN and finding.unit:
+            causes["findings", finding.name] = (
+                f" {left_out:.0%} of patients had a result that could not be used. "
+                f"Check its unit ({finding.unit})."
+            )
+        elif had.live < had.training and had.is_alarming(1):
             lost.append((finding, recorded))
             if fold(finding.name) in window.new_categories:
                 causes["findings", finding.name] = " It is sent with a new category."

@@ -106,6 +106,14 @@ _CAUSES = {
         "no_patient": ("The record named no patient", _ASK),
         "mixed_patients": ("The record mixed several patients", _ASK),
         "unreadable_value": ("A value could not be read", _ASK),
+        "doubtful_findings": (
+            "The answer hung on a name that the model does not know",
+            "Have the caller correct it, or add an alias. Each answer has suggestions.",
+        ),
+        "implausible_value": (
+            "A number was impossible, or seemed to be in another unit",
+            "Have the caller send each number with its unit. Each answer names the finding.",
+        ),
         "conflicting_findings": ("Findings contradicted each other", _ASK),
         "too_many_findings": ("There were too many findings", _ASK),
         "invalid_json": ("The request was not JSON", _ASK),

@@ -14,7 +14,7 @@ from service.db.logged import PAGE, by_id, with_outcomes, without_outcomes
 from service.drafts import replacing
 from service.inference.encoding.encoder import Encoder
 from service.inference.network.manifest import Manifest
-from service.inference.network.targets import FollowUpTarget, Target, duration
+from service.inference.network.targets import duration
 from service.inference.store.versions import ModelStore
 from service.origins import Origin, unreal_origins
 from service.outcomes.findings import as_findings
@@ -48,6 +48,9 @@ def write_export(
                 left_out[_UNREAL[row.origin]] += 1
             elif row.as_of > due_by(now, horizon_of(row).days):
                 left_out["horizon not yet passed"] += 1
+            elif _look_backs(manifest_of(row.version)) != _look_backs(active):
+                # Its findings have the same names, and mean something else.
+                left_out["summarised with another look-back than the active version's"] += 1
             else:
                 usable.append(row)
         visits, void = visits_of(usable, horizon_of, unit_of(active))
@@ -61,17 +64,11 @@ def write_export(
             "a later prediction of the same visit": len(usable) - void - len(visits),
         }
     )
-    notes = [note for each in by_horizon.items() for note in _notes(*each, target)]
+    notes = [note for each in by_horizon.items() for note in _notes(*each)]
     if usable and (known := len(usable) / (len(usable) + silent)) < MOSTLY_KNOWN:
         notes.append(
             f"Only {known:.0%} of outcomes are known. If events are reported more often than "
             "their absence, a model trained on these will overstate the risk."
-        )
-    look_backs = (_look_backs(manifest_of(visit.row.version)) for visit in visits)
-    if others := sum(each != _look_backs(active) for each in look_backs):
-        notes.append(
-            f"Records summarised with another look-back than the active version's: {others:,}. "
-            "The same names mean something else in them. Their `version` tells them apart."
         )
     days = {key: day for each in by_horizon.items() for key, day in _days(*each)}
     written = 0
@@ -105,7 +102,7 @@ def _days(horizon: float | None, visits: Sequence[Visit]) -> Iterator[tuple[str,
             yield visit.row.id, int(days) if days == int(days) else days
 
 
-def _notes(horizon: float | None, visits: Sequence[Visit], active: Target) -> Iterator[str]:
+def _notes(horizon: float | None, visits: Sequence[Visit]) -> Iterator[str]:
     kinds = Counter(visit.verdict.counts_as for visit in visits)
     if not horizon or kinds["class"]:
         return
@@ -113,17 +110,8 @@ def _notes(horizon: float | None, visits: Sequence[Visit], active: Target) -> It
         f"Within {duration(horizon)}: {kinds['event']:,} with the event, {kinds['no_event']:,} "
         f"without it, {kinds['censored']:,} censored."
     )
-    if horizon != active.horizon_days:
-        yield "That is not the active version's horizon. Only --follow-up allows for this."
     if undated := sum(visit.verdict.days is None for visit in visits):
         yield f"Events with no date, whose days are made up to lie within the horizon: {undated:,}."
-    if kinds["censored"] and kinds["event"] and not isinstance(active, FollowUpTarget):
-        plain = kinds["event"] / (kinds["event"] + kinds["no_event"])
-        yield (
-            f"A yes-or-no model skips the censored, and would learn a risk of {plain:.1%} where it "
-            f"is {follow_up(visits, horizon).incidence(horizon):.1%}. To count them, retrain with "
-            "--follow-up follow_up_days."
-        )
 
 
 def _line(visit: Visit, days: float | None, request: dict[str, Any], encoder: Encoder) -> bytes:

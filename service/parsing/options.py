@@ -1,7 +1,7 @@
 """Typed options, from which a command's flags and its config keys are generated."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -26,6 +26,8 @@ def option(default: Any, metavar: str, description: str, *, repeat: bool = False
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    flagless: ClassVar[frozenset[str]] = frozenset()  # Inherited options that a command lacks.
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:

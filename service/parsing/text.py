@@ -4,6 +4,7 @@ import json
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from rapidfuzz import fuzz, process
@@ -40,6 +41,7 @@ _POWER_OF_TEN = re.compile(r"^[x×*]? ?10[*^e]?(?=\d)")
 _LIST_SEPARATORS = re.compile(r"[;；|、\r\n]")
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\d\u3040-\u9fff]+|\d+")  # Chinese has no spaces.
+_CHINESE = re.compile(r"[\u3040-\u9fff]")
 _ENDING = re.compile(r"(?<=[a-z]{4})(i?ness|ings?|ed|es|e|y|(?<!s)s)$")
 _BRITISH = re.compile(r"[ao]e(?=[a-z]{2}|a)")
 _MORE = re.compile(r"\b(hyper|tachy|increas|gain|rais|elevat|(high|fast|rapid)\b)")
@@ -152,6 +154,34 @@ def suggester(known: Iterable[str]) -> Callable[[str], list[str]]:
         return [match for key, _, match in matches if _spelt_alike(typed, key)][:3]
 
     return suggest
+
+
+def slip_finder(known: Iterable[str]) -> Callable[[str], list[str]]:
+    """Gives the known names that a folded one is the fewest wrong keys from, and at most two.
+    They keep their order."""
+    names = list(known)
+    folded = list(map(fold, names))
+
+    def find(typed: str) -> list[str]:
+        near = process.extract(typed, folded, scorer=OSA.distance, score_cutoff=2, limit=None)
+        slips = [(keys, names[index]) for key, keys, index in near if _is_slip(typed, key, keys)]
+        return [name for keys, name in slips if keys == slips[0][0]]
+
+    return find
+
+
+def _is_slip(typed: str, known: str, keys: int) -> bool:
+    """In a short word, two keys make another word. So does one Chinese character, unless the rest
+    are the name's own, or letters that were never turned into a character."""
+    characters = set(_CHINESE.findall(typed))
+    is_near = 2 * keys < max(len(typed), len(known)) or (characters and characters <= set(known))
+    return bool(is_near) and not are_opposed(typed, known)
+
+
+def by_initial(known: Collection[str]) -> dict[str, str]:
+    """The words that are the only ones with their first letter, as "Male" is beside "Female"."""
+    initials = Counter(fold(name)[:1] for name in known)
+    return {key: name for name in known if initials[key := fold(name)[:1]] == 1 and key.isalpha()}
 
 
 def _spelt_alike(typed: str, known: str) -> bool:

@@ -45,6 +45,18 @@ def rounded(answer: Serialised) -> Serialised:
     return Serialised(answer.prediction, text)
 
 
+def withheld(answer: SentPrediction) -> dict[str, Any]:
+    """For a caller who may not see a silent model's risks. The order of `findings` is one too."""
+    hidden = ["probability", "interval", "differential", "risks", "flagged", "questions"]
+    if "probabilities" in answer:  # The last two are the likeliest class's own.
+        hidden += ["probabilities", "target", "base_rate", "baseline_logit"]
+    findings = [
+        each | {key: None for key in ("attention", "contribution", "effect") if key in each}
+        for each in sorted(map(dict, answer["findings"]), key=lambda each: str(each["name"]))
+    ]
+    return {**answer, **dict.fromkeys(hidden), "findings": findings, "silent": True}
+
+
 def _logged(text: str) -> Serialised:
     sent: Any = read_response(text)
     text = orjson.dumps(sent).decode()

@@ -20,7 +20,7 @@ from service.serving.scheduler import Scheduler
 CHARACTER_COST = 25  # Of a request, to encode it.
 FINDING_COST = 100  # To score a finding, beside its pairs.
 READING_COST = 500  # Of a character of a note, or of an unknown name.
-COMPARISON_WORK = 25  # Of a misspelt name with one known name.
+COMPARISON_WORK = 25  # Of a misspelt name with one known name. To see if it is a slip takes 1.
 EVENT_WORK = 1000  # To read a dated event, and summarise it.
 
 SMALL_VOCABULARY = 200  # Among so few findings, even the most misspellings are quick to look up.
@@ -28,6 +28,7 @@ SHORT_NAME = 32  # Characters. A patient's names of this length are quick to rea
 FINDING_BYTES = 80  # Less than any scored finding takes in an answer.
 
 Asked = tuple[Model, Submission]
+Scored = Prediction | RefusalError
 
 
 class ScoringJob(NamedTuple):
@@ -43,6 +44,10 @@ class ScoringJob(NamedTuple):
         size = len(bag.instances)
         findings = size * size if effects else size
         work, cost = findings * size, findings * (size + FINDING_COST)
+        if guesses := bag.unread and sum(len(each["suggestions"]) for _, each in bag.unread):
+            again = (guesses + 2) * (size + 1)  # The bag as it is, with each guess, and with all.
+            work += again * (size + 1)
+            cost += again * (size + 1 + FINDING_COST)
         if asking and model.questioner:
             # Each answer is a bag with one finding more, and choosing costs as some findings do.
             further = model.questioner.most_bags(asking) * (size + 1)
@@ -57,15 +62,19 @@ class ScoringJob(NamedTuple):
         return len(self.bag.instances) * FINDING_BYTES
 
 
-def score(jobs: Sequence[ScoringJob]) -> list[Prediction]:
-    """A prediction for each job, in order, from one batched call of each model."""
+def score(jobs: Sequence[ScoringJob]) -> list[Scored]:
+    """An answer for each job, in order, from one batched call of each model."""
     alike = defaultdict(list)
     for job in jobs:
         alike[job.model, job.effects].append(job)
     scored = {}
     for (model, effects), some in alike.items():
         bags, askings = [job.bag for job in some], [job.asking for job in some]
-        scored[model, effects] = iter(model.explain(bags, effects=effects, askings=askings))
+        answers: list[Scored] = list(model.explain(bags, effects=effects, askings=askings))
+        if any(bag.unread for bag in bags):
+            pairs = zip(model.doubts(bags), answers, strict=True)
+            answers = [refusal or answer for refusal, answer in pairs]
+        scored[model, effects] = iter(answers)
     return [next(scored[job.model, job.effects]) for job in jobs]
 
 
@@ -120,7 +129,9 @@ def _encode(model: Model, submission: Submission) -> ScoringJob | RefusalError:
     if has_lists and len(_names(model, patient)) > MAX_STATEMENTS:
         return RefusalError("too_many_findings", f"Send at most {MAX_STATEMENTS} findings.")
     try:
-        bag = model.encoder.encode(vars(patient))
+        bag = model.encoder.encode(vars(patient), is_record=submission.is_record)
+        if patient.unknown == "ignore":
+            bag = bag._replace(unread=())
         asking = model.asking(patient.questions, patient.skip)
         return ScoringJob.of(model, bag, bool(patient.effects), asking)
     except RefusalError as refusal:
@@ -130,19 +141,21 @@ def _encode(model: Model, submission: Submission) -> ScoringJob | RefusalError:
 def _comparisons(asked: Sequence[Asked]) -> tuple[list[int], int]:
     """Of unknown names with known ones, to find suggestions: for each patient, and in all.
     The total counts a repeated name once, since its suggestions are cached."""
-    each_patients = []
+    each_patients, slips = [], 0
     strange: defaultdict[Model, set[str]] = defaultdict(set)
     searches: defaultdict[Model, int] = defaultdict(int)
     for model, submission in asked:
         names = {name for name in _names(model, submission.patient) if not model.knows(name)}
         names |= _strange_codes(model, submission.patient)
         searched = min(len(names), SUGGESTED_UNKNOWNS)
-        each_patients.append(searched * model.known_findings)
+        if len(names) > searched:
+            slips += len(names) * model.known_findings // COMPARISON_WORK
+        each_patients.append((searched + len(names) // COMPARISON_WORK) * model.known_findings)
         searches[model] += searched
         if len(strange[model]) < SUGGESTED_UNKNOWNS * len(asked):
             strange[model] |= names
     distinct = sum(min(n, len(strange[m])) * m.known_findings for m, n in searches.items())
-    return each_patients, distinct
+    return each_patients, distinct + slips
 
 
 def _strange_codes(model: Model, patient: Patient) -> set[str]:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Literal
 from weakref import WeakKeyDictionary
 
@@ -152,4 +153,5 @@ class PhraseMatcher:
 
 def _unknown_names(job: ScoringJob | RefusalError) -> Iterator[UnknownFinding]:
     unknown = job.details.get("unknown", []) if isinstance(job, RefusalError) else job.bag.unknown
-    return (each for each in unknown[:SUGGESTED_UNKNOWNS] if each["reason"] == "unknown_name")
+    names = (each for each in unknown if each["reason"] == "unknown_name")
+    return islice(names, SUGGESTED_UNKNOWNS)

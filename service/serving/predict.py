@@ -12,7 +12,7 @@ from service.db.log import LoggedRequest, PredictionRow, Replay, Retry
 from service.db.packing import pack
 from service.errors import RefusalError
 from service.inference.model import Model
-from service.inference.prediction import Prediction, SentPrediction
+from service.inference.prediction import SentPrediction
 from service.metrics import Metrics
 from service.origins import Origin
 from service.serving.answers import (
@@ -23,7 +23,7 @@ from service.serving.answers import (
     replayed,
     rounded,
 )
-from service.serving.jobs import Asked, ScoringJob, prepare, score
+from service.serving.jobs import Asked, Scored, ScoringJob, prepare, score
 from service.serving.limits import Admission, Limits
 from service.serving.phrases import PhraseMatcher
 from service.serving.registry import Registry
@@ -79,8 +79,13 @@ class PredictionService:
             written = None
             if rows or retry:
                 results = list(map(kept_for_retries, answered)) if retry else []
+                others = [
+                    (rows[place].id, each.identifiers)
+                    for place, each in enumerate(submitted)
+                    if place in rows and isinstance(each, Submission) and each.identifiers
+                ]
                 written = await self._database.log(
-                    LoggedRequest(list(rows.values()), retry, results)
+                    LoggedRequest(list(rows.values()), retry, results, others)
                 )
             if isinstance(written, Replay):
                 return replayed(written, retry)
@@ -121,9 +126,13 @@ class PredictionService:
         now, answers = ids.now(), list[Answered]()
         new_ids = ids.new_ids(now, len(jobs))
 
-        def serialise(predictions: list[Prediction]) -> None:
+        def serialise(predictions: list[Scored]) -> None:
             uncharged = 0
             for index, prediction in enumerate(predictions, start=len(answers)):
+                if isinstance(prediction, RefusalError):
+                    answers.append(prediction)
+                    continue
+                prediction["silent"] = self._registry.silent.get(prediction["model"], False)
                 sent: SentPrediction = {"id": new_ids[index], "created_at": now, **prediction}
                 text = orjson.dumps(sent, option=orjson.OPT_UTC_Z)
                 answers.append(Serialised(sent, text.decode()))
@@ -139,9 +148,9 @@ class PredictionService:
         return answers
 
 
-async def _score_together(requests: list[Sequence[ScoringJob]]) -> list[list[Prediction]]:
+async def _score_together(requests: list[Sequence[ScoringJob]]) -> list[list[Scored]]:
     """Dynamic batching: light requests share ONNX calls, on the event loop."""
-    jobs, predictions = [job for each in requests for job in each], list[Prediction]()
+    jobs, predictions = [job for each in requests for job in each], list[Scored]()
     for some, _ in slices(jobs, [job.cost for job in jobs]):
         if predictions:
             await asyncio.sleep(0)

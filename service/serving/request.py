@@ -1,5 +1,6 @@
 """A request for one prediction, as every way into the service hands it over."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import orjson
@@ -18,6 +19,7 @@ from service.inference.consultation.questions import MOST_QUESTIONS
 from service.inference.encoding.encoder import MAX_STATEMENTS, Value
 from service.inference.history.events import Event
 from service.inference.history.sent_events import EVENT_SCHEMA, MAX_EVENTS, read_events
+from service.inference.prediction import OnUnknown
 from service.origins import Origin
 from service.parsing.fields import MAX_NAME, MAX_TEXT, Identifier, Name, Time, is_finite, is_text
 
@@ -67,6 +69,11 @@ class Patient(BaseModel):
         None, ge=0, le=MOST_QUESTIONS, description="How many findings to suggest asking about."
     )
     skip: _Names | None = Field(None, description="Findings that were asked and not answered.")
+    unknown: OnUnknown | None = Field(
+        None,
+        description="By default, a request is refused if an unknown name looks like one that would "
+        "change the answer. `ignore` scores without unknown names, whatever they resemble.",
+    )
     origin: Literal["page", "replay", "run"] | None = Field(
         None,
         description="`page` and `replay` mark a trial or a replayed table, as not a real "
@@ -86,10 +93,15 @@ class Submission(NamedTuple):
     patient: Patient
     text: str  # The request's JSON, as the log keeps it.
     origin: Origin
+    is_record: bool  # Whether its findings were drawn from a whole record, not named by a caller.
+    identifiers: Sequence[tuple[str, str]] = ()  # The patient's other ids, each with its system.
 
     @classmethod
-    def of(cls, patient: Patient, sent: dict[str, Any], origin: Origin) -> Self:
+    def of(
+        cls, patient: Patient, sent: dict[str, Any], origin: Origin, *, is_record: bool = False
+    ) -> Self:
         """Events mean nothing without their as-of time, so the log keeps it with them."""
         if patient.events is not None and sent.get("as_of") is None:
             sent = sent | {"as_of": patient.as_of}
-        return cls(patient, orjson.dumps(sent, option=orjson.OPT_UTC_Z).decode(), origin)
+        text = orjson.dumps(sent, option=orjson.OPT_UTC_Z).decode()
+        return cls(patient, text, origin, is_record or origin == Origin.RUN)

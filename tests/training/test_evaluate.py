@@ -25,14 +25,15 @@ def test_another_site_is_measured_and_recalibrated_to(models, trial, tmp_path):
         "--threshold",
         "sensitivity=0.9",
     )
-    result = run("evaluate", "trial", "site.csv", *options, cwd=tmp_path)
+    assert "no column 'rash'" in run("evaluate", "trial", "site.csv", *options, cwd=tmp_path).stderr
+    result = run("evaluate", "trial", "site.csv", *options, "--drop", "rash", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     before, after = (
         json.loads((tmp_path / "out" / f"{n}.json").read_text()) for n in ("report", "recalibrated")
     )
 
     events = [row["relapse"] == "yes" for row in rows]
-    risks = [trial.predict(values=row)["probability"] for row in rows]
+    risks = [trial.predict(values=row, unknown="ignore")["probability"] for row in rows]
     assert before["metrics"]["auc"]["value"] == pytest.approx(
         roc_auc_score(events, risks), abs=1e-4
     )
@@ -47,7 +48,7 @@ def test_another_site_is_measured_and_recalibrated_to(models, trial, tmp_path):
     renewed = store.load("trial", after["model"]["version"])
     assert after["metrics"]["mean_probability"]["value"] == pytest.approx(rate, abs=0.01)
     assert after["metrics"]["sensitivity"]["value"] == pytest.approx(0.9, abs=0.03)
-    answers = [renewed.predict(values=row) for row in rows]
+    answers = [renewed.predict(values=row, unknown="ignore") for row in rows]
     assert sum(a["probability"] for a in answers) / len(rows) == pytest.approx(rate, abs=0.002)
     assert after["metrics"]["brier"]["value"] > brier_score_loss(
         events, [a["probability"] for a in answers]

@@ -14,7 +14,7 @@ from service.parsing.errors import TableError
 from tests.support import cohorts
 from tests.support.cohorts import FOLLOW_UP, read, read_csv, run, write_csv
 from training import AmiNetClassifier
-from training.data.cautions import cautions
+from training.data.follow_up import UNITS
 from training.recipes.cox import censoring_weights
 from training.synthetic import make_followed_cohort
 
@@ -115,8 +115,18 @@ def test_bad_follow_up_is_named(read_with, cells, options, message):
         read_with(cells, **options)
 
 
+@pytest.mark.parametrize("unit", ["weeks", "months", "years"])
+def test_an_event_in_the_first_whole_unit_of_follow_up_counts(read_with, unit):
+    def whole(n, row):
+        return {"days": int(int(row["days"]) // UNITS[unit]) * (n % 5 > 0)}
+
+    cohort = read_with(whole, follow_up_unit=unit)
+    assert not cohort.rows_left_out
+    assert cohort.labels.follow_up.had_event(0.6 * UNITS[unit]).sum() > 10
+
+
 def test_what_may_be_a_mistake_is_said(read_with):
-    assert "'death' counts as censored" in " ".join(cautions(read_with(competing=[])))
+    assert read_with(competing=[]).labels.competing == ["death"]
     cohort = read_with(only({"days": 0, "status": "relapse"}))
     assert cohort.rows_left_out == {"the event at the as-of time itself": 1}
     blank = read_with(

@@ -51,10 +51,21 @@ def leaks(frame, **options):
         (np.where(DEAD, DAYS + RANDOM.uniform(0, 3000, 400), DAYS).round(), "time of follow-up"),
     ],
 )
-def test_a_second_status_or_time_is_a_leak(twin, evidence):
-    (warning,) = leaks(followed(twin=twin))
-    assert "'twin'" in warning
-    assert evidence in warning
+def test_a_second_status_or_time_is_left_out(twin, evidence):
+    cohort = read(followed(twin=twin), **FOLLOWED)
+    assert evidence in cohort.columns_left_out["twin"]
+    assert understood(cohort) == understood(read(followed(), **FOLLOWED))
+    (warning,) = leaks(followed(twin=twin), keep=["age", "twin"])
+    assert f"'twin' {cohort.columns_left_out['twin']}" in warning
+
+
+def test_a_decisive_test_or_sign_stays_and_the_days_to_the_event_go():
+    troponin = np.exp(np.random.default_rng(1).normal(3 * DEAD, 1)).round(2)
+    sign = np.where(DEAD & (np.arange(400) % 4 > 0), "yes", "no")
+    lived = np.where(DEAD, DAYS.astype(str), "")
+    cohort = read(followed(troponin=troponin, sign=sign, lived=lived).drop("days"), label="dead")
+    assert set(cohort.columns_left_out) == {"dead", "lived"}
+    assert sum("leakage" in each for each in cautions(cohort)) == 2
 
 
 def test_a_predictor_or_the_year_of_entry_is_no_leak():
@@ -70,9 +81,19 @@ def test_a_censoring_flag_is_not_the_event(name):
     assert "censoring flag" in " ".join(cautions(read(frame, **options, positive=["1"])))
 
 
-def test_a_name_used_both_ways_round_gets_a_warning():
-    cohort = read(followed().rename({"dead": "cens"}), **FOLLOWED | {"label": "cens"})
-    assert "may mean censored" in " ".join(cautions(cohort))
+@pytest.mark.parametrize("name", ["cens", "censor"])
+def test_a_name_used_both_ways_round_needs_its_event_named(name):
+    frame = followed().rename({"dead": name})
+    for options in (FOLLOWED, {}):
+        with pytest.raises(TableError, match=r"may mean censored.*--positive 0"):
+            read(frame, **options | {"label": name})
+    assert (read(frame, label=name, positive=["1"]).y == DEAD).all()
+
+
+def test_scikit_survivals_first_field_is_the_event_whatever_its_name():
+    y = Surv.from_arrays(DEAD, DAYS, name_event="cens")
+    risks = AmiNetClassifier(horizon_days=730, steps=5).fit(X, y).predict_proba(X)[:, 1]
+    assert risks[AGE > 70].mean() > risks[AGE < 50].mean()
 
 
 def test_a_status_of_1_and_2_needs_its_event_named():

@@ -250,3 +250,38 @@ def test_429_and_503_are_waited_out(monkeypatch):
         assert pauses == [3, 3]
         with pytest.raises(ServiceError, match="503"):
             ask(client, "GET", "/", patience=0)
+
+
+def in_fahrenheit(ward, is_wrong):
+    path = ward.export / "flowsheet.csv"
+    wrong = (pl.col("Temperature") * 1.8 + 32).round(1)
+    column = pl.when(is_wrong).then(wrong).otherwise("Temperature").alias("Temperature")
+    pl.read_csv(path).with_columns(column).write_csv(path)
+
+
+def test_one_impossible_result_is_left_out_and_its_predictions_say_so(ward):
+    in_fahrenheit(ward, (pl.col("patient") == "PT-well") & (pl.col("time") == at(2.25)))
+    ward.run(30, "--since", at(0))
+    flags = [MODEL, ward.export, "--models-dir", ward.models, "--out", "scores.csv"]
+    assert run_module("training.score", flags, ward.folder).returncode == 0
+    rows = pl.read_csv(ward.folder / "scores.csv").rows(named=True)
+    scores = {(row["subject_id"], hour_of(row["prediction_time"])): row for row in rows}
+    warned = set()
+    for key, row in ward.logged().items():
+        assert row["probability"] == pytest.approx(scores[key]["probability"], abs=1e-5)
+        assert all(f.get("value", 0) < 40 for f in row["findings"] if "Temp" in f["name"])
+        is_warned = "unusable_event" in str(row["warnings"])
+        assert is_warned == ("unusable_event: Temperature" in scores[key]["warnings"])
+        warned |= {key} if is_warned else set()
+    assert warned == {("PT-well", hour) for hour in range(3, 27)}
+
+
+def test_a_source_in_another_unit_is_a_fault(ward):
+    in_fahrenheit(ward, pl.lit(True))
+    assert "'Temperature' seem to be in °F" in ward.run(30, code=1)
+    assert "flowsheet.csv" in ward.worklist(30)["problem"]
+    assert ward.logged() == {}
+    flags = [MODEL, ward.export, "--models-dir", ward.models, "--out", "scores.csv"]
+    assert "seem to be in °F" in run_module("training.score", flags, ward.folder).stderr
+    ward.run(30, "--drop", "Temperature")
+    assert ward.listed(30) == {"PT-well", "PT-also"}

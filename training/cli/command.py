@@ -47,7 +47,7 @@ def parse(
     parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help="One or more tables.")
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="Any of these options.")
     for name, field in options.model_fields.items():
-        if not isinstance(extra := field.json_schema_extra, dict):
+        if name in options.flagless or not isinstance(extra := field.json_schema_extra, dict):
             continue  # Only the config file can hold it.
         how: dict[str, Any] = {"metavar": extra["metavar"]}
         if field.annotation is bool:

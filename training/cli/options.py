@@ -1,11 +1,12 @@
 """The options of the commands that make no version."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, HttpUrl, model_validator
 
 from service.inference.history.events import event_time
+from service.inference.prediction import OnUnknown
 from service.parsing.options import Names, option
 from training.data.options import CohortOptions
 from training.pipeline.options import ModelOptions
@@ -28,6 +29,11 @@ class ScoreOptions(ModelOptions):
         "FILE.csv",
         "Where to write the scores. A history's FILE.parquet suits meds-evaluation.",
     )
+    unknown: OnUnknown = option(
+        "check",
+        "check|ignore",
+        "By default a row gets no risk if an unknown name looks like one that would change it.",
+    )
 
 
 class CompareOptions(CohortOptions):
@@ -47,6 +53,16 @@ class ReplayOptions(CohortOptions):
 
 
 class RunOptions(ModelOptions):
+    # A run reads a history, so it has no flags for a table's columns or for a list of predictions.
+    flagless: ClassVar[frozenset[str]] = frozenset(
+        {
+            *("label", "positive", "follow_up", "follow_up_unit", "competing", "id", "encounter"),
+            *("keep", "exclude", "drop_duplicates", "join", "fill_down", "date", "until", "at"),
+            *("categorical", "numeric", "symptoms", "absent", "denials", "list_separator", "long"),
+            *("value", "unit", "codes", "scheduler"),
+        }
+    )
+
     url: HttpUrl = option(DEFAULT_URL, "URL", f"Default: {DEFAULT_URL}.")
     as_of: _Time = option(None, "TIME", "Read nothing later. Default: now.")
     since: _Time = option(  # type: ignore[assignment]  # Other commands select whole days.

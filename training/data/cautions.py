@@ -18,6 +18,11 @@ def cautions(cohort: Cohort) -> list[str]:
     found = [*leaks(cohort), *cohort.labels.cautions()]
     found += [*sample_size_cautions(cohort), *cohort.notes, *doubts(cohort)]
     found += reach_cautions(vocabulary)
+    if len(cohort.lasting_exclusions) < len(cohort.options.exclude):
+        found.append(
+            "A version stores no rule of --exclude that may name a patient. Give it again to "
+            "`evaluate` and to `fit --from`."
+        )
     events = Encoder(vocabulary).summariser
     names = {
         a: name for a, name in vocabulary.aliases.items() if not (events and events.concept(a))

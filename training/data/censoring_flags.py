@@ -18,7 +18,7 @@ def is_censoring_flag(name: str) -> bool:
 
 
 def check_censoring_flag(labels: Labels, options: CohortOptions, where: str) -> list[str]:
-    """Stop where the label's 1 would wrongly be the event, and give a warning where it may be."""
+    """Stop where the label's 1 may wrongly be the event, unless the user has said which is."""
     name = options.label or ""
     is_sure = is_censoring_flag(name)
     if options.positive:
@@ -27,9 +27,10 @@ def check_censoring_flag(labels: Labels, options: CohortOptions, where: str) -> 
             f"{name!r} is named as a censoring flag, but its 1 was given as the event. "
             "If 0 is the event, use --positive 0."
         ] * is_reversed
-    choice = "If so, name the event with --positive 0. If 1 is the event, say --positive 1."
-    if is_sure and options.follow_up:
-        raise TableError(f"{where}: by its name, 1 means censored, as in CDISC's CNSR. {choice}")
     if not labels.classes and (is_sure or _UNSURE.search(fold(name))):
-        return [f"In {name!r}, 1 was read as the event, but it may mean censored. {choice}"]
+        means = "means censored, as in CDISC's CNSR" if is_sure else "may mean censored"
+        raise TableError(
+            f"{where}: by its name, 1 {means}. If so, name the event with --positive 0. If 1 is "
+            "the event, say --positive 1."
+        )
     return []

@@ -1,5 +1,6 @@
 """A labelled table, with all that was understood about it and all that was left out."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import polars as pl
 
 from service.inference.encoding.encoder import MAX_BAG, Encoder
 from service.inference.findings.bags import Array, Bags
@@ -18,17 +20,21 @@ from service.inference.network.manifest import Scoring
 from service.inference.network.targets import FollowUpTarget
 from service.parsing.errors import TableError, listed
 from service.parsing.text import fold
+from training.data import not_known
+from training.data.coverage import Coverage
 from training.data.duplicates import alike_by_chance, repeats
 from training.data.folds import find_groups, same_bags
 from training.data.follow_up import FollowUpLabels, check_horizon
 from training.data.history.reader import NEEDS_STUDY, open_reader
 from training.data.io.files import Source
+from training.data.io.records import exclusions
 from training.data.io.roles import empty_columns
-from training.data.kinds import Column, infer_columns, tally
+from training.data.kinds import Column, Tally, infer_columns, tally
 from training.data.labels import UNLABELLED, Labels
+from training.data.leakage import giveaways
 from training.data.merging import merged_names
 from training.data.options import CohortOptions
-from training.data.reader import Reader
+from training.data.reader import Provenance, Reader
 from training.data.table import Encoded, Table
 from training.data.vocabulary import learn_vocabulary
 from training.runtime.progress import Progress
@@ -42,10 +48,10 @@ class Cohort:
     options: CohortOptions
     columns: dict[str, Column]
     blank: Vocabulary
-    sources: list[str]
-    wide_columns: list[str] | None
+    met: Provenance
     columns_left_out: dict[str, str]
     rows_left_out: Counter[str] = field(default_factory=Counter)
+    excluded_patients: Counter[str] = field(default_factory=Counter)  # By reason.
     notes: list[str] = field(default_factory=list)  # What the reader passed over or settled.
     read: list[str] = field(default_factory=list)  # How much a history held.
     rare: list[str] = field(default_factory=list)  # For the terminal alone: never stored.
@@ -60,6 +66,25 @@ class Cohort:
     def __getitem__(self, wanted: Array) -> Self:
         labels = self.labels[wanted]
         return replace(self, table=self.table[wanted], labels=labels, groups=self.groups[wanted])
+
+    @property
+    def sources(self) -> list[str]:
+        return list(self.met.sources)
+
+    @property
+    def lasting_exclusions(self) -> list[str]:
+        """Those rules of --exclude that a version may store, since they name no patient."""
+        why = {fold(name): reason for name, reason in self.columns_left_out.items()}
+
+        def is_general(name: str, values: list[str]) -> bool:
+            if values == [""] or fold(name) in self.columns or why.get(fold(name)) == "the label":
+                return True
+            patients = self.excluded_patients[f"excluded by {name}"]
+            is_personal = re.search("the id|the encounter|identifiers", why.get(fold(name), ""))
+            return not is_personal and patients >= FEWEST_PATIENTS * len(values)
+
+        rules = zip(self.options.exclude, exclusions(self.options), strict=True)
+        return [rule for rule, parts in rules if is_general(*parts)]
 
     @property
     def is_extra(self) -> Array:
@@ -123,7 +148,16 @@ def read_cohort(
     for concept in met.history.concepts if met.history else ():
         known |= {fold(name): Column(name, kind, unit) for name, kind, unit, _ in concept.parts}
     unwanted = set(map(fold, met.left_out))
-    tallies = {k: seen for k, seen in tally(cohort.table, options).items() if k not in unwanted}
+
+    def tallied(table: Table) -> dict[str, Tally]:
+        return {key: seen for key, seen in tally(table, options).items() if key not in unwanted}
+
+    tallies, inherited = tallied(cohort.table), parent.vocabulary.codes if parent else {}
+    gaps = {} if met.history else not_known.find_codes(tallies, options, inherited)
+    if gaps:
+        cohort = replace(cohort, table=not_known.blanked(cohort.table, gaps, options))
+        tallies = tallied(cohort.table)
+        known = not_known.coded_answers(tallies, gaps) | known
     # A header is no one patient's, but a name in a list or a long row may be.
     rare = [k for k, t in tallies.items() if t.holders < FEWEST_PATIENTS and k not in met.headers]
     common = {key: tallies[key] for key in sorted(tallies.keys() - rare)}
@@ -135,7 +169,8 @@ def read_cohort(
     filled = {*tallies, *map(fold, met.list_columns)}
     empty = dict.fromkeys(empty_columns(headed, reader.options, filled), "empty")
     left_out = empty | met.left_out | no_findings
-    codes = (parent.vocabulary.codes if parent else {}) | met.codes | options.codes
+    codes = inherited | met.codes | options.codes
+    codes |= {name: codes.get(name, {}) | own for name, own in gaps.items()}
     subjects = {fold(alias): fold(name) for alias, name in options.aliases.items()}
     said = (name for name, _, _ in cohort.table.statements)
     merged = merged_names(chain(said, parent.vocabulary.merged if parent else ()), options.aliases)
@@ -156,13 +191,21 @@ def read_cohort(
     cohort = replace(cohort, columns=columns, blank=blank, rare=names)
     if merged:
         cohort = replace(cohort, table=cohort.table.merged(Encoder(cohort.vocabulary)))
+    if leaks := giveaways(cohort):
+        left_out |= leaks
+        columns = {key: column for key, column in columns.items() if column.name not in leaks}
+        blank = blank.model_copy(update={"unused": sorted(left_out)})
+        cohort = replace(cohort, columns=columns, blank=blank)
     vocabulary = cohort.vocabulary
     left_out = dict.fromkeys(vocabulary.unused, "the same for everyone, or too rare") | left_out
     if not vocabulary.findings:
         reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_out.items())[:12])
         raise TableError(f"{', '.join(cohort.sources)}: no column is a finding. {reasons}.")
     cohort.columns_left_out = left_out
-    cohort = _grouped(cohort, cohort.encoded, vocabulary, has_lists=not reader.wide_columns)
+    if len(met.sources) > 1:  # Each of several files must say yes or no.
+        symptoms = [finding for finding in vocabulary.findings if finding.kind == "symptom"]
+        Coverage(vocabulary.model_copy(update={"findings": symptoms}), met, options).check_columns()
+    cohort = _grouped(cohort, cohort.encoded, vocabulary)
     check_classes(cohort)
     return cohort
 
@@ -178,13 +221,24 @@ def read_test_cohort(
     """A cohort to test a trained model on, read as that model reads."""
     if (horizon := model.target.horizon_days) and options.horizon not in (None, horizon):
         raise TableError(f"--horizon-days: the model gives the risk within {horizon:,g} days.")
-    cohort, reader = read_labelled(sources, options, model, optional, progress=progress)
+    cohort, _ = read_labelled(sources, options, model, optional, progress=progress)
     if isinstance(model.target, FollowUpTarget) and not isinstance(cohort.labels, FollowUpLabels):
         raise TableError("The model was trained with follow-up. Name that column with --follow-up.")
     if cohort.labels.classes and not model.target.classes:
         raise TableError("The model predicts one event. Name its labels with --positive.")
     encoded = cohort.table.encode(Encoder(model.vocabulary))
-    return _grouped(cohort, encoded, model.vocabulary, has_lists=not reader.wide_columns)
+    coverage = Coverage(model.vocabulary, cohort.met, cohort.options)
+    coverage.add(cohort.table, encoded)
+    coverage.check()
+    if not cohort.met.has_events and (refused := encoded.implausible(cohort.table)):
+        is_refused = np.isin(np.arange(len(cohort)), list(refused))
+        cohort.notes.append(
+            f"{len(refused):,} rows were left out, as /predict would refuse them. The first is "
+            f"{cohort.table.place(min(refused))}: {refused[min(refused)]}"
+        )
+        cohort = cohort.without(is_refused, "an implausible value")
+        encoded = cohort.table.encode(Encoder(model.vocabulary))
+    return _grouped(cohort, encoded, model.vocabulary)
 
 
 def read_labelled(
@@ -217,6 +271,7 @@ def read_labelled(
         )
     table = reader.read(sources)
     excluded = table.records["excluded"]
+    who = pl.DataFrame({"why": excluded, "patient": table.patients}).drop_nulls().unique()
     table = table[excluded.is_null().to_numpy()]
     if not len(table):
         where = reader.met.place_of(options.label)
@@ -230,10 +285,10 @@ def read_labelled(
         options=options,
         columns={},
         blank=Vocabulary(findings=[]),
-        sources=list(reader.met.sources),
-        wide_columns=reader.wide_columns,
+        met=reader.met,
         columns_left_out=reader.met.left_out,
         rows_left_out=Counter(excluded.drop_nulls()),
+        excluded_patients=Counter(who["why"]),
         notes=[*reader.met.notes, *_without_id(table, reader)],
         read=reader.met.counts,
         paths=[source for source in sources if isinstance(source, Path)],
@@ -244,6 +299,14 @@ def read_labelled(
     if isinstance(timed := cohort.labels, FollowUpLabels):
         check_horizon(timed, reader.met.place_of(options.follow_up))
         cohort = cohort.without(timed.follow_up.had_event(0), "the event at the as-of time itself")
+    records = cohort.table.records
+    if options.interval_days and "truth" not in records and not records["version"].has_nulls():
+        # An export of the log alone: its predictions are the study's, as they were made.
+        is_known = cohort.labels.weights > 0
+        truth = pl.when(pl.Series(is_known)).then(pl.Series(cohort.y == 1))
+        cohort = replace(
+            cohort, table=replace(cohort.table, records=records.with_columns(truth=truth))
+        )
     if "is_sampled" in cohort.table.records:
         whole = replace(cohort, table=cohort.table.without_statements())
         cohort = replace(
@@ -279,9 +342,7 @@ def _check_labelled_apart(table: Table, labelled: Array) -> None:
         )
 
 
-def _grouped(
-    cohort: Cohort, encoded: Encoded, vocabulary: Vocabulary, *, has_lists: bool
-) -> Cohort:
+def _grouped(cohort: Cohort, encoded: Encoded, vocabulary: Vocabulary) -> Cohort:
     table = cohort.table
     for row, refusal in encoded.refusals.items():
         if refusal.code != "no_known_findings":
@@ -296,7 +357,7 @@ def _grouped(
     # An empty bag is a patient with none of the findings, unless the row is blank.
     is_recorded = np.array([reading is not None for reading in encoded.readings], bool)
     blank = np.bincount(table.rows[is_recorded[table.statement_ids]], minlength=len(table)) == 0
-    blank &= not has_lists
+    blank &= bool(cohort.met.wide_columns)
     cohort, bags = cohort.without(blank, "nothing recorded"), encoded.bags[~blank]
     if not bags.tokens.any():
         raise TableError(f"{', '.join(cohort.sources)}: no row has a finding that the model knows.")

@@ -1,55 +1,139 @@
 """How well a file's columns match a model's findings."""
 
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from service.inference.findings.vocabulary import Vocabulary
-from service.parsing.errors import listed
+from service.inference.findings.vocabulary import Finding, Vocabulary
+from service.inference.warnings import NEARLY_EVERY
+from service.parsing import text
+from service.parsing.errors import TableError, listed
 from service.parsing.text import fold, similar
+from training.data.kinds import FEW
+from training.data.options import CohortOptions
+from training.data.reader import Provenance
 from training.data.table import Encoded, Table
+from training.data.unit_faults import Results, UnitFaults
 
 MOST_LISTED = 30
 MOST_TRACKED = 10_000
 MUCH = 0.2
+NO_CHANCE = 10  # Where training leads one to expect so many, none at all is a fault of the file.
+_GO_ON = "To go on without, name each in --drop."
+
+
+def _is_needed(finding: Finding) -> bool:
+    """Without its column, a symptom is "no" for everyone, and a usual value is a gap that the model
+    never met."""
+    return finding.kind == "symptom" or sum(finding.shares) >= NEARLY_EVERY
 
 
 class Coverage:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._ranges = {f.name: (f.knots[0], f.knots[-1]) for f in vocabulary.findings if f.knots}
+    """Of the files that have been `met` so far. What `options` drop is not looked for."""
+
+    def __init__(self, vocabulary: Vocabulary, met: Provenance, options: CohortOptions) -> None:
+        self._vocabulary, self._met, self._options = vocabulary, met, options
+        self._aliases = {fold(alias): fold(name) for alias, name in vocabulary.aliases.items()}
+        self._findings = {fold(finding.name): finding for finding in vocabulary.findings}
+        self._records, self._units = 0, UnitFaults()
         self._unknown: Counter[str] = Counter()
+        # These are by folded name.
         self._new_categories: Counter[str] = Counter()
         self._cells: Counter[str] = Counter()
         self._out_of_range: Counter[str] = Counter()
 
     def add(self, table: Table, encoded: Encoded) -> None:
-        counts = table.counts()
+        counts, numbers = table.counts(), defaultdict[str, Counter[tuple[float, bool]]](Counter)
+        self._records += len(table)
         for number in np.flatnonzero(counts).tolist():
-            reading, name = encoded.readings[number], table.statements[number][0]
-            if reading is None:
+            if (reading := encoded.readings[number]) is None:
                 continue
-            self._cells[name] += counts[number]
+            key, count, (name, _, cell) = reading.subject, counts[number], table.statements[number]
+            if key in self._findings:
+                self._cells[key] += count
             if reading.unknown == "unknown_name" and len(self._unknown) < MOST_TRACKED:
-                self._unknown[name] += counts[number]
+                self._unknown[name] += count
             elif reading.unknown == "unknown_category":
-                self._new_categories[name] += counts[number]
-            elif reading.instance and isinstance(value := reading.instance.value, int | float):
-                low, high = self._ranges[reading.instance.name]
-                self._out_of_range[name] += 0 if low <= value <= high else counts[number]
+                self._new_categories[key] += count
+            elif isinstance(value := reading.meaning, float):
+                low, high = self._findings[key].span
+                self._out_of_range[key] += 0 if low <= value <= high else count
+                numbers[key][value, text.number(fold(cell)) is None] += count
+        for key, own in numbers.items():
+            if limits := self._findings[key].limits:
+                results = Results(*map(np.array, (*zip(*own, strict=True), list(own.values()))))
+                self._units.add(self._sources, self._findings[key].name, limits, results)
 
-    def missing_columns(self, columns: Collection[str] | None) -> list[str]:
+    @property
+    def _sources(self) -> str:
+        return ", ".join(self._met.sources)
+
+    def _keys(self, names: Iterable[str]) -> set[str]:
+        return {self._aliases.get(key, key) for key in map(fold, names)}
+
+    def _lacking(self, columns: Collection[str] | None) -> list[Finding]:
         """The findings that a wide table has no column for. Other shapes give None."""
-        if columns is None:
-            return []
-        aliases = {fold(alias): fold(name) for alias, name in self._vocabulary.aliases.items()}
-        present = {aliases.get(key, key) for key in map(fold, columns)}
-        return [f.name for f in self._vocabulary.findings if fold(f.name) not in present]
+        present = self._findings if columns is None else self._keys(columns)
+        return [finding for key, finding in self._findings.items() if key not in present]
 
-    def warnings(self, columns: Collection[str] | None) -> list[str]:
+    @property
+    def missing_columns(self) -> list[str]:
+        return [finding.name for finding in self._lacking(self._met.wide_columns)]
+
+    def check_columns(self) -> None:
+        if self._met.wide_columns is None:
+            return
+        dropped = self._keys(self._options.drop)
+        joined = {self._sources: self._met.wide_columns} if self._options.join else None
+        for source, columns in (joined or self._met.sources).items():
+            if lacking := [
+                finding.name
+                for finding in self._lacking(columns)
+                if _is_needed(finding) and fold(finding.name) not in dropped
+            ]:
+                others = [name for name in columns if self._keys([name]).isdisjoint(self._findings)]
+                hints = (
+                    f" Is {like!r} {name!r}? Then rename it."
+                    for name in lacking[:3]
+                    for like in similar(name, others)[:1]
+                )
+                raise TableError(
+                    f"{source}: no column {listed(lacking, MOST_LISTED)}, which the model needs."
+                    f"{''.join(hints)} {_GO_ON}"
+                )
+
+    def check(self) -> None:
+        """Once all is read: stop at a column that is missing, blank, or written another way."""
+        self.check_columns()
+        self.check_values()
+        given = self._keys(self._met.wide_columns or ()) - self._keys(self._options.drop)
+        if blank := [
+            finding.name
+            for key, finding in self._findings.items()
+            if key in given
+            and not self._cells[key]
+            and _is_needed(finding)
+            and sum(finding.shares) * self._records >= NO_CHANCE
+        ]:
+            raise TableError(f"{self._sources}: every cell of {listed(blank)} is blank. {_GO_ON}")
+
+    def check_values(self) -> None:
+        if self._met.has_events:  # A history's results are judged as they are read.
+            return
+        self._units.check()
+        for key, count in self._new_categories.items():
+            finding = self._findings[key]
+            if len(finding.categories) <= FEW and count >= max(NO_CHANCE, self._cells[key] / 2):
+                raise TableError(
+                    f"{self._sources}: {count:,} cells of {finding.name!r} are none of the model's "
+                    f"categories, {listed(finding.categories)}. Say what they mean with --codes. "
+                    f"{_GO_ON}"
+                )
+
+    def warnings(self) -> list[str]:
         found = []
-        if missing := self.missing_columns(columns):
+        if missing := self.missing_columns:
             found.append(
                 f"Missing columns, scored as not recorded: {listed(missing, MOST_LISTED)}."
             )
@@ -64,9 +148,8 @@ class Coverage:
             )
             found.append(f"Unknown columns or findings, not scored: {', '.join(names)}{more}.")
         if self._new_categories:
-            cells = (
-                f"{name!r} ({n:,})" for name, n in self._new_categories.most_common(MOST_LISTED)
-            )
+            commonest = self._new_categories.most_common(MOST_LISTED)
+            cells = (f"{self._findings[key].name!r} ({n:,})" for key, n in commonest)
             found.append(f"Cells with unknown categories, not scored: {', '.join(cells)}.")
         return found + self.widespread()
 
@@ -77,8 +160,8 @@ class Coverage:
             "has unknown categories. Check their spelling": self._new_categories,
         }
         return [
-            f"{share:.0%} of {name!r} {fault}."
+            f"{share:.0%} of {self._findings[key].name!r} {fault}."
             for fault, counts in faults.items()
-            for name, count in counts.items()
-            if (share := count / self._cells[name]) > MUCH
+            for key, count in counts.items()
+            if (share := count / self._cells[key]) > MUCH
         ]

@@ -10,15 +10,9 @@ from service.parsing.errors import listed
 from training.data.cohort import Cohort
 from training.data.kinds import FEW
 from training.data.merging import likely_pairs
+from training.data.not_known import stand_out
 
 MUCH_MISSING = 0.1
-# What questionnaires and registries write for "not known".
-_SENTINEL = re.compile(r"9+[78]?|88+|77+|-(1|[789]+)|9+\.9+")
-_FOLLOW_UP = re.compile(
-    r"(.* )?(follow.?up|fu ?time|surv(ival)? ?(time|days|months|years)|tte|time ?to .*)( .*)?"
-    r"|(os|dfs|rfs|pfs|dss|efs|surv|survival|fu|[rd])?[ .]?(time|days|months)"
-    r"|os|dfs|rfs|pfs|survival"
-)
 
 
 def doubts(cohort: Cohort) -> Iterator[str]:
@@ -28,11 +22,6 @@ def doubts(cohort: Cohort) -> Iterator[str]:
     settled = {text.fold(name) for name in (*options.categorical, *options.numeric)}
     guessed = [finding for finding in findings if text.fold(finding.name) not in settled]
     yield from _coded_numbers(cohort, [f.name for f in guessed if f.kind == "number"])
-    if times := [f.name for f in guessed if f.knots and _FOLLOW_UP.fullmatch(text.fold(f.name))]:
-        yield (
-            f"{listed(times)} may be the length of follow-up, which is not known at the time of "
-            "prediction. If so, name it with --follow-up; if not, with --numeric."
-        )
     if gappy := [c.name for c in cohort.columns.values() if c.unanswered > MUCH_MISSING]:
         yield (
             f"Over a tenth is missing in the yes/no columns {listed(gappy, 12)}. As symptoms, 'no' "
@@ -46,7 +35,7 @@ def doubts(cohort: Cohort) -> Iterator[str]:
     if codes := [finding.name for finding in guessed if _numbered(finding)]:
         yield f"{listed(codes, 12)} were read as codes. If they are amounts, use --numeric."
     # Names in lists are people's own words; a table's columns were chosen to differ.
-    yield from likely_pairs(findings, with_synonyms=not cohort.wide_columns)
+    yield from likely_pairs(findings, with_synonyms=not cohort.met.wide_columns)
     for names in _slots(guessed):
         yield (
             f"{listed(names)} hold the same values, and were read by position. If their order "
@@ -68,15 +57,9 @@ def _coded_numbers(cohort: Cohort, names: list[str]) -> Iterator[str]:
     answers = []
     for name in names:
         seen = values[text.fold(name)]
-        codes = _stand_out(seen)
+        codes = stand_out(seen)
         if seen - codes - missing == {1, 2}:
             answers.append(name)
-        if codes - missing:
-            rule = ",".join(f"{code:g}=missing" for code in sorted(codes - missing))
-            yield (
-                f"{name!r} has values that look like codes for 'not known', and were read as "
-                f"amounts. If they are codes, use --codes '{name}:{rule}'; if not, --numeric."
-            )
         if erased := sorted(seen.intersection(missing) - codes):
             yield (
                 f"In {name!r}, {erased[0]:g} counts as not recorded, but lies among real values. "
@@ -88,16 +71,6 @@ def _coded_numbers(cohort: Cohort, names: list[str]) -> Iterator[str]:
             f"say which is which: --codes '{answers[0]}:1=yes,2=no'. Or use --categorical or "
             "--numeric."
         )
-
-
-def _stand_out(values: set[float]) -> set[float]:
-    """The usual codes for 'not known' that lie far outside the other values."""
-    codes = {value for value in values if _SENTINEL.fullmatch(f"{value:g}")}
-    if not (rest := values - codes):
-        return set()
-    low, high = min(rest), max(rest)
-    reach = max((high - low) / 2, 2)
-    return {c for c in codes if c > high + reach or c < min(low - reach, 0) or c < 0 <= low}
 
 
 def _numbered(finding: Finding) -> bool:

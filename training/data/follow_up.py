@@ -12,7 +12,7 @@ from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from service.inference.history.events import DAY
-from service.inference.network.targets import FollowUpTarget, duration
+from service.inference.network.targets import BinaryTarget, FollowUpTarget, Target, duration
 from service.parsing import text
 from service.parsing.dates import shown_order, typed_time
 from service.parsing.errors import TableError, listed, no_such
@@ -54,7 +54,7 @@ class FollowUpLabels(EventLabels):
             return float(1 / self.weights[reached].max())
         return float(np.isclose(self.weights.mean(), 1))  # All may have had one event or another.
 
-    def target(self, name: str, horizon_days: float | None) -> FollowUpTarget:
+    def target(self, name: str, horizon_days: float | None) -> Target:
         """Its curve is the horizon alone, until calibration adds the earlier times."""
         days = self.horizon_days
         rate = self.follow_up.incidence(days)
@@ -81,15 +81,21 @@ class FollowUpLabels(EventLabels):
                 f"Only {self.followed:.0%} of patients could be followed to the horizon, so the "
                 f"risk at its end rests on few. Consider a shorter {_flag(self.horizon_days)}."
             )
-        if deaths := [name for name in self.negative if _DEATH.search(text.fold(name))]:
-            found.append(
-                f"{listed(deaths)} counts as censored, as if the event could still follow. If it "
-                "cannot, name it with --competing."
-            )
         return found
 
 
-_DEATH = re.compile(r"(?<!not )\b(dea[dt]h?|died|deceased|expired)\b")
+class CensoredLabels(FollowUpLabels):
+    """Of a yes-or-no model, some of whose patients were lost before the horizon. They count for as
+    long as they were followed, but the model gives no curve: not every event has its day."""
+
+    def target(self, name: str, horizon_days: float | None) -> Target:
+        rate = self.follow_up.incidence(self.horizon_days)
+        return BinaryTarget(name=name, base_rates=[rate], horizon_days=self.horizon_days)
+
+
+_DEATH = re.compile(
+    r"(?!.*\b(no|not|without|alive|censored)\b).*\b(dea[dt]h?|died|deceased|expired)\b"
+)
 
 
 def _flag(horizon: float) -> str:
@@ -129,7 +135,9 @@ def with_follow_up(
             f"{where}: the labels are {listed(labels.classes)}. With --follow-up, name the event "
             "with --positive, and any that rule it out with --competing."
         )
-    is_rival = is_among(cells, options.competing).to_numpy()
+    # No event follows death, so it is never censoring.
+    rivals = [*options.competing, *(n for n in labels.negative if _DEATH.match(text.fold(n)))]
+    is_rival = is_among(cells, rivals).to_numpy()
     if (both := is_rival & (labels.values == 1)).any():
         row = int(both.argmax())
         raise TableError(f"{table.place(row)}: {cells[row]!r} is both --positive and --competing.")
@@ -137,7 +145,7 @@ def with_follow_up(
     for name in options.competing * ("competing" not in inherited):
         if not is_among(spellings, [name]).any():
             raise no_such("value", name, spellings, where=f"{where}, --competing")
-    competing = spellings.filter(is_among(spellings, options.competing)).to_list()
+    competing = spellings.filter(is_among(spellings, rivals)).to_list()
     censored = [name for name in labels.negative if name not in competing]
     labelled = labels.values != UNLABELLED
     if not censored and not labelled.all():
@@ -149,6 +157,28 @@ def with_follow_up(
     follow_up = FollowUp(_days(table, labelled, options, horizon), ends)
     values = np.where(labelled, follow_up.had_event(horizon), UNLABELLED)
     return FollowUpLabels(values, [], labels.positive, censored, competing, follow_up, horizon)
+
+
+def with_censoring(labels: Labels, table: Table, horizon: float | None) -> CensoredLabels | None:
+    """Where an export of the log has patients who were not followed to the horizon."""
+    days = table.records["days"].fill_null(np.nan).to_numpy().copy()
+    is_dated, is_event = ~np.isnan(days), labels.values == 1
+    if not (isinstance(labels, EventLabels) and is_dated.any()):
+        return None
+    horizon = horizon or float(days[is_dated].max())
+    if not (is_dated & np.where(is_event, days > horizon, days < horizon)).any():
+        return None
+    # A table beside the export says only yes or no. Its events are spread as the export's are.
+    undated, dated = is_event & ~is_dated, days[is_event & (days <= horizon)]
+    spread = (np.arange(undated.sum()) + 0.5) / undated.sum()
+    spread = np.quantile(dated, spread) if len(dated) >= FEWEST_PATIENTS else spread * horizon
+    days[~is_dated] = horizon
+    days[undated] = np.random.default_rng(0).permutation(spread)
+    follow_up = FollowUp(days, np.where(is_event, EVENT, CENSORED))
+    values = np.where(
+        is_dated | (labels.values != UNLABELLED), follow_up.had_event(horizon), UNLABELLED
+    )
+    return CensoredLabels(values, [], labels.positive, labels.negative, [], follow_up, horizon)
 
 
 def check_horizon(labels: FollowUpLabels, where: str) -> None:
@@ -175,6 +205,7 @@ def _days(table: Table, needed: Array, options: CohortOptions, horizon: float) -
     days = np.round(known.fill_null(0).to_numpy() * DAY) / DAY
     needed = needed & known.is_null().to_numpy()
     date_format = options.date_format or shown_order(table.records["follow_up"])
+    is_whole = not table.records["follow_up"].str.contains(r"[.,]\d*[1-9]").any()
     rows = table.records.select("follow_up", "date", "day").rows()
     for row in np.flatnonzero(needed).tolist():
         cell, start, day = rows[row]
@@ -184,7 +215,7 @@ def _days(table: Table, needed: Array, options: CohortOptions, horizon: float) -
                     "is missing. Give the time to the event or the last contact, or leave such "
                     f"rows out with --exclude '{column}={cell or ''}'"
                 )
-            if (length := _length(cell, options, horizon)) is None:
+            if (length := _length(cell, options, horizon, is_whole=is_whole)) is None:
                 if (end := typed_time(cell, date_format)) is None:
                     raise ValueError(
                         f"is {cell!r}, which is not surely a number or a date. Say --decimal or "
@@ -208,8 +239,8 @@ def _days(table: Table, needed: Array, options: CohortOptions, horizon: float) -
     return np.asarray(days)
 
 
-def _length(cell: str, options: CohortOptions, horizon: float) -> float | None:
-    """In days, if the cell is a number, perhaps with its unit."""
+def _length(cell: str, options: CohortOptions, horizon: float, *, is_whole: bool) -> float | None:
+    """In days, if the cell is a number, perhaps with its unit. Its column `is_whole` or not."""
     if options.decimal:
         thousands = "." if options.decimal == "comma" else ","
         cell = re.sub(rf"(?<=\d)[{thousands}](?=\d{{3}}\b)", "", cell).replace(",", ".")
@@ -229,6 +260,8 @@ def _length(cell: str, options: CohortOptions, horizon: float) -> float | None:
             raise ValueError(f"is named as {named[0]}. Say which with --follow-up-unit")
         if options.horizon_hours and "days" not in map(_unit, words):
             raise ValueError("may be in hours or days. Say which with --follow-up-unit")
+    if amount == 0 and UNITS[unit] > 1 and is_whole:
+        amount = 0.5  # As registries count: month 0 is the first month, and not its first moment.
     if unit == "hours":
         return amount / 24  # As the horizon is, so that the two are equal where they should be.
     count = _whole_units(horizon, unit)

@@ -35,6 +35,12 @@ _CODE_NAME = re.compile(
 # Such as 007-41000 or MR00123, but not a negative amount.
 _SERIAL = re.compile(r"(?!-\d{1,7}$)(?=.*[a-z-])[a-z]*-?[\d-]*\d{4}[a-z\d-]*")
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|dob|日期)( .*)?")
+_FOLLOW_UP_NAME = re.compile(
+    r"(.* )?(follow.?up|fu ?time|surv(ival)? ?(time|days|months|years)|tte)( .*)?"
+    r"|(.* )?time ?to (event|death|relapse|recurrence|progression|readmission)( .*)?"
+    r"|(os|dfs|rfs|pfs|dss|efs|surv|survival|fu|[rd])?[ .]?(time|days|months)"
+    r"|os|dfs|rfs|pfs|survival"
+)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(\d{{1,4}}[-/.年]\d\d?[-/.月]\d{{1,4}}日?|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}"
@@ -43,6 +49,7 @@ _DATE = re.compile(
 )
 _DAY_NUMBER = re.compile(r"(3[6-9]|4\d)\d{3}(\.\d+)?")  # The years 1998 to 2036.
 _POINT_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_HUNDREDS = re.compile(r"[1-9]\d\d")  # Beside 950, 1.250 is likelier a thousand and more.
 _CODE = re.compile(r"0\d+(\.\d+)?|[a-z]\d{2,}(\.\w+)?")
 _TWO_NUMBERS = re.compile(r"\d{2,3} ?/ ?\d{2,3}")
 _LIST = re.compile(r"\[[\"'].*\]|[^;|]+[;|].+")
@@ -131,6 +138,12 @@ def infer_columns(
         unsure = (
             bool(pointed) and not options.decimal and all(map(_POINT_THOUSANDS.fullmatch, pointed))
         )
+        if unsure and any(_HUNDREDS.fullmatch(folded) for folded in seen.cells):
+            statement = seen.examples[pointed[0]]
+            raise TableError(
+                f"{table.place_of(statement)}: {statement[2]!r} in {seen.name!r} may have a "
+                "decimal mark or a thousands separator. Say --decimal point or comma."
+            )
         name = known[key].name if key in known else seen.name
         columns[key] = Column(name, kind, unit, unanswered, unsure)
     return columns, left_out
@@ -159,10 +172,7 @@ def _guess(key: str, seen: Tally) -> Kind:
     if many and _share(cells, _LIST) > 0.3:
         raise NoFindingError("lists; name the column with --symptoms")
     if _holds_numbers(key, seen, cells):
-        if many and all(map(_DAY_NUMBER.fullmatch, cells)):
-            raise NoFindingError("dates, as a spreadsheet's day numbers")
-        if counts_rows(cells):
-            raise NoFindingError("row numbers or identifiers")
+        _check_amounts(key, cells)
         return "number"
     # Chinese has no spaces, so length counts too.
     words = sum(
@@ -174,6 +184,20 @@ def _guess(key: str, seen: Tally) -> Kind:
     if many and words_each >= 8:
         raise NoFindingError("free text")
     return "category"
+
+
+def _check_amounts(key: str, cells: Mapping[str, int]) -> None:
+    many = len(cells) > FEW
+    if many and all(map(_DAY_NUMBER.fullmatch, cells)):
+        raise NoFindingError("dates, as a spreadsheet's day numbers")
+    if counts_rows(cells):
+        raise NoFindingError("row numbers or identifiers")
+    if many and _FOLLOW_UP_NAME.fullmatch(key):
+        raise NoFindingError("named as the length of follow-up (see --follow-up)")
+
+
+def is_code_name(key: str) -> bool:
+    return any(each.fullmatch(key) for each in (_CODE_NAME, _ID_NAME, _PATIENT_NAME))
 
 
 def _share(cells: Mapping[str, int], pattern: re.Pattern[str]) -> float:

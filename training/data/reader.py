@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from service.inference.findings.vocabulary import Answer, History
 from service.parsing.errors import TableError
 from training.data.censoring_flags import check_censoring_flag
-from training.data.follow_up import with_follow_up
+from training.data.follow_up import with_censoring, with_follow_up
 from training.data.io.files import Source
 from training.data.labels import Labels, read_labels
+from training.data.not_known import check_unknown_labels
 from training.data.options import CohortOptions
 from training.data.table import Table
 
@@ -27,10 +28,21 @@ class Provenance:
     left_out: dict[str, str] = field(default_factory=dict)  # Why each of these is no finding.
     notes: list[str] = field(default_factory=list)  # What was passed over or settled by a rule.
     # Of a history: how its events became findings, its rare codes, and how much it held.
+    has_events: bool = False
     history: History | None = None
     rare: list[str] = field(default_factory=list)
     counts: list[str] = field(default_factory=list)
     rows_left_out: Counter[str] = field(default_factory=Counter)  # Those that gave no record.
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for names in self.sources.values() for name in names]
+
+    @property
+    def wide_columns(self) -> list[str] | None:
+        """Every column met so far, or None where findings have no columns of their own."""
+        is_wide = not (self.has_events or self.list_columns or "long" in self.role_columns)
+        return self.columns if is_wide else None
 
     def place_of(self, column: str | None) -> str:
         return f"{', '.join(self.sources)}, column {column!r}"
@@ -47,11 +59,6 @@ class Reader(ABC):
     def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
         """The records, a part at a time."""
 
-    @property
-    @abstractmethod
-    def wide_columns(self) -> list[str] | None:
-        """Every column met so far, or None where findings have no columns of their own."""
-
     def read(self, paths: Sequence[Source]) -> Table:
         return Table.concat(list(self.stream(paths)))
 
@@ -66,8 +73,12 @@ class Reader(ABC):
             inherited="positive" in self.optional,
         )
         self.met.notes += check_censoring_flag(labels, options, where)
+        if not classes:
+            check_unknown_labels(labels, options, where)
         if options.follow_up:
             return with_follow_up(labels, table, options, where, self.optional)
+        if censored := with_censoring(labels, table, options.horizon):
+            return censored
         if options.competing:
             raise TableError(
                 "--competing needs --follow-up: the column with the time to each event."

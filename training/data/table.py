@@ -1,18 +1,20 @@
 """Records and what was said about each, held so that every distinct statement is read once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import polars as pl
 
 from service.errors import RefusalError
-from service.inference.encoding.encoder import MAX_BAG, Encoder, Reading
+from service.inference.encoding.encoder import MAX_BAG, Encoder, Reading, implausible_value
 from service.inference.findings.bags import Array, Bags
 from service.inference.findings.vocabulary import Statement
 from service.parsing.text import MISSING, fold
+
+Item = TypeVar("Item")
 
 
 class Encoded(NamedTuple):
@@ -20,6 +22,11 @@ class Encoded(NamedTuple):
     refusals: dict[int, RefusalError]  # By row. Such a row's bag is empty.
     readings: list[Reading | None]  # By statement.
     in_bags: Array  # The statement behind each filled slot, bag after bag.
+
+    def implausible(self, table: "Table") -> dict[int, RefusalError]:
+        """By row of its table, the refusal that `/predict` would give for a number."""
+        faults = {at: r.implausible for at, r in enumerate(self.readings) if r and r.implausible}
+        return {row: implausible_value(*fault) for row, fault in table.rows_with(faults)}
 
 
 @dataclass(frozen=True)
@@ -142,6 +149,14 @@ class Table:
     def statements_of(self, row: int) -> list[Statement]:
         start, stop = np.searchsorted(self.rows, np.array([row, row + 1], self.rows.dtype))
         return [self.statements[number] for number in self.statement_ids[start:stop]]
+
+    def rows_with(self, by_statement: Mapping[int, Item]) -> Iterator[tuple[int, Item]]:
+        """Each time that a record made one of these statements: its row, and what is given here."""
+        is_wanted = np.zeros(len(self.statements), bool)
+        is_wanted[list(by_statement)] = True
+        chosen = is_wanted[self.statement_ids]
+        items = map(by_statement.__getitem__, self.statement_ids[chosen].tolist())
+        return zip(self.rows[chosen].tolist(), items, strict=True)
 
     def cells_of(self, name: str, missing: Sequence[str]) -> Array:
         """By record, the folded cell under this name, or "" where there is none."""

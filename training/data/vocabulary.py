@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from service.inference.findings.plausibility import limits_of
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, Answer, Finding, Vocabulary
 from service.parsing import text
 from training.data.kinds import Column, Tally, tally
@@ -110,6 +111,11 @@ def _number(column: Column, seen: Tally, records: int) -> Finding:
     if len(held) < FEWEST_PATIENTS:
         return Finding(name=column.name, kind="number", shares=[])
     knots = place_knots(values, held)
+    if limits := limits_of(column.name, column.unit):
+        # The ends were rounded outwards, and nothing between them is ever doubted.
+        for low, high in (limits.possible, limits.met):
+            ends = low if low <= values[0] else -np.inf, high if values[-1] <= high else np.inf
+            knots = np.unique(knots.clip(*ends))
     nearest = np.searchsorted((knots[1:] + knots[:-1]) / 2, values, side="right")
     return Finding(
         name=column.name,

@@ -9,7 +9,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import FEWEST_PATIENTS
 from service.measures import risk_groups
-from training.data.follow_up import TOO_FEW_FOLLOWED, FollowUpLabels, curve_days
+from training.data.follow_up import TOO_FEW_FOLLOWED, CensoredLabels, FollowUpLabels, curve_days
 from training.data.labels import ClassLabels, EventLabels, Labels
 from training.evaluation import metrics
 from training.evaluation.held_out import NETWORK, HeldOut
@@ -226,6 +226,7 @@ def scorecard(labels: Labels, held: HeldOut) -> Scorecard:
     kinds: dict[type[Labels], type[Scorecard]] = {
         EventLabels: EventScorecard,
         FollowUpLabels: FollowUpScorecard,
+        CensoredLabels: FollowUpScorecard,
         ClassLabels: ClassScorecard,
     }
     return kinds[type(labels)](labels, held)

@@ -103,8 +103,9 @@ def watch(
 
 
 def _of_study(table: Table) -> pl.Series:
-    """A row of the log, or of any table beside the history, is not on the study's clock."""
-    is_censored = pl.col("days").is_not_null() & pl.col("version").is_null()
+    """A row of the log, or of any table, is not on the study's clock if it is beside a history."""
+    is_own = pl.col("version").is_null() | pl.col("version").is_not_null().all()
+    is_censored = pl.col("days").is_not_null() & is_own
     return table.records.select(pl.col("truth").is_not_null() | is_censored).to_series()
 
 

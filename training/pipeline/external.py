@@ -43,12 +43,12 @@ def validate(
     if options.recalibrate:
         check_options(cohort, options, model.manifest.vocabulary.history)
     manifest, bags = model.manifest, cohort.table.encode(model.encoder).bags
-    coverage = _coverage(model, cohort.table)
-    shared = _overlap(model, cohort, bags, coverage.missing_columns(cohort.wide_columns))
+    coverage = _coverage(model, cohort, cohort.table)
+    shared = _overlap(model, cohort, bags, coverage.missing_columns)
     if manifest.sketch:
         shared = with_ids_and_dates(shared, manifest.sketch, cohort.table)
     cautions = [*cohort.labels.cautions(), *cohort.notes]
-    warnings = _coverage(model, _without_rare_names(cohort.table)).warnings(cohort.wide_columns)
+    warnings = _coverage(model, cohort, _without_rare_names(cohort.table)).warnings()
     # The caution about an event counts both outcomes, and either count gives the other.
     is_withheld = not cohort.labels.classes and withheld_classes(cohort).any()
     warnings += cohort.notes if is_withheld else cautions
@@ -69,7 +69,7 @@ def validate(
         overlap=shared,
         watched=watched,
     )
-    said = [*coverage.warnings(cohort.wide_columns), *cautions, *own_warnings(report)]
+    said = [*coverage.warnings(), *cautions, *own_warnings(report)]
     if not options.recalibrate:
         return Validation(report, said, None)
 
@@ -126,8 +126,8 @@ def _overlap(model: Model, cohort: Cohort, bags: Bags, missing: list[str]) -> Ov
     return Overlap(status="unknown", patients=None)
 
 
-def _coverage(model: Model, table: Table) -> Coverage:
-    coverage = Coverage(model.manifest.vocabulary)
+def _coverage(model: Model, cohort: Cohort, table: Table) -> Coverage:
+    coverage = Coverage(model.manifest.vocabulary, cohort.met, cohort.options)
     coverage.add(table, table.encode(model.encoder))
     return coverage
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
+from service.inference.history.study import LAST_EVENT
 from service.inference.network.manifest import Manifest, typed_options
 from service.inference.options.reading import PER_FILE
 from service.inference.options.training import TrainingOptions
@@ -52,9 +53,9 @@ class FitOptions(TrainingOptions, ReportOptions, ModelOptions):
     def groupings(self) -> list[str]:
         return list(dict.fromkeys(filter(None, [*self.subgroups, self.folds_by])))
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self, **changes: Any) -> dict[str, Any]:
         """The fields of a manifest: all that shaped it, and nothing about this run or machine."""
-        return typed_options(self.model_dump(exclude_none=True))
+        return typed_options(self.model_dump(exclude_none=True) | changes)
 
 
 class EvaluateOptions(ReportOptions, ModelOptions):
@@ -63,10 +64,11 @@ class EvaluateOptions(ReportOptions, ModelOptions):
 
 
 def lasting(manifest: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A version's options, less the day up to which its own files were complete, and less any that
-    the user gives in another unit."""
-    options = manifest.options
-    options.get("outcome", {}).pop("until", None)
+    """A version's options, less the period of its own files, and less any that the user gives in
+    another unit."""
+    options = {k: v for k, v in manifest.options.items() if k not in ("since", "until")}
+    if options.get("outcome", {}).get("until", LAST_EVENT) != LAST_EVENT:
+        del options["outcome"]["until"]
     return without_twins(options, given)
 
 

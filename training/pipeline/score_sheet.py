@@ -1,7 +1,7 @@
 """The rows that `training.score` writes."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import IO
@@ -11,30 +11,36 @@ import polars as pl
 from scipy import sparse
 
 from service.inference.encoding.encoder import Bag, Reading
-from service.inference.findings.bags import Array, Bags, Instance
+from service.inference.encoding.encoder import left_out as unusable
+from service.inference.findings.bags import Array, Bags
 from service.inference.model import Model
 from service.inference.network.manifest import Manifest
 from service.inference.network.predictor import Scores
 from service.inference.network.targets import Target
-from service.inference.prediction import UnknownFinding
+from service.inference.prediction import OnUnknown, UnknownFinding
 from training.data.coverage import Coverage
+from training.data.history.results import LEFT_OUT
 from training.data.io.files import Source
 from training.data.reader import Reader
 from training.data.table import Encoded, Table
 from training.pipeline.patterns import incidence
+from training.pipeline.refusals import refusals_of
 
 LEADING = 3
 BLOCK = 1024
 
 
 def score_stream(
-    model: Model, reader: Reader, paths: Sequence[Source], coverage: Coverage
+    model: Model, reader: Reader, paths: Sequence[Source], coverage: Coverage, unknown: OnUnknown
 ) -> Iterator[pl.DataFrame]:
     """The rows for each part of the files, which is scored while the next is read."""
 
-    def scored(table: Table, lacks_columns: bool) -> pl.DataFrame:
+    def scored(table: Table, for_all: list[str], is_record: bool) -> pl.DataFrame:
         coverage.add(table, encoded := table.encode(model.encoder))
-        rows = score_rows(model, table, encoded, lacks_columns=lacks_columns)
+        refusals = dict(encoded.refusals)
+        if not is_record:
+            refusals |= refusals_of(model, table, encoded, unknown)
+        rows = score_rows(model, table, encoded._replace(refusals=refusals), for_all)
         if model.manifest.vocabulary.history:
             rows.insert_column(3, table.records["date"].alias("prediction_time"))
         if "truth" in table.records:
@@ -44,16 +50,18 @@ def score_stream(
     waiting: deque[Future[pl.DataFrame]] = deque()
     with ThreadPoolExecutor(1) as pool:
         for table in reader.stream(paths):
-            lacks_columns = bool(coverage.missing_columns(reader.wide_columns))
-            waiting.append(pool.submit(scored, table, lacks_columns))
+            if reader.met.headers:  # Lines of JSON show their columns only by the end.
+                coverage.check_columns()
+            for_all = ["missing_columns"] * bool(coverage.missing_columns)
+            waiting.append(pool.submit(scored, table, for_all, reader.met.has_events))
             if len(waiting) > 1:
                 yield waiting.popleft().result()
         yield from (each.result() for each in waiting)
+    coverage.check()
 
 
-def score_rows(
-    model: Model, table: Table, encoded: Encoded, *, lacks_columns: bool
-) -> pl.DataFrame:
+def score_rows(model: Model, table: Table, encoded: Encoded, for_all: list[str]) -> pl.DataFrame:
+    """`for_all` are the codes of warnings that every row gets."""
     manifest, bags = model.manifest, encoded.bags
     problems = table.records["excluded"].to_list()
     for row, refusal in encoded.refusals.items():
@@ -63,13 +71,14 @@ def score_rows(
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         starts = range(0, max(len(bags), 1), BLOCK)
         blocks = pool.map(lambda start: _score(model, bags, start), starts)
-        unknown, warnings = _remarks(model, table, encoded, ["missing_columns"] * lacks_columns)
+        unknown, warnings = _remarks(model, table, encoded, for_all)
         scores = Scores(*map(np.concatenate, zip(*blocks, strict=True)))
 
     flagged = scores.probability >= (manifest.threshold or 0)
     results = pl.DataFrame(
         {
             **probability_columns(manifest.target, scores.probabilities, flagged),
+            **_how_sure(manifest, bags, scores),
             **_leading(encoded, scores.contributions),
             "warnings": pl.Series(warnings, dtype=pl.String),
         }
@@ -86,10 +95,6 @@ def score_rows(
         problem,
         model=pl.lit(manifest.name),
         version=pl.lit(manifest.version),
-        **{
-            name: pl.when(problem.is_null()).then(column)
-            for name, column in _how_sure(manifest, bags, scores).items()
-        },
     )
 
 
@@ -165,41 +170,55 @@ def _remarks(
     """Each record's unknown findings, and the warnings that the service would give it."""
     readings = encoded.readings
     unknown: list[list[UnknownFinding]] = [[] for _ in range(len(table))]
-    is_unknown = np.array([bool(r and r.unknown not in (None, "not_used")) for r in readings], bool)
-    chosen = is_unknown[table.statement_ids]
-    for row, number in zip(
-        table.rows[chosen].tolist(), table.statement_ids[chosen].tolist(), strict=True
-    ):
-        unknown[row].append(
-            {"name": table.statements[number][0], "reason": "unknown_name", "suggestions": []}
-        )
+    strange = {
+        number: UnknownFinding(name=table.statements[number][0], reason=reason, suggestions=[])
+        for number, reading in enumerate(readings)
+        if reading and (reason := reading.unknown) and reason != "not_used"
+    }
+    for row, entry in table.rows_with(strange):
+        unknown[row].append(entry)
 
     instances = np.fromiter((r and r.instance for r in readings), object, len(readings))
     warner, sizes = model.warnings, encoded.bags.sizes
     starts = np.cumsum(sizes) - sizes
 
+    left_out = _left_out(table, encoded)
+
     def worded(row: int) -> str | None:
         bag = instances[encoded.in_bags[starts[row] : starts[row] + sizes[row]]].tolist()
-        found = warner(Bag(bag, unknown[row]))
+        cautions = [unusable(name, "") for name in left_out.get(row, ())]
+        found = warner(Bag(bag, unknown[row], cautions))
         codes = [f"{w['code']}: {w['finding']}" if "finding" in w else w["code"] for w in found]
         return "; ".join(for_all + codes) or None
 
-    def count(wanted: Callable[[Instance], object]) -> Array:
-        chosen = np.array([bool(each and wanted(each)) for each in instances], bool)
-        bag_of = np.repeat(np.arange(len(sizes)), sizes)
-        return np.bincount(bag_of[chosen[encoded.in_bags]], minlength=len(sizes))
-
-    # Most records lack no usual value and have no odd one. Their warnings follow from two counts.
-    is_plain = count(lambda each: each.name in warner.expected) == len(warner.expected)
-    is_plain &= count(lambda each: warner.out_of_range([each])) == 0
-    is_plain &= ~_has_pair(encoded.bags, warner.never_together, model.manifest.vocabulary.size)
-    first_like: dict[tuple[int, int], int] = {}
+    # Wording is slow, and most records' warnings are alike. So each trait that a warning reads
+    # gets a random number, and the first record with each sum of them stands for the rest.
+    numbers: dict[Hashable, int] = {}
+    traits = [numbers.setdefault(each and warner.traits(each), len(numbers)) for each in instances]
+    weights = np.random.default_rng(0).integers(2**64, size=len(numbers), dtype=np.uint64)
+    running = np.r_[np.uint64(0), np.cumsum(weights[np.array(traits, int)[encoded.in_bags]])]
+    sums = (running[starts + sizes] - running[starts]).tolist()
+    is_paired = _has_pair(encoded.bags, warner.never_together, model.manifest.vocabulary.size)
+    first_like: dict[Hashable, int] = {}
     stand_ins = [
-        first_like.setdefault((size, len(unknown[row])), row) if plain else row
-        for row, (size, plain) in enumerate(zip(sizes.tolist(), is_plain.tolist(), strict=True))
+        row if paired else first_like.setdefault((own, len(unknown[row]), left_out.get(row)), row)
+        for row, (own, paired) in enumerate(zip(sums, is_paired.tolist(), strict=True))
     ]
     warnings = list(map(cache(worded), stand_ins))
     return ["; ".join(entry["name"] for entry in row) or None for row in unknown], warnings
+
+
+def _left_out(table: Table, encoded: Encoded) -> dict[int, tuple[str, ...]]:
+    """By row, the findings of which a result could not be used."""
+    found = defaultdict[int, list[str]](list)
+    if LEFT_OUT in table.records:
+        lists = table.records.select(LEFT_OUT).with_row_index().drop_nulls()
+        found.update((row, [each["name"] for each in own]) for row, own in lists.iter_rows())
+    readings = enumerate(encoded.readings)
+    names = {at: r.implausible[0] for at, r in readings if r and r.implausible and not r.instance}
+    for row, name in table.rows_with(names):
+        found[row].append(name)
+    return {row: tuple(names) for row, names in found.items()}
 
 
 def _has_pair(bags: Bags, pairs: Mapping[int, list[int]], tokens: int) -> Array:

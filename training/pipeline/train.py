@@ -52,7 +52,8 @@ def train(
     fields = options.model_dump(include={"demo", "source"}) | {"name": options.name or "unsaved"}
     fields["sketch"] = cohort_sketch(cohort.bags, cohort.table)
     cohort = cohort.representative
-    manifest = new_manifest(learned.scoring, learned.onnx, cohort, **options.stored(), **fields)
+    fields |= options.stored(exclude=cohort.lasting_exclusions)
+    manifest = new_manifest(learned.scoring, learned.onnx, cohort, **fields)
     report = build_report(
         "cross-validation",
         manifest,

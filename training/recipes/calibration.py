@@ -7,7 +7,7 @@ from sklearn.metrics import roc_curve
 
 from service.inference.findings.bags import Array
 from service.inference.network.manifest import Calibration
-from service.inference.network.targets import Target
+from service.inference.network.targets import FollowUpTarget, Target
 from training.data.follow_up import FollowUpLabels, curve_days
 from training.data.labels import Labels
 from training.recipes.cox import censoring_weights
@@ -61,7 +61,7 @@ def calibrate(logits: Array, labels: Labels, rule: str) -> tuple[Calibration, fl
 
 def with_curve(target: Target, logits: Array, labels: Labels) -> Target:
     """With an offset of the (row, 1) calibrated logits for each earlier day's IPCW incidence."""
-    if not isinstance(labels, FollowUpLabels):
+    if not (isinstance(labels, FollowUpLabels) and isinstance(target, FollowUpTarget)):
         return target
     follow_up, logits, days = labels.follow_up, logits[:, 0], curve_days(labels.horizon_days)
 

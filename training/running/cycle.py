@@ -12,7 +12,7 @@ import polars as pl
 
 from service.errors import AminetError
 from service.inference.encoding.encoder import Encoder
-from service.inference.history.events import DAY, HOUR, moment_of
+from service.inference.history.events import DAY, HOUR, look_back_start, moment_of
 from service.inference.network.manifest import Manifest
 from service.inference.store.versions import ModelStore
 from service.origins import Origin
@@ -57,7 +57,7 @@ def run_cycle(
     served, known = log.served(), str(given)
     try:
         manifest = _manifest(store, log.model, pinned or served["version"], served["versions"])
-        known += str(manifest.options)
+        known += str(manifest.options) + str(list(manifest.vocabulary.result_spans))
         options = _options(manifest, given)
         with scratch_folder() as scratch:
             assert manifest.vocabulary.history is not None
@@ -128,6 +128,9 @@ class _Cycle:
         self._log, self._store, self._manifest = log, store, manifest
         self._options, self._export, self._period = options, export, period
         self._study = export.study(options)
+        history, spans = manifest.vocabulary.history, manifest.vocabulary.result_spans
+        assert history is not None
+        self._plan = work.Plan.of(self._study, history, spans, options)
         self._recent = period.as_of - RECENT - round((options.horizon or 0) * DAY)
 
     def run(self) -> str:
@@ -161,13 +164,16 @@ class _Cycle:
         export, version = self._export, self._manifest.version
         studies = dict(self._studies(logged))
         due, current, followed = [], [], []
+        start = look_back_start(self._period.as_of, self._plan.history.look_back_days).item()
         for events in export.partitions():
+            work.judge_units(self._plan, events.filter(pl.col("time") >= start), export.problems)
             census = take_census(self._study, events, self._period, export.problems)
             current.append(census.current)
             due.append(census.due.join(logged, KEY, "anti", nulls_equal=True))
             for own, study in studies.items():
                 made = [logged.filter(version=own)[KEY], *[due[-1][KEY]] * (own == version)]
                 followed.append(follow_up.followed_up(study, events, pl.concat(made)))
+        export.problems.units.check()
         return pl.concat(due), pl.concat(current), pl.concat(followed)
 
     def _studies(self, logged: pl.DataFrame) -> Iterator[tuple[str, AppliedStudy]]:
@@ -214,13 +220,11 @@ class _Cycle:
     def _predict(self, due: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """What was logged, as `LOGGED`, and what was refused, with its `code`."""
         manifest, export, version = self._manifest, self._export, self._manifest.version
-        assert manifest.vocabulary.history is not None
-        aliases, encoder = self._options.aliases, Encoder(manifest.vocabulary)
-        plan = work.Plan(self._study, manifest.vocabulary.history, aliases, states_unknown=True)
+        encoder = Encoder(manifest.vocabulary)
         common = {"model": self._log.model, "version": version, "origin": Origin.RUN}
         made, refused = [], []
         for events in export.partitions() if len(due) else ():
-            found = findings_of(plan, encoder, events, due, export.problems)
+            found = findings_of(self._plan, encoder, events, due, export.problems)
             while some := list(islice(found, PREDICTIONS_AT_ONCE)):
                 requests = [
                     {"patient_id": patient, "encounter_id": stay, "as_of": iso(as_of)}

@@ -19,7 +19,7 @@ from service.parsing.fields import MAX_TEXT, Identifier, Time
 
 MAX_FEEDBACK, MAX_REASONS, MAX_KEYS = 1000, 20, 100
 # So that a summary stays under 140 characters.
-LONGEST_NAME, LONGEST_NAME_WITH_HORIZON = 50, 34
+LONGEST_NAME = 34
 
 
 class PatientView(Element):
@@ -119,13 +119,9 @@ def _summary(prediction: SentPrediction) -> str:
         " ".join(prediction["target"].split()),
         narrative.percent(prediction["probability"]),
     )
-    # Other models' summaries keep the wording that clients have seen.
-    says_horizon = prediction["risks"] or (prediction["horizon_days"] or 0) % 1
-    longest = LONGEST_NAME_WITH_HORIZON if says_horizon else LONGEST_NAME
-    if len(name) > longest:
-        name = name[: longest - 1] + "…"
-    if says_horizon:
-        name = with_horizon(name, prediction["horizon_days"])
+    if len(name) > LONGEST_NAME:
+        name = name[: LONGEST_NAME - 1] + "…"
+    name = with_horizon(name, prediction["horizon_days"])
     if prediction["threshold"] is None:
         return f"Likeliest: {name}, {share}"
     side = "above" if prediction["flagged"] else "below"

@@ -23,6 +23,7 @@ from service.ehr.reading.identity import Record
 from service.ehr.reading.resources import Person
 from service.ehr.reading.statuses import LeftOutError
 from service.inference.findings.aliases import FhirPolicy
+from service.inference.findings.plausibility import OLDEST
 from service.inference.history import events
 from service.inference.history.events import ALWAYS, BIRTH, DEATH, Event
 from service.inference.model import Model
@@ -31,7 +32,6 @@ from service.parsing.units import same_unit
 NOT_A_FINDING = "not a finding of the model"
 NOT_TAKEN = "a value that the model does not take"
 UNDATED_COUNT = "Entries with no date were taken to be from before the as-of time."
-OLDEST = 130  # Years.
 MOST_KINDS = 20  # That a note names.
 MOST_LOGGED = 100  # Of the codes that a model lacks.
 FindingValue = bool | str | float

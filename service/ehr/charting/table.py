@@ -4,15 +4,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
 
-from service.ehr.charting.chart import MOST_LOGGED, NOT_TAKEN, OLDEST, Chart, FindingValue, Grouped
+import numpy as np
+
+from service.ehr.charting.chart import MOST_LOGGED, NOT_TAKEN, Chart, FindingValue, Grouped
 from service.ehr.reading.codes import answer_of, key_of, names_of
 from service.ehr.reading.facts import Fact
 from service.ehr.reading.resources import CodeableConcept
 from service.ehr.reading.statuses import LeftOutError
 from service.errors import RefusalError
 from service.inference.encoding.encoder import Encoder
+from service.inference.findings.plausibility import OLDEST
 from service.inference.findings.vocabulary import Finding, Statement
-from service.inference.history.events import BIRTH, Event
+from service.inference.history.events import BIRTH, Event, in_window
+from service.inference.history.interpreter import IMPOSSIBLE, UNUSABLE
+from service.inference.network.targets import span
 from service.parsing.text import fold, test_result
 from service.parsing.units import convert, same_unit
 
@@ -53,12 +58,26 @@ class TableChart(Chart):
     def _summarise(self, known: Grouped, personal: Sequence[Event]) -> None:
         for name, facts in known.items():
             with self._or_left_out(name):
-                self._settle(cast(Finding, self._encoder.finding(name)), _latest(facts))
+                self._settle(cast(Finding, self._encoder.finding(name)), self._current(facts))
         for event in personal:
             for each in self._columns(*(["age"] if event.code == BIRTH else ["gender", "sex"])):
                 with self._or_left_out(each.name):
                     self.findings[each.name] = self._personal_value(event, each)
                     self.sources.pop(each.name, None)
+
+    def _current(self, facts: Sequence[Fact]) -> list[Fact]:
+        """A table's row describes a patient now, which a result from years ago does not."""
+        days = self.model.manifest.reading.fhir.look_back_days
+        current = [
+            fact
+            for fact in _latest(facts)
+            if fact.source.kind != "Observation"
+            or (held := _held(fact)) > self._instant
+            or in_window(np.array(held), self._instant, days)
+        ]
+        if not current:
+            raise LeftOutError(f"a result that is over {span(days)} old")
+        return current
 
     def _settle(self, finding: Finding, facts: Sequence[Fact]) -> None:
         """A result that cannot be used has still replaced older ones, which may no longer hold."""
@@ -102,11 +121,15 @@ class TableChart(Chart):
         self.unknown = dict(found.values())
 
 
+def _held(fact: Fact) -> int:
+    """Not when it was issued, so that an old result which is issued again stays old."""
+    return fact._replace(dates=fact.dates[:1]).time
+
+
 def _latest(facts: Sequence[Fact]) -> list[Fact]:
     """An Observation replaces earlier ones. Any other fact holds until its status says not."""
     observed = [fact for fact in facts if fact.source.kind == "Observation"]
-    # By when each held, so that an old result which is issued again stays old.
-    held = [fact._replace(dates=fact.dates[:1]).time for fact in observed]
+    held = list(map(_held, observed))
     latest = max(held, default=None)
     stated = [fact for fact in facts if fact.source.kind != "Observation"]
     return stated + [fact for fact, time in zip(observed, held, strict=True) if time == latest]
@@ -146,6 +169,8 @@ def _understood(finding: Finding, spellings: list[str], encoder: Encoder) -> Fin
             reading = encoder.read((finding.name, "value", spelling))
         except RefusalError:
             continue
+        if reading is not None and reading.implausible and not reading.instance:
+            raise LeftOutError(UNUSABLE[IMPOSSIBLE])
         if reading is not None and reading.unknown is None:
             return reading.meaning
     raise LeftOutError(NOT_TAKEN)

@@ -51,6 +51,9 @@ class Record:
         self.ids = {self.id, *map(_last_part, nearby), *(each.id for each in every)} - {None}
         if any(self.whose(subject) == "another's" for subject in subjects):
             raise _mixed()
+        others = [(each.system or "", each.value) for each in merged.identifiers if each.value]
+        others += [("", id) for id in self.ids if id and id != self.id]
+        self.other_ids = list(dict.fromkeys(others))  # Each with its system.
 
     def find(self, address: str) -> Item | None:
         return self.by_address.get(address.partition("/_history/")[0])

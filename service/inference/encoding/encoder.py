@@ -27,7 +27,8 @@ from service.parsing.dates import in_utc, iso_time
 MAX_BAG = 512
 MAX_STATEMENTS = 5000
 LISTED_CODES = 100  # Of those that the model lacks. A whole record may hold thousands.
-SUGGESTED_UNKNOWNS = 20  # Fuzzy search is slow, so only the first of a patient's get it.
+SUGGESTED_UNKNOWNS = 20  # Fuzzy search is slow, so only so many of a patient's get it.
+_SUGGESTED = ("unknown_name", "unknown_category")
 
 Value = str | bool | int | float | list[str] | None
 
@@ -39,19 +40,23 @@ class Reading(NamedTuple):
     meaning: str | float | bool
     instance: Instance | None = None
     unknown: Reason | None = None
+    implausible: tuple[str, str] | None = None  # Its finding, and why. If impossible, no instance.
 
 
 class Bag(NamedTuple):
     instances: list[Instance]
     unknown: list[UnknownFinding]
-    cautions: Sequence[Caution] = ()  # About events that could not be used.
+    cautions: Sequence[Caution] = ()  # About results that could not be used.
     stated: Collection[str] = ()  # The subject of every statement, even one that adds nothing.
     unlisted: int = 0  # Unknown codes past those in `unknown`.
+    unread: Sequence[tuple[Statement, UnknownFinding]] = ()  # Those that a caller named.
 
 
 class Encoder:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
+    """Unless it `doubts`, it takes every number and every blank time as it stands."""
+
+    def __init__(self, vocabulary: Vocabulary, *, doubts: bool = True) -> None:
+        self.vocabulary, self._doubts = vocabulary, doubts
         self._findings = {
             text.fold(finding.name): (finding, first)
             for finding, first in zip(vocabulary.findings, vocabulary.first_tokens, strict=False)
@@ -74,7 +79,8 @@ class Encoder:
             if (subject := self._aliases.get(key, key)) in shared and key not in merged
         } | own
         history = vocabulary.history
-        self.summariser = Summariser(history, vocabulary.aliases) if history else None
+        spans = vocabulary.result_spans if doubts else None
+        self.summariser = Summariser(history, vocabulary.aliases, spans) if history else None
         self._may_be_empty = bool(history and history.may_be_empty)
         self._remembered = lru_cache(maxsize=8192)(self.read)
         self.suggester = Suggester(vocabulary)
@@ -88,28 +94,36 @@ class Encoder:
         order = np.argsort([-sum(each.shares) for each in findings], kind="stable")
         return np.repeat([0, *np.argsort(order)], [1, *(each.size for each in findings)])
 
-    def encode(self, request: Mapping[str, Any]) -> Bag:
+    def encode(self, request: Mapping[str, Any], *, is_record: bool = True) -> Bag:
         """The bag of a request as `/predict` takes it, or as the log has it.
 
-        Its `events`, if it has any, are `Event`s or their JSON, and need its `as_of`.
+        Its `events`, if it has any, are `Event`s or their JSON, and need its `as_of`. A whole
+        record is never refused for one result. Findings that a caller chose and named may be.
         """
-        if (events := request.get("events")) is not None:
-            return self._with_events(request, events)
         statements = self.statements(request)
+        named = () if is_record else statements
+        if (events := request.get("events")) is not None:
+            return self._with_events(request, events, list(statements), named)
         if self._may_be_empty and not statements:
             raise RefusalError("no_known_findings", "Send events or findings.", unknown=[])
-        return self.bag(statements)
+        return self.bag(statements, named)
 
-    def _with_events(self, request: Mapping[str, Any], events: Sequence[Any]) -> Bag:
+    def _with_events(
+        self,
+        request: Mapping[str, Any],
+        events: Sequence[Any],
+        statements: list[Statement],
+        named: Sequence[Statement],
+    ) -> Bag:
         summarised, cautions = self.event_statements(events, request["as_of"])
-        statements, strange = self.statements(request), 0
+        strange = 0
         for statement in summarised:
             is_strange = not (self.finding(statement[0]) or text.fold(statement[0]) in self._unused)
             strange += is_strange
             if not is_strange or strange <= LISTED_CODES:
                 statements.append(statement)
-        unlisted = max(strange - LISTED_CODES, 0)
-        return self.bag(statements)._replace(cautions=cautions, unlisted=unlisted)
+        bag, unlisted = self.bag(statements, named), max(strange - LISTED_CODES, 0)
+        return bag._replace(cautions=[*cautions, *bag.cautions], unlisted=unlisted)
 
     def without_events(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """The same request, with its events as the findings that they become."""
@@ -142,11 +156,7 @@ class Encoder:
         now = self.instant(iso_time(as_of) if isinstance(as_of, str) else as_of)
         summary = self.summariser.summarise(Events.of(read), np.array([now]))
         cautions = [
-            Caution(
-                code="unusable_event",
-                message=f"A result for {name!r} is {why}, and was left out.",
-                finding=name,
-            )
+            left_out(name, f"is {why}")
             for outcome, why in UNUSABLE.items()
             for code in {read[i].code for i in np.flatnonzero(summary.outcomes == outcome)}
             if (concept := self.summariser.concept(code)) and (name := concept.name)
@@ -161,21 +171,26 @@ class Encoder:
         found += [(name, "absent", "") for name in request.get("absent") or ()]
         return found + list(self.value_statements(request.get("values") or {}))
 
-    def bag(self, statements: Sequence[Statement]) -> Bag:
-        """The bag in a canonical order, so that the order of typing cannot change a result."""
+    def bag(self, statements: Sequence[Statement], named: Sequence[Statement] = ()) -> Bag:
+        """The bag in a canonical order, so that the order of typing cannot change a result.
+
+        An implausible number is refused if it is among those that a caller `named`.
+        """
         if len(statements) > MAX_STATEMENTS:
             raise RefusalError("too_many_findings", f"Send at most {MAX_STATEMENTS} findings.")
         if self.merged:
             statements = self._without_outweighed(statements)
         meanings: dict[str, object] = {}
-        instances, denials = [], []
-        unknown: list[UnknownFinding] = []
+        instances, denials, cautions = [], [], []
+        unread: list[tuple[Statement, Reading]] = []
         for statement in statements:
             is_short = len(statement[2]) <= 64
             reading = self._remembered(statement) if is_short else self.read(statement)
             if reading is None:
                 continue
-            subject, meaning, instance, reason = reading
+            subject, meaning, instance, reason, implausible = reading
+            if implausible and statement in named:
+                raise implausible_value(*implausible)
             if subject in meanings:
                 if meanings[subject] != meaning:
                     raise RefusalError(
@@ -186,12 +201,12 @@ class Encoder:
             if instance is not None:
                 instances.append(instance)
             elif reason is not None:
-                entry: UnknownFinding = {"name": statement[0], "reason": reason, "suggestions": []}
-                if len(unknown) < SUGGESTED_UNKNOWNS:
-                    self._suggest(entry, subject, statement[2])
-                unknown.append(entry)
+                unread.append((statement, reading))
+            elif implausible:
+                cautions.append(left_out(*implausible))
             else:
                 denials.append(reading)
+        unknown = self.unknown(unread) if unread else []
         is_eventless = self._may_be_empty and all(u["reason"] == "not_used" for u in unknown)
         if not (instances or is_eventless or any(map(self.is_denial, denials))):
             raise RefusalError(
@@ -201,7 +216,23 @@ class Encoder:
             instances = sorted(instances, key=lambda each: self.ranks[each.token])[:MAX_BAG]
         if len(instances) > MAX_BAG:
             raise RefusalError("too_many_findings", f"A bag holds at most {MAX_BAG} findings.")
-        return Bag(sorted(instances), unknown, (), meanings)
+        own = set(named if unread else ())
+        pairs = [(s, entry) for (s, _), entry in zip(unread, unknown, strict=True) if s in own]
+        return Bag(sorted(instances), unknown, tuple(cautions), meanings, 0, pairs)
+
+    def unknown(self, unread: Sequence[tuple[Statement, Reading]]) -> list[UnknownFinding]:
+        """An entry for each. Only some get suggestions, and slips of the finger go first."""
+        entries = [
+            UnknownFinding(name=name, reason=reading.unknown or "unknown_name", suggestions=[])
+            for (name, _, _), reading in unread
+        ]
+        places = [at for at, each in enumerate(entries) if each["reason"] in _SUGGESTED]
+        if len(places) > SUGGESTED_UNKNOWNS:
+            places.sort(key=lambda at: not self.suggester.nearest(unread[at][1].subject))
+        for at in places[:SUGGESTED_UNKNOWNS]:
+            (_, _, value), reading = unread[at]
+            self._suggest(entries[at], reading.subject, value)
+        return entries
 
     def _without_outweighed(self, statements: Sequence[Statement]) -> list[Statement]:
         """A merged symptom is present if it is so under any name, though another was denied."""
@@ -223,7 +254,7 @@ class Encoder:
     def is_denial(self, reading: Reading) -> bool:
         """Of a known symptom that counts only when present. It says something, even of a patient
         whose bag stays empty."""
-        return not (reading.instance or reading.unknown) and reading.subject in self._findings
+        return not any(reading[2:]) and reading.subject in self._findings
 
     def value_statements(self, values: Mapping[str, Value]) -> Iterator[Statement]:
         for name, value in values.items():
@@ -277,7 +308,8 @@ class Encoder:
             return _read_symptom(key, finding, first, answer)
         if state != "value":
             return Reading(key, folded, unknown="needs_value")
-        return _read_number(key, finding, first, value)
+        reading = _read_number(key, finding, first, value)
+        return _doubted(reading, finding, folded) if self._doubts else reading
 
     def _suggest(self, entry: UnknownFinding, subject: str, value: str) -> None:
         is_code = self.summariser is not None and "|" in entry["name"]  # It is like no name.
@@ -313,15 +345,41 @@ def _read_number(key: str, finding: Finding, first: int, written: str) -> Readin
     return Reading(key, value, Instance(first + index, fraction, finding.name, "value", shown))
 
 
+def _doubted(reading: Reading, finding: Finding, folded: str) -> Reading:
+    value = float(reading.meaning)
+    if finding.knots[0] <= value <= finding.knots[-1] or not (limits := finding.limits):
+        return reading
+    if not (fault := limits.fault(value, has_unit=text.number(folded) is None)):
+        return reading
+    instance = None if limits.is_impossible(value) else reading.instance
+    return reading._replace(instance=instance, implausible=(finding.name, fault))
+
+
+def implausible_value(name: str, fault: str) -> RefusalError:
+    message = f"{name!r} {fault}. Correct it, or send it with its unit."
+    return RefusalError("implausible_value", message)
+
+
+def left_out(name: str, fault: str) -> Caution:
+    message = f"A result for {name!r} {fault}, and was left out."
+    return Caution(code="unusable_event", message=message, finding=name)
+
+
 class _Categories:
     def __init__(self, categories: Sequence[str]) -> None:
         keys = [text.category_key(text.fold(category)) for category in categories]
         self._by_text = {key: index for index, key in enumerate(keys)}
-        self.similar = text.suggester(categories)
+        self._slips, self._spelt_like = text.slip_finder(categories), text.suggester(categories)
+        self._by_initial = text.by_initial(categories)
         self._meaning = text.same_categories(keys)
         self._by_meaning = {self._meaning(key): index for index, key in enumerate(keys)}
         answers = [_in_words(each) for each in categories]
         self._by_answer = {a: answers.index(a) for a in (True, False) if answers.count(a) == 1}
+
+    def similar(self, typed: str) -> list[str]:
+        folded = text.fold(typed)
+        initial = filter(None, [self._by_initial.get(folded)])
+        return list(dict.fromkeys([*initial, *self._slips(folded), *self._spelt_like(typed)]))[:3]
 
     def find(self, folded: str) -> int | None:
         """A bare yes or no finds the one category that says so, as FHIR's true finds "Positive"."""

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from service.inference.encoding.lexicon import Lexicon, Match
 from service.inference.findings.vocabulary import Answer, Vocabulary
+from service.inference.findings.wordings import is_listed
 from service.inference.prediction import UnknownFinding
 from service.parsing import text
 from service.parsing.denials import is_lack, stretches
@@ -38,6 +39,10 @@ class Suggester:
         self._exact = dict(known_spellings(vocabulary))
         self._numbers = {f.name for f in vocabulary.findings if f.kind == "number"}
         self._spelt_like = lru_cache(1024)(text.suggester(f.name for f in vocabulary.findings))
+        # Of two names that are as near, the commoner is the likelier.
+        shares = {finding.name: sum(finding.shares) for finding in vocabulary.findings}
+        words = (key for key in self._exact if "|" not in key)
+        self._slips = text.slip_finder(sorted(words, key=lambda key: -shares[self._exact[key]]))
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -108,5 +113,13 @@ class Suggester:
         names = self._spelt_like(folded)
         if by_meaning:
             names = by_meaning(folded, names)
-        exact = [self._exact[folded]] if folded in self._exact else []
-        return list(dict.fromkeys(exact + names))
+        return list(dict.fromkeys([*self.nearest(folded), *names]))
+
+    def nearest(self, folded: str) -> list[str]:
+        """The finding that it names, or else those that it is a slip of the finger from."""
+        keys = [folded] if folded in self._exact else self._slips(folded)
+        if (
+            keys and keys != [folded] and is_listed(folded)
+        ):  # "Earache" is two keys from "headache".
+            return []
+        return [self._exact[key] for key in keys]

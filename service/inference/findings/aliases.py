@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from service.inference.findings.vocabulary import Vocabulary
 from service.parsing.text import fold, similar
@@ -37,6 +37,7 @@ class FhirPolicy(BaseModel):
     ] = []
     observations: list[Literal["preliminary", "unknown"]] = []
     medications: list[Literal["completed", "stopped", "on-hold", "unknown"]] = []
+    look_back_days: Annotated[int, Field(gt=0, le=100_000)] = 365  # For a table's results.
 
 
 def stray_aliases(aliases: dict[str, str], vocabulary: Vocabulary) -> list[str]:

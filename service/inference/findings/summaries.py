@@ -70,6 +70,11 @@ class Summary(NamedTuple):
     unit: str | None = None  # If it is not in the unit of the values. "" is none.
     is_recent: bool = False  # Whether it is of the short look-back.
 
+    @property
+    def is_a_result(self) -> bool:
+        """Whether it lies among the values themselves."""
+        return self.unit is None and self.option != "change"
+
 
 SUMMARIES = {
     "last": Summary(lambda w: w.values[w.last], "last"),

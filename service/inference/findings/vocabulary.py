@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from service.inference.findings.plausibility import Limits, Span, limits_of
 from service.inference.findings.summaries import SUMMARIES, SummaryName
 
 Kind = Literal["symptom", "category", "number"]
@@ -42,6 +43,15 @@ class Finding(Stored):
     def size(self) -> int:
         return len(self.shares)
 
+    @property
+    def span(self) -> Span:
+        """Of a number: its range in training."""
+        return self.knots[0], self.knots[-1]
+
+    @property
+    def limits(self) -> Limits | None:
+        return limits_of(self.name, self.unit, self.span)
+
 
 class Part(NamedTuple):
     """One of the findings that a concept gives."""
@@ -64,6 +74,7 @@ class Concept(Stored):
     resources: list[str] = []  # The kinds of FHIR resource that hold it, where that is known.
     lasts: bool = False  # Whether its events count however long ago they were.
     is_clock: bool = False  # The time since a stay's start. Its codes may be another concept's too.
+    is_dated: bool | None = None  # Whether its events had times. None in an earlier version.
 
     @property
     def parts(self) -> list[Part]:
@@ -111,6 +122,20 @@ class Vocabulary(Stored):
     @cached_property
     def lists_denials(self) -> bool:
         return any("absent" in finding.states for finding in self.findings)
+
+    @cached_property
+    def result_spans(self) -> dict[str, Span]:
+        """By the name of each concept that is a number, the range of its results in training."""
+        spans, found = {each.name: each.span for each in self.findings if each.knots}, {}
+        for concept in self.history.concepts if self.history else ():
+            own = [
+                spans[part.name]
+                for part in concept.parts
+                if part.name in spans and SUMMARIES[part.summary].is_a_result
+            ]
+            if own:
+                found[concept.name] = min(low for low, _ in own), max(high for _, high in own)
+        return found
 
     @cached_property
     def denial_tokens(self) -> frozenset[int]:

@@ -47,6 +47,11 @@ def everyday_wordings(names: Iterable[str]) -> dict[str, list[str]]:
     return {name: list(by_stems[key]) for name, key in keys.items() if key in by_stems}
 
 
+def is_listed(folded: str) -> bool:
+    """Whether it is a finding in its own right, and so no misspelling of another."""
+    return stems(folded) in _by_stems()
+
+
 @cache
 def _by_stems() -> dict[tuple[str, ...], list[str]]:
     return {stems(wording): group.same for group in groups() for wording in group.same}

@@ -20,6 +20,7 @@ from service.parsing.dates import aware, typed_time
 HOUR = 3_600_000_000
 DAY = 24 * HOUR
 ALWAYS = -(2**62)  # The time of what has none, such as sex.
+UNDATED = ALWAYS + 1  # A time that is blank. It is ALWAYS only for a code that never has one.
 BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
 GENDER = "http://hl7.org/fhir/administrative-gender"
 # By their names in OMOP and MEDS, in the order in which one of several codings is preferred.
@@ -98,12 +99,17 @@ def mid_span(born: str) -> str:
     return born
 
 
+def no_time(sent: Mapping[str, Any]) -> int:
+    """An event that has no `time` field is meant to hold always. A null is a gap in a record."""
+    return UNDATED if "time" in sent else ALWAYS
+
+
 def event_of(sent: Mapping[str, Any]) -> Event:
     """From a request's JSON."""
     when, value = sent.get("time"), sent.get("value")
     text = when if when is None or isinstance(when, str) else when.isoformat()
     code = birth_or_death(sent["code"]) or sent["code"]
-    at = ALWAYS if text is None else event_time(mid_span(text) if code == BIRTH else text)
+    at = no_time(sent) if text is None else event_time(mid_span(text) if code == BIRTH else text)
     if at is None:
         raise RefusalError("invalid_request", "An event's `time` is an ISO 8601 date or time.")
     return Event(at, code, value, sent.get("unit"))

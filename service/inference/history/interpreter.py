@@ -7,15 +7,26 @@ from typing import NamedTuple
 import numpy as np
 
 from service.inference.findings.bags import Array
+from service.inference.findings.plausibility import NOTHING, Limits, Span, is_within, limits_of
 from service.inference.findings.vocabulary import Concept
-from service.inference.history.events import BIRTH, DEATH, Event, canonical
+from service.inference.history.events import (
+    ALWAYS,
+    BIRTH,
+    DEATH,
+    SYSTEMS,
+    UNDATED,
+    Event,
+    canonical,
+)
 from service.parsing import text, units
 from service.parsing.answers import affirms, answer_in, is_unsure
 
-UNKNOWN, IGNORED, OTHER_UNIT, UNREADABLE = -1, -2, -3, -4
+UNKNOWN, IGNORED, OTHER_UNIT, UNREADABLE, IMPOSSIBLE, NO_TIME = range(-1, -7, -1)
 UNUSABLE = {
     OTHER_UNIT: "in a unit that cannot be converted",
     UNREADABLE: "not of the kind that the model reads",
+    IMPOSSIBLE: "impossible in the model's unit",
+    NO_TIME: "without a time",
 }
 
 # Marks a study's code among an event's other codings. It is never a finding, but may start a stay.
@@ -57,8 +68,15 @@ class _Meaning(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, concepts: Sequence[Concept], aliases: Mapping[str, str]) -> None:
-        self._concepts = concepts
+    """`spans` are a trained model's `result_spans`. With None, no event is doubted."""
+
+    def __init__(
+        self,
+        concepts: Sequence[Concept],
+        aliases: Mapping[str, str],
+        spans: Mapping[str, Span] | None = None,
+    ) -> None:
+        self._concepts, self._spans = concepts, spans
         self.clock = next((i for i, each in enumerate(concepts) if each.is_clock), None)
         starts = [] if self.clock is None else start_codes(concepts[self.clock], aliases)
         self.starts_stay = matcher(with_marks(starts))
@@ -80,6 +98,7 @@ class Interpreter:
         kinds = np.array([*(each.kind for each in self._concepts), ""])
         self._is_number, self._is_category = kinds == "number", kinds == "category"
         self._is_number[self.births] = False
+        self._is_dated = np.array([*(spans is not None and _is_dated(c) for c in concepts), False])
         self._remembered = lru_cache(8192)(self._meaning)
 
     def concept(self, code: str) -> Concept | None:
@@ -87,6 +106,12 @@ class Interpreter:
         if index is None and self.starts_stay(code):
             index = self.clock
         return None if index is None else self._concepts[index]
+
+    def limits(self, index: int) -> Limits | None:
+        if self._spans is None or not self._is_number[index]:
+            return None
+        concept = self._concepts[index]
+        return limits_of(concept.name, concept.unit, self._spans.get(concept.name, NOTHING))
 
     def with_shared(self, events: Events) -> Events:
         """`events`, and after them a copy for each further concept that has an event's code. One
@@ -108,7 +133,21 @@ class Interpreter:
         by_label = [
             self.starts_stay(code) and affirms(word or "") for code, word, _ in events.labels
         ]
-        return np.asarray(np.array(by_label, bool)[events.label_ids] & (events.numbers != 0))
+        is_start = np.array(by_label, bool)[events.label_ids] & (events.numbers != 0)
+        return np.asarray(is_start & (events.times != UNDATED))
+
+    def usable(self, events: Events) -> tuple[Array, Array, list[str], Array]:
+        """As `values`, with no concept for an event that cannot be true. Its time comes fourth."""
+        outcomes, values, answers = self.values(events)
+        for index in np.unique(outcomes[self._is_number[np.maximum(outcomes, -1)]]).tolist():
+            (own,) = np.nonzero(outcomes == index)
+            trained = (self._spans or {}).get(self._concepts[index].name, NOTHING)
+            # Most results are inside the model's range, and the limits may take a conversion.
+            if not is_within(values[own], trained).all() and (limits := self.limits(index)):
+                outcomes[own[limits.is_impossible(values[own])]] = IMPOSSIBLE
+        is_blank = events.times == UNDATED
+        outcomes[is_blank & self._is_dated[np.maximum(outcomes, -1)]] = NO_TIME
+        return outcomes, values, answers, np.where(is_blank, ALWAYS, events.times)
 
     def values(self, events: Events) -> tuple[Array, Array, list[str]]:
         """By event, its concept or why it has none, and its value. That is a number in the
@@ -162,6 +201,14 @@ class Interpreter:
         if zero is None or one is None:
             return _Meaning(OTHER_UNIT)
         return _Meaning(index, number, one - zero, zero)
+
+
+def _is_dated(concept: Concept) -> bool:
+    """An earlier version does not say. Repeated results and clinical codes are surely dated."""
+    if concept.is_dated is not None:
+        return concept.is_dated
+    is_clinical = any(canonical(c).partition("|")[0] in SYSTEMS.values() for c in concept.codes)
+    return not concept.lasts and (is_clinical or bool(concept.summaries))
 
 
 def start_codes(clock: Concept, aliases: Mapping[str, str]) -> list[str]:

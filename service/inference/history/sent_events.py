@@ -7,12 +7,12 @@ from typing import Any
 
 from service.errors import RefusalError
 from service.inference.history.events import (
-    ALWAYS,
     BIRTH,
     Event,
     birth_or_death,
     event_time,
     mid_span,
+    no_time,
 )
 from service.parsing.fields import MAX_TEXT, is_finite, is_text
 
@@ -25,7 +25,8 @@ EVENT_SCHEMA = {
     "properties": {
         "time": {
             "type": ["string", "null"],
-            "description": "An ISO 8601 date or time. With none, the event is always true.",
+            "description": "An ISO 8601 date or time. Without this field, the event is always "
+            "true. With null it is left out, unless its code had no time in training.",
         },
         "code": {"type": "string", "minLength": 1, "maxLength": MAX_CODE},
         "value": {"type": ["number", "string", "boolean", "null"]},
@@ -63,7 +64,7 @@ def _event(sent: Any, index: int) -> Event:
         code = birth_or_death(code) or code
     if code == BIRTH and isinstance(when, str):
         when = mid_span(when)
-    if (time := ALWAYS if when is None else _time(when)) is None:
+    if (time := no_time(sent) if when is None else _time(when)) is None:
         example = "2026-03-01 or 2026-03-01T09:30:00Z"
         raise _fault(f"events.{index}.time", f"Input should be an ISO 8601 time, like {example}")
     if not (is_text(code, MAX_CODE) and code.strip()):

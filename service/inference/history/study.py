@@ -10,6 +10,7 @@ from service.inference.history.interpreter import matcher
 from service.parsing.options import Options, option, split_commas
 
 MOST_DAYS = 100_000
+LAST_EVENT = "last event"
 Codes = Annotated[list[str], BeforeValidator(lambda c: [c] if isinstance(c, str) else c)]
 Hours = Annotated[float | None, Field(ge=0, le=24 * MOST_DAYS)]
 
@@ -45,7 +46,8 @@ class IndexRule(Options):
 
 class OutcomeRule(Options):
     codes: Annotated[Codes, Field(min_length=1)]
-    until: datetime.date | None = None  # The day up to which every record is complete.
+    # The day up to which every record is complete, or that a patient is lost when theirs ends.
+    until: datetime.date | Literal["last event"] | None = None
     first: bool = False  # No prediction at or after the first, or the stay's first.
     during_stay: bool = False  # Leaving without it is no event, and is not censoring.
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.inference.findings.bags import Array
+from service.inference.findings.plausibility import Span
 from service.inference.findings.summaries import SUMMARIES, Windows
 from service.inference.findings.vocabulary import History, Part, Statement
 from service.inference.history.events import (
@@ -36,11 +37,13 @@ class Summarised(NamedTuple):
 
 
 class Summariser:
-    def __init__(self, history: History, aliases: Mapping[str, str]) -> None:
+    def __init__(
+        self, history: History, aliases: Mapping[str, str], spans: Mapping[str, Span] | None = None
+    ) -> None:
         self.history, self._concepts = history, history.concepts
-        self._interpreter = Interpreter(history.concepts, aliases)
-        self.concept, self._births = self._interpreter.concept, self._interpreter.births
-        self.starts_stay = self._interpreter.starts_stay
+        self.interpreter = Interpreter(history.concepts, aliases, spans)
+        self.concept, self._births = self.interpreter.concept, self.interpreter.births
+        self.starts_stay = self.interpreter.starts_stay
         # These are by concept, with one more place for what has none.
         self._lasts = np.array([*(c.lasts or BIRTH in c.codes for c in self._concepts), False])
         self._by_summary = defaultdict[str, Array](lambda: np.full(len(self._lasts), -1))
@@ -58,9 +61,9 @@ class Summariser:
             owners: (prediction,) its patient, in rising order. Default: all are patient 0's.
         """
         owners = np.zeros(len(as_of), np.int64) if owners is None else owners
-        sent, events = len(events.times), self._interpreter.with_shared(events)
-        outcomes, values, answers = self._interpreter.values(events)
-        patients, times = events.patients, events.times
+        sent, events = len(events.times), self.interpreter.with_shared(events)
+        outcomes, values, answers, times = self.interpreter.usable(events)
+        patients = events.patients
         is_birth = np.isin(outcomes, self._births)
         earliest = look_back_start(as_of, self.history.look_back_days)
         counts = in_any_window(patients, times, owners, as_of, earliest)
@@ -74,8 +77,8 @@ class Summariser:
         strange, code_of = np.unique(codes[strange_labels], return_inverse=True)
         concepts[is_unknown] = len(self._concepts) + code_of[label_of]
         columns = [each[concepts >= 0] for each in (patients, concepts, times, values)]
-        if (clock := self._interpreter.clock) is not None:
-            own = self._interpreter.stay_starts(events)
+        if (clock := self.interpreter.clock) is not None:
+            own = self.interpreter.stay_starts(events)
             starts = patients[own], np.full(own.sum(), clock), times[own], np.ones(own.sum())
             columns = [np.r_[pair] for pair in zip(columns, starts, strict=True)]
         if not len(none := columns[0]):

@@ -43,4 +43,6 @@ def load_model(reference: str, *, models_dir: str | PathLike[str] | None = None)
     """Load `NAME`, which is its active version, or `NAME@VERSION`."""
     name, _, version = reference.partition("@")
     folder = None if models_dir is None else Path(models_dir)
-    return store_of(name, folder).load(name, version or None)
+    model = (store := store_of(name, folder)).load(name, version or None)
+    model.is_silent = store.is_silent(name)
+    return model

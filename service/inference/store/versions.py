@@ -5,6 +5,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,7 @@ from service.errors import ModelError
 from service.inference.findings.vocabulary import Stored
 from service.inference.model import MANIFEST_FILE, Model, read_manifest
 from service.inference.network.manifest import NAME_PATTERN, Manifest
-from service.inference.store.changes import record_change, write_synced
+from service.inference.store.changes import read_changes, record_change, write_synced
 
 STATE_FILE = "state.json"
 
@@ -59,6 +60,20 @@ class ModelStore:
             ) from None
         except (OSError, ValueError):
             raise ModelError(f"{path} cannot be read. Promote a version to rewrite it.") from None
+
+    def is_silent(self, name: str) -> bool:
+        """Where the state is lost, the trail of changes tells. With both in doubt, it is."""
+        with suppress(ModelError):
+            return self.state(name).silent
+        folder = self.root / name
+        try:
+            said = [each.action for each in read_changes(folder) if "silence" in each.action]
+        except ModelError:
+            return True
+        with suppress(OSError):
+            if re.search(rb'"silent":\s*t', (folder / STATE_FILE).read_bytes()):
+                return True
+        return said[-1:] == ["silence"]
 
     def load(self, name: str, version: str | None = None) -> Model:
         """A version, by default the active one."""
@@ -187,17 +202,15 @@ class ModelStore:
         try:
             state = self.state(name)
         except ModelError:
-            self._save(name, ModelState(active=version))
+            self._save(name, ModelState(active=version, silent=self.is_silent(name)))
             return None
         history = state.previous if state.active == version else [*state.previous, state.active]
         self._save(name, _moved(state, version, history))
         return state.active
 
     def _save(self, name: str, state: ModelState) -> None:
-        # Left out while false, so that earlier releases still read the file.
-        text = state.model_dump_json(indent=1, exclude=None if state.silent else {"silent"})
         with replacing(self.root / name / STATE_FILE) as draft:
-            write_synced(draft, text.encode() + b"\n")
+            write_synced(draft, state.model_dump_json(indent=1).encode() + b"\n")
 
     def _lock(self, name: str) -> FileLock:
         return FileLock(self.root / name / ".lock")

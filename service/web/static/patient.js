@@ -8,7 +8,7 @@ import { Entry } from "./entry.js";
 import { Form } from "./form.js";
 import { Note } from "./note.js";
 import { Phrases } from "./phrases.js";
-import { convertSummaries, exampleOf } from "./presets.js";
+import { exampleOf } from "./presets.js";
 import { Questions } from "./questions.js";
 import { requestOf } from "./request.js";
 import { showAnswer, showEmpty, showOrphans, showPending } from "./result.js";
@@ -39,7 +39,6 @@ export function startPatient(chosen, vocabulary) {
 
 function replace(snapshot) {
   entry.restore(snapshot);
-  convertSummaries(entry);
   phrases?.close();
   phrases = new Phrases(model.name, entry.waiting, { pick, toNote, waited: keep });
   questions.forgetTyped();
@@ -147,6 +146,17 @@ async function versionOf({ model: name, version }) {
   return found;
 }
 
+/** The page withholds a doubtful verdict itself, and can then show the rest on request. */
+async function score(sent) {
+  try {
+    return await call("predict", sent);
+  } catch (error) {
+    if (error.problem?.code !== "doubtful_findings") throw error;
+    sent.unknown = "ignore";
+    return call("predict", sent);
+  }
+}
+
 function showNothing() {
   form.remark({}, omitted);
   questions.showNone("Add a finding, and questions appear here.");
@@ -172,7 +182,7 @@ async function changed() {
   if (!isCurrent()) return;
   const sent = { model: model.name, origin: "page", questions: QUESTIONS, ...request.findings };
   try {
-    const scored = withConcepts(await call("predict", sent));
+    const scored = withConcepts(await score(sent));
     const version = await versionOf(scored);
     if (isCurrent()) showScored(scored, version, sent);
   } catch (error) {

@@ -1,4 +1,4 @@
-// Entries that the user did not type here: a model's example, and one from an earlier release.
+// A model's example, as an entry.
 
 import { localTime } from "./inputs.js";
 
@@ -26,30 +26,4 @@ function historyOf({ events, as_of: asOf }, catalogue) {
     else snapshot.symptoms.push([name, state]);
   }
   return snapshot;
-}
-
-/**
- * An earlier release kept a history's summaries. A last value is a result. A summary that says
- * more than that stays in its field, which is marked as not scored.
- */
-export function convertSummaries(entry) {
-  const { catalogue } = entry;
-  if (!catalogue.history) return;
-  for (const [name, state] of [...entry.symptoms]) {
-    const item = catalogue.find(name);
-    if (!item || item.kind === "symptom") continue;
-    entry.remove(name);
-    const statement = catalogue.statement({ name, state });
-    if (statement && !entry.rival(statement)) entry.enter(statement);
-  }
-  const kept = new Map(entry.values);
-  for (const [name, text] of kept) {
-    const item = catalogue.find(name);
-    if (!item || (item.name === name && !item.isRepeated)) continue;
-    const isLast = item.isRepeated && [item.name, `${item.name}, last`].includes(name);
-    const isImplied = /(est|mean)$/.test(name) && text === kept.get(`${item.name}, last`);
-    if (isLast || isImplied || !text.trim()) entry.values.delete(name);
-    if (isLast) entry.enter({ name: item.name, state: "value", value: text });
-  }
-  entry.skipped = new Set([...entry.skipped].map((name) => catalogue.find(name)?.name ?? name));
 }

@@ -19,7 +19,10 @@ const REASONS = {
 export const MAY_MATTER = "What is not weighed may be what matters most.";
 export const OTHERS_ALONE = "For the other findings alone";
 
-/** Of the answer's `unknown`. Only a name that was sent as absent, and in no other way, is safe. */
+/**
+ * Of the answer's `unknown`. Only a name that was sent as absent, and in no other way, is safe.
+ * Even that is not, if it resembles a finding and the service had to be told to ignore it.
+ */
 export function unknownGaps(unknown, sent = {}) {
   const stated = [
     ...(sent.symptoms ?? []).map((name) => [name, true]),
@@ -34,7 +37,9 @@ export function unknownGaps(unknown, sent = {}) {
   return unknown.map((entry) => ({
     name: entry.name,
     why: `${REASONS[entry.reason]}, and was not scored`,
-    holds: !isDenied.get(folded(entry.name)),
+    holds:
+      !isDenied.get(folded(entry.name)) ||
+      (sent.unknown === "ignore" && entry.suggestions.length > 0),
     entry,
   }));
 }
@@ -83,10 +88,13 @@ export const rulesNothingOut = ({ probabilities }) =>
 
 export const isDoubt = ({ code }) => code === "value_out_of_range";
 
-/** What stands in place of the threshold's verdict while a value is out of range. */
-export function checkFirst({ warnings }) {
+/**
+ * A value out of range was scored as a milder one. So a flag stands, but this takes the place of
+ * any other verdict.
+ */
+export function checkFirst({ warnings, flagged }) {
   const names = warnings.filter(isDoubt).map(({ finding }) => finding);
-  return names.length > 0 && `Check ${names.join(", ")} first`;
+  return !flagged && names.length > 0 && `Check ${names.join(", ")} first`;
 }
 
 export const thresholdVerdict = (answer) =>

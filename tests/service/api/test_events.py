@@ -71,7 +71,7 @@ def test_score_and_predict_agree_for_every_patient(service, dated, tmp_path):
         (AS_OF, "2023-06-02T13:00:00+02:00", False),
         (AS_OF, "2023-06-02", True),
         (AS_OF, "2023-06-01", False),
-        (AS_OF, None, True),
+        (AS_OF, None, False),
     ],
 )
 def test_both_ends_of_the_window(service, as_of, time, counts):

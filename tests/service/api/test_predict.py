@@ -13,7 +13,7 @@ from tests.support.cohorts import PATIENT, read_csv
 
 def test_the_answer_is_the_models_and_fits_its_schema(server, trial):
     answer = server.predict(effects=True).json()
-    TypeAdapter(schemas.Prediction).validate_python(answer)
+    TypeAdapter(schemas.SentPrediction).validate_python(answer)
     assert answer.pop("created_at").endswith("Z")
     assert answer.pop("id")
     assert answer == trial.predict(**PATIENT, effects=True)
@@ -30,7 +30,7 @@ def test_a_whole_row_scores_as_its_findings_do(server, workshop):
 
 
 def test_a_misspelt_name_is_listed_and_not_scored(server):
-    answer = server.predict(symptoms=["cough", "insomia"]).json()
+    answer = server.predict(symptoms=["cough", "insomia"], unknown="ignore").json()
     assert answer["probability"] == server.predict(symptoms=["cough"]).json()["probability"]
     assert answer["unknown"] == [
         {"name": "insomia", "reason": "unknown_name", "suggestions": ["insomnia"]}

@@ -49,7 +49,11 @@ def test_predict_a_batch_a_retry_and_the_log_agree_with_the_model(service, follo
 
     documented = service.get("/openapi.json").json()["components"]["schemas"]
     detail, other = (service.get(f"/models/{name}").json() for name in ("followed", "trial"))
-    for name, body in [("Prediction", answer), ("Prediction", plain), ("LoggedPrediction", logged)]:
+    for name, body in [
+        ("SentPrediction", answer),
+        ("SentPrediction", plain),
+        ("LoggedPrediction", logged),
+    ]:
         TypeAdapter(getattr(schemas, name)).validate_python(body)
         assert {"horizon_days", "risks"} <= set(documented[name]["required"]) <= set(body)
     assert (detail["risk_days"], detail["risk_spans"]) == (DAYS, SPANS)

@@ -51,8 +51,8 @@ def worded(start, text_folder):
     return server
 
 
-def predict(server, *symptoms):
-    return server.post("/predict", json={"model": "diabetes", "symptoms": symptoms}).json()
+def predict(server, *symptoms, **more):
+    return server.post("/predict", json={"model": "diabetes", "symptoms": symptoms} | more).json()
 
 
 def test_the_search_offers_findings_and_keeps_denials(demos):
@@ -98,7 +98,8 @@ def test_what_means_no_finding_is_offered_none(worded, phrase):
 
 
 def test_a_suggestion_by_meaning_is_offered_and_never_scored(worded):
-    answer = predict(worded, "polyuria", "losing my hair", "no itchy skin")
+    answer = predict(worded, "polyuria", "losing my hair", "no itchy skin", unknown="ignore")
+    assert predict(worded, "itching", "always needing the loo")["code"] == "doubtful_findings"
     assert answer["probability"] == predict(worded, "polyuria")["probability"]
     assert [(each["suggestions"], each.get("denies")) for each in answer["unknown"]] == [
         (["Alopecia"], None),

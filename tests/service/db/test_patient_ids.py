@@ -68,11 +68,11 @@ def test_an_id_that_may_be_a_fhir_identifier_is_not_passed_over_in_silence(serve
     server = serve()
     sent_as(server, ["p1", "p2"])
     query(server.database_url, "UPDATE predictions SET origin = 'fhir'")
-    assert "are not logged" in server.command("erase", "MRN-778", check=False)
+    assert "Patient.id alone" in server.command("erase", "MRN-778", check=False)
     assert server.command("erase", "MRN-778", "--not-in-fhir") == "Predictions deleted: 0."
     sent_as(server, ["MRN-9"])
     found = server.run(["erase", "MRN-9"])
-    assert (found.returncode, "are not logged" in found.stderr) == (0, True)
+    assert (found.returncode, "Patient.id alone" in found.stderr) == (0, True)
     assert server.command("erase", "p1") == "Predictions deleted: 1."
     assert server.command("erase", "Patient/p1") == "Predictions deleted: 0."
 

@@ -164,6 +164,6 @@ def test_doses_are_prefetched_only_if_training_saw_them(dated, seen):
 
 def test_a_missing_test_is_one_warning(dated):
     warner = Warner(dated.manifest)
-    warner.expected = {f"Creatinine, {each}" for each in ("last", "mean", "highest", "lowest")}
+    warner._expected = {f"Creatinine, {each}" for each in ("last", "mean", "highest", "lowest")}
     assert list(warner._missing(["Age"])) == ["Creatinine"]
     assert len(warner._missing(["Creatinine, last"])) == 3

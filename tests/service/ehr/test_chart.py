@@ -38,7 +38,7 @@ def mapped(trial):
 
 @pytest.fixture(scope="module")
 def model(mapped):
-    return mapped()
+    return mapped(look_back_days=100_000)
 
 
 def chart_of(model, record, now=None):

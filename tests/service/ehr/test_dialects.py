@@ -1,6 +1,7 @@
 """The many ways in which real systems say one thing. Each must give the same risk."""
 
 import json
+from datetime import date, timedelta
 
 import pytest
 
@@ -58,7 +59,8 @@ def interpreted(code):
     return {"interpretation": [coded(code, HL7 + "v3-ObservationInterpretation")]}
 
 
-IN_2016 = observation(POLYURIA, valueBoolean=True, effectiveDateTime="2016-05-01")
+LONG_AGO, EARLIER, LATER = (f"{date.today() - timedelta(days)}" for days in (900, 200, 100))
+EARLIER_YES = observation(POLYURIA, valueBoolean=True, effectiveDateTime=EARLIER)
 SAYINGS = {
     True: [
         *([answered(c)] for c in ("410515003", "52101004", "373066001", "10828004", "260373001")),
@@ -72,7 +74,7 @@ SAYINGS = {
         [condition(coded("28442001", "urn:oid:2.16.840.1.113883.6.96"))],
         [asserted(valueCodeableConcept=None, valueString="Polyuria")],
         [asserted(component=part({"text": "Severity"}, {"text": "Mild"}))],
-        [IN_2016, timed(False, event=["2015-01-01"])],
+        [EARLIER_YES, timed(False, event=[LONG_AGO])],
     ],
     False: [
         [asserted(valueCodeableConcept=POLYURIA | {"text": "No polyuria"})],
@@ -85,9 +87,9 @@ SAYINGS = {
         [asserted(component=part(coded("408729009"), coded("410516002")))],
         [asserted(extension=[{"url": "urn:x/symptom-absent", "valueBoolean": True}])],
         [asserted(meta={"profile": ["urn:x/SymptomAbsentObservation"]})],
-        [IN_2016, timed(False, event=["2014-01-01", "2025-02-01"])],
-        [IN_2016, timed(False, repeat={"boundsPeriod": {"start": "2025-02-01"}})],
-        [asserted(effectiveDateTime="2016"), timed(False, event=["2025"])],
+        [EARLIER_YES, timed(False, event=[LONG_AGO, LATER])],
+        [EARLIER_YES, timed(False, repeat={"boundsPeriod": {"start": LATER}})],
+        [asserted(effectiveDateTime=EARLIER[:7]), timed(False, event=[LATER[:7]])],
     ],
     None: [
         [answered("1", "urn:local")],
@@ -171,15 +173,15 @@ def test_every_prefetch_key_is_read(demos):
         return plain | {"prefetch": plain["prefetch"] | more}
 
     others = {"user": {"resourceType": "Practitioner"}, "again": person(active=True), "none": None}
-    paged = bundle(IN_2016, link=[{"relation": "next", "url": "x"}])
-    for vitals in (bundle(IN_2016, type="searchset"), IN_2016, paged):
+    paged = bundle(EARLIER_YES, link=[{"relation": "next", "url": "x"}])
+    for vitals in (bundle(EARLIER_YES, type="searchset"), EARLIER_YES, paged):
         (card,) = cards(demos, call(vitals=vitals, **others), CDS)
         found = demos.get(f"/predictions/{card['uuid']}").json()
         assert found["probability"] == risk_with(demos, "polyuria")
         assert ("may be missing" in card["detail"]) == (vitals is paged)
     (card,) = cards(demos, call(labs={"resourceType": "OperationOutcome"}), CDS)
     assert "'labs' failed" in card["detail"]
-    stranger = call(vitals=IN_2016 | {"subject": OLD})
+    stranger = call(vitals=EARLIER_YES | {"subject": OLD})
     assert demos.post(CDS, json=stranger).json()["code"] == "mixed_patients"
 
 

@@ -1,5 +1,6 @@
 """Rules of time, status, units and age, which hold for models of tables and of histories alike."""
 
+from copy import copy
 from datetime import UTC, datetime
 
 import polars as pl
@@ -9,6 +10,7 @@ from service.ehr.cds.queries import queries_of
 from service.ehr.charting import charted
 from service.ehr.reading.bundles import items_in, posted
 from service.ehr.reading.identity import Record
+from service.inference.encoding.encoder import Encoder
 from service.inference.history.events import BIRTH, time_text
 from service.inference.history.sent_events import read_events
 from tests.service.ehr.test_chart import mapped, model  # noqa: F401
@@ -59,7 +61,9 @@ class Reader:
 
 @pytest.fixture
 def table(model):  # noqa: F811
-    return Reader(model, "cough", "sodium", ("mmol/L", "umol/L"))
+    lenient = copy(model)  # Its sodium takes the same small numbers as the history's creatinine.
+    lenient.encoder = Encoder(model.manifest.vocabulary, doubts=False)
+    return Reader(lenient, "cough", "sodium", ("mmol/L", "umol/L"))
 
 
 @pytest.fixture
@@ -95,7 +99,7 @@ def test_an_impossible_age_is_left_out_with_a_warning(either, born):
     assert BIRTH not in str(chart.request())
 
 
-def test_events_give_the_same_age_and_warn_of_one_of_175(dated):
+def test_events_give_the_same_age_and_leave_out_one_of_175(dated):
     def answer(born):
         events = [{"time": born, "code": BIRTH}, {"time": "2026-09-01", "code": HEART_FAILURE}]
         assert time_text(read_events(events)[0].time) == f"{born}-07-01"
@@ -105,7 +109,7 @@ def test_events_give_the_same_age_and_warn_of_one_of_175(dated):
         warnings = dated.predict(events=events, as_of=NOW)["warnings"]
         return [each["code"] for each in warnings if each.get("finding") == "Age"]
 
-    assert (answer("1961"), answer("1851")) == ([], ["value_out_of_range"])
+    assert (answer("1961"), answer("1851")) == ([], ["unusable_event", "missing_value"])
 
 
 @pytest.mark.parametrize(

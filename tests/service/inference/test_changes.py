@@ -64,3 +64,15 @@ def test_a_damaged_version_is_listed_as_faulty(aminet, models):
     (another_version(models, "halved", promote=True) / "model.onnx").write_bytes(b"half")
     line = listed(aminet, "halved")
     assert all(words in line for words in ("faulty", "checksum", "It is the active version."))
+
+
+@pytest.mark.parametrize("damage", [b"", b"{", None])
+@pytest.mark.parametrize("is_silent", [True, False])
+def test_mending_a_damaged_state_neither_ends_nor_starts_a_silent_trial(models, damage, is_silent):
+    store, path = ModelStore(models), models / "trial" / "state.json"
+    version = store.state("trial").active
+    store.silence("trial")
+    store.silence("trial", stop=not is_silent)
+    path.unlink() if damage is None else path.write_bytes(damage)
+    store.promote("trial", version)
+    assert store.state("trial").silent == is_silent

@@ -10,6 +10,7 @@ from sksurv.metrics import brier_score, cumulative_dynamic_auc
 from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_meier_estimator
 from sksurv.util import Surv
 
+from service import load_model
 from service.db.logged import Logged
 from service.db.outcomes import Observed
 from service.monitoring.performance import performance
@@ -171,27 +172,36 @@ def test_predict_report_watch_export_and_retrain(following, followed, models, tm
     assert f"{censored} censored before then" in said
 
 
-def test_a_yes_or_no_model_skips_the_censored_unless_it_takes_follow_up(serve, models, tmp_path):
-    cohorts.another_version(models, "horizon", horizon_days=HORIZON, promote=True)
+def test_a_yes_or_no_model_counts_the_censored_when_it_retrains(serve, models, tmp_path):
+    cohorts.train(
+        cohorts.write_csv(tmp_path / "first.csv", cohorts.trial(300)),
+        models,
+        name="trial",
+        id="patient",
+        horizon_days=HORIZON,
+        promote=True,
+    )
     server = serve()
     rows = [row for row in make_followed_cohort(900, 6) if row["status"] != "death"]
     ends, days = ends_and_days(rows)
     events, known = ((ends == 1) & (days <= HORIZON)).sum(), ((ends == 1) | (days >= HORIZON)).sum()
     send_followed(server, rows, AS_OF)
-    risk = f"{incidence(ends, days):.1%}"
-    said = server.command("export", "trial", "--out", "out.jsonl")
-    assert f"would learn a risk of {events / known:.1%} where it is {risk}" in said
+    risk = incidence(ends, days)
+    assert events / known > 1.3 * risk, "skipping them would overstate it"
+    server.command("export", "trial", "--out", "out.jsonl")
 
-    def fit(*flags):
-        result = cohorts.run(
-            "fit", "out.jsonl", "--from", "trial", "--dry-run", *flags, cwd=tmp_path
-        )
+    def retrained(*files):
+        flags = "--from", "trial", "--steps", 30, "--folds", 2, "--promote"
+        result = cohorts.run("fit", *files, *flags, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
-        return result.stdout
+        return load_model("trial", models_dir=models)
 
-    assert f"{known} patients" in fit()
-    with_follow_up = fit("--follow-up", "follow_up_days", "--horizon-days", HORIZON)
-    assert f"{events} events within 730 days, a risk of {risk}" in with_follow_up
+    model = retrained("out.jsonl")
+    assert model.manifest.target.base_rates == [pytest.approx(risk)]
+    answers = [model.predict(values=row, unknown="ignore") for row in rows]
+    assert np.mean([each["probability"] for each in answers]) == pytest.approx(risk, abs=0.04)
+    assert answers[0]["risks"] is None
+    assert retrained("first.csv", "out.jsonl").manifest.profile.records == 300 + len(rows)
 
 
 def test_a_replay_of_follow_up_gives_the_tables_own_figures(following, tmp_path):

@@ -112,7 +112,7 @@ def doubled(rows):
 )
 def test_an_alarm_names_its_cause(watching, change, check, words):
     server = watching()
-    send_with_outcomes(server, change(PATIENTS))
+    send_with_outcomes(server, change(PATIENTS), unknown="ignore")
     drift = watched(server)["drift"]
     assert drift["status"] == drift["checks"][check] == "drift"
     first = next(alarm for alarm in drift["alarms"] if alarm["check"] == check)

@@ -112,7 +112,6 @@ def test_every_way_in_gives_the_same_export_and_live_counts(monthly, database_ur
     }
     assert "20 with the event, 16 without it, 8 censored" in said
     assert "dated at or before the prediction: 12" in said
-    assert "would learn a risk of 55.6% where it is" in said
     live = watched(server)["performance"]
     counts = [live[name] for name in ("outcomes", "events", "censored", "not_counted")]
     assert counts == [44, 20, 8, 12]

@@ -1,5 +1,7 @@
 """A consultation: nothing is lost, and nothing is added unchosen."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -168,6 +170,10 @@ def test_a_doubtful_or_old_result_is_plain_on_a_phone(page, visit, demos):
     expect(page.locator("#purpose")).to_contain_text("A flag is a reason to look closer")
     age = page.locator("#values").get_by_label("Age")
     age.fill("580")
+    expect(page.locator("#values").get_by_text("is impossible in years")).to_be_in_viewport()
+    expect(page.locator("#glance")).to_contain_text("No prediction")
+    page.locator("#values").get_by_label("Gender").select_option("Male")
+    age.fill("108")
     expect(age).to_have_attribute("aria-invalid", "true")
     expect(page.get_by_text("Check this value.")).to_be_in_viewport()
     expect(page.locator("#glance")).to_contain_text("Check Age first")
@@ -179,6 +185,32 @@ def test_a_doubtful_or_old_result_is_plain_on_a_phone(page, visit, demos):
     expect(page.get_by_text("Out of date.")).to_be_visible()
     expect(page.locator("#glance")).to_have_text("Scoring…")
     assert "blur" in page.locator(".headline").evaluate("each => getComputedStyle(each).filter")
+
+
+def test_an_extreme_value_keeps_its_flag_on_the_screen_and_on_paper(page, visit, demos):
+    visit(demos, "?model=ward-deterioration")
+    for name, value in {
+        "Respiratory rate": "30",
+        "Oxygen saturation": "89",
+        "Heart rate": "130",
+    }.items():
+        page.locator("#results").get_by_label(f"{name} (").fill(value)
+    page.locator("#results").get_by_label("Temperature (").fill("38.4")
+    expect(page.locator("#result[aria-busy=false]")).to_contain_text("outside the training range")
+    for part in (".headline", "#glance", "#record-sheet"):
+        expect(page.locator(part)).to_contain_text("Flagged")
+        expect(page.locator(part)).not_to_contain_text("Check")
+
+
+def test_a_misspelt_denial_that_would_change_the_result_withholds_it(page, visit, demos):
+    entry = {"symptoms": [["Cough", "present"], ["Runny nse", "absent"]]}
+    page.add_init_script(
+        f"sessionStorage.setItem('aminet-entry:everyday-diagnoses', {json.dumps(entry)!r})"
+    )
+    visit(demos, "?model=everyday-diagnoses")
+    expect(page.get_by_role("heading", name="No verdict")).to_be_visible()
+    page.get_by_role("button", name="Use Runny nose (absent)").click()
+    shows(page, demos, model="everyday-diagnoses", symptoms=["Cough"], absent=["Runny nose"])
 
 
 def test_the_list_holds_every_finding(page, visit, demos):
@@ -246,7 +278,7 @@ def test_axe_finds_nothing_serious(page, visit, demos, width):
     visit(demos)
     add(page, "no such thing")
     add(page, "polyuria")
-    page.locator("#values").get_by_label("Age").fill("580")
+    page.locator("#values").get_by_label("Age").fill("108")
     expect(page.get_by_text("Check this value.")).to_be_visible()
     page.locator("#search").press("ArrowDown")
     assert_accessible(page, width)

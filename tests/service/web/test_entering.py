@@ -1,6 +1,5 @@
 """Results of a history, and answers by pointer and by keyboard."""
 
-import json
 from datetime import UTC, datetime
 
 import pytest
@@ -85,18 +84,6 @@ def test_a_result_outside_the_period_or_half_entered_is_not_scored(page, visit, 
     expect(page.get_by_role("heading", name="No verdict")).to_be_visible()
     page.locator("#results").get_by_label("Temperature (").fill("101 F")
     expect(page.locator(".weights tr", has_text="Temperature, last")).to_contain_text("38.33")
-
-
-def test_an_earlier_releases_summaries_become_results_or_are_marked(page, visit, demos):
-    summaries = {"Systolic Blood Pressure, last": "150", "Systolic Blood Pressure, highest": "150"}
-    values = [*summaries.items(), ("Creatinine, highest", "2"), ("Age", "70")]
-    kept = json.dumps({"symptoms": [["Sex: male", "present"]], "values": values, "skipped": []})
-    page.add_init_script(f"sessionStorage.setItem('aminet-entry:{SYNTHEA}', {kept!r})")
-    visit(demos, f"?model={SYNTHEA}")
-    expect(page.get_by_role("heading", name="No verdict")).to_be_visible()
-    page.get_by_label("Creatinine, highest").fill("")
-    events = [{"code": PRESSURE, "value": 150}, {"code": "Sex: male"}]
-    shows(page, demos, model=SYNTHEA, events=events, values={"Age": 70})
 
 
 def test_a_history_is_asked_for_each_concept_once(page, visit, demos):

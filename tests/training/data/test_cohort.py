@@ -124,7 +124,9 @@ def test_thousands_and_decimal_marks(with_column, cells, delimiter, options, kno
 
 
 def test_an_ambiguous_number_is_not_guessed(with_column):
-    assert "--decimal comma" in warnings_of(with_column("x", lambda n: ["1.250", "980"][n % 2]))
+    assert "--decimal comma" in warnings_of(with_column("x", lambda n: ["1.025", "1.010"][n % 2]))
+    with pytest.raises(TableError, match=r"line 2: '1.250'.*--decimal"):
+        with_column("x", lambda n: ["1.250", "980"][n % 2])
     with pytest.raises(TableError, match=r"line 2: '1,250'.*--decimal"):
         with_column("sodium", lambda n: ["1,250", "980"][n % 2])
 
@@ -189,10 +191,15 @@ def test_a_period_and_exclusions(with_column):
     assert len(with_column("ward", lambda n: f"{n % 4}.0", exclude=["Ward=1, 3"])) == 100
 
 
-def test_a_column_that_gives_the_label_away_is_named(with_column):
+def test_a_column_that_gives_the_label_away_is_left_out_unless_it_is_declared(with_column):
     assert "leakage" not in warnings_of(with_column("x", lambda n: n % 3))
-    leaky = with_column("readmitted", lambda n: ROWS[n]["relapse"] if n % 40 else "no")
-    assert "Possible leakage: 'readmitted'" in warnings_of(leaky)
+
+    def copied(n):
+        return ROWS[n]["relapse"] if n % 40 else "no"
+
+    assert "alone has an AUC" in with_column("readmitted", copied).columns_left_out["readmitted"]
+    kept = with_column("readmitted", copied, categorical=["readmitted"])
+    assert "Possible leakage: 'readmitted'" in warnings_of(kept)
     assert "'row' looks like" in warnings_of(with_column("row", lambda n: n))
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from service.inference.encoding.encoder import MAX_BAG, Encoder
 from service.parsing.answers import answer_in
+from service.parsing.errors import TableError
 from tests.support.cohorts import write_csv
 from tests.training.data.test_histories import (
     BLEED,
@@ -126,13 +127,18 @@ def test_an_offset_that_falls_on_midnight_is_a_moment(listed):  # noqa: F811
     assert "Peptic ulcer" not in encoded(cohort, sent, as_of)[0]
 
 
-def test_records_that_end_early_are_warned_of_and_a_far_until_is_followed(tmp_path):
-    rows = [r for r in history() if r["time"] != "2021-01-01" or r["subject_id"] > 30]
-    path = write_csv(tmp_path / "e.csv", rows)
-    assert any("`until`" in note for note in read_history(path, **STUDY).notes)
-    complete = read_history(path, **STUDY | {"outcome": {"codes": [BLEED], "until": "2300-01-01"}})
-    assert not any("`until`" in note for note in complete.notes)
-    assert complete.labels.follow_up.incidence(100) == pytest.approx(1 / 3)
+def test_records_that_end_early_stop_the_fit_until_it_is_told_what_that_means(tmp_path):
+    def risk(quiet, **until):
+        rows = [r for r in history() if r["time"] != "2021-01-01" or r["subject_id"] > quiet]
+        study = STUDY | {"outcome": {"codes": [BLEED], **until}}
+        cohort = read_history(write_csv(tmp_path / "e.csv", rows), **study)
+        return cohort.labels.follow_up.incidence(100)
+
+    with pytest.raises(TableError, match=r"33.3%.*50.0%.*until = 2021-01-01"):
+        risk(30)
+    assert risk(30, until="2300-01-01") == pytest.approx(1 / 3)
+    assert risk(30, until="last event") == pytest.approx(1 / 2)
+    assert 1 / 3 < risk(4) < 1.1 / 3
 
 
 @pytest.mark.parametrize(("coded", "is_warned"), [("08:00", True), ("10:00", False)])

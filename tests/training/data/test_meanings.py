@@ -5,6 +5,7 @@ import pyreadstat
 import pytest
 import xlsxwriter
 
+from service.inference.encoding.encoder import Encoder
 from service.inference.store.catalog import load_model
 from service.parsing.dates import typed_time
 from service.parsing.errors import TableError
@@ -115,8 +116,8 @@ def test_the_order_of_symptom_slots_means_nothing(table, stem):
 
 def test_coded_answers_are_pointed_out_and_settled_by_column(table, tmp_path):
     path = table(lambda n: {"fever": 99 if n % 30 == 1 else 1 + (n % 3 > 0)})
-    assert "--codes 'fever:99=missing'" in warned(read(path))
-    assert "--codes 'fever:1=yes,2=no'" in warned(read(path))
+    assert findings(read(path))["fever"].categories == ["1", "2"]
+    assert "--codes 'fever:1=yes,2=no'" in warned(read(path, missing=["99"]))
     assert "In 'age', 99 counts as not recorded" in warned(read(path, missing=["99"]))
     codes = ["fever:1=yes,2=no,99=missing"]
     assert findings(read(path, codes=codes))["age"].knots[-1] == 99
@@ -136,8 +137,63 @@ def test_yes_and_no_in_other_languages(table, plain, words):
 
 
 @pytest.mark.parametrize("name", ["time", "futime", "OS_months", "Follow-up days", "time_to_event"])
-def test_a_column_that_may_be_follow_up_is_pointed_out(table, name):
-    assert "name it with --follow-up" in warned(read(table(lambda n: {name: n * 37 % 101})))
+def test_a_column_that_may_be_follow_up_is_left_out_unless_it_is_declared(table, name):
+    path = table(lambda n: {name: n * 37 % 101})
+    assert "--follow-up" in read(path).columns_left_out[name]
+    assert name in findings(read(path, numeric=[name]))
+
+
+def spread(common, rare):
+    """Cells that go round the `common` ones, but for so many of each of the `rare`."""
+    cells = [cell for cell, count in rare.items() for _ in range(count)]
+    return lambda n: {"x": cells[n] if n < len(cells) else common[n // 5 % len(common)]}
+
+
+@pytest.mark.parametrize(
+    ("common", "rare", "expected"),
+    [
+        ([1, 2], {7: 9, 9: 9}, ["1", "2"]),
+        ([1, 2], {9: 1}, ["1", "2"]),
+        ([0, 1], {8: 2, 9: 2}, ["present"]),
+        (range(1, 6), {7: 6, 9: 6}, [1, 5]),
+        (range(1, 8), {9: 6}, [1, 7]),
+        (range(40, 80), {999: 1}, [40, 79]),
+        (range(40, 80), {-9: 1, 888: 2}, [40, 79]),
+        (range(10), {}, [0, 9]),
+        (range(1, 9), {9: 2}, [1, 10]),
+        ([1, 2, 2, 3, 3, 4], {-1: 1, 0: 6}, [-2, 4]),
+        ([0, 0, 1, 2, 3], {-1: 9}, [0, 3]),
+        ([0, 1, 2], {4: 2, 9: 1}, [0, 10]),
+        ([-1, 0, 1], {}, [-1, 1]),
+    ],
+)
+def test_a_code_for_not_known_is_never_an_amount(table, common, rare, expected):
+    cohort = read(table(spread(common, rare)))
+    found, encoder = findings(cohort)["x"], Encoder(cohort.vocabulary)
+    if not found.knots:
+        assert (found.categories or found.states) == expected
+    else:
+        assert list(found.span) == expected
+    if not found.knots or max(rare, default=0) > found.span[1]:
+        assert [encoder.read(("x", "value", str(code))) for code in rare] == [None] * len(rare)
+
+
+def test_a_rare_code_that_may_be_real_stops_the_fit(table):
+    path = table(spread([0, 1, 2, 3], {9: 2}))
+    with pytest.raises(TableError, match="--codes 'x:9=missing'"):
+        read(path)
+    assert findings(read(path, codes=["x:9=missing"]))["x"].span == (0, 3)
+    assert findings(read(path, numeric=["x"]))["x"].span[1] >= 9
+
+
+@pytest.mark.parametrize("positive", [["1"], []])
+@pytest.mark.parametrize("unknown", ["7", "9", "99", "Refused"])
+def test_a_label_that_says_not_known_is_no_non_event(table, unknown, positive):
+    path = table(lambda n: {"relapse": unknown if n % 10 == 1 else 1 + (n % 4 > 0)})
+    with pytest.raises(TableError, match=unknown):
+        read(path, positive=positive)
+    settled = read(path, positive=["1"], codes=[f"relapse:{unknown}=missing"])
+    assert settled.rows_left_out == {"no label": 30}
 
 
 def test_a_header_in_two_rows_and_formula_errors(tmp_path):

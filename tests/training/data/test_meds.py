@@ -103,7 +103,8 @@ def test_birth_and_death_in_each_spelling(tmp_path, birth, death):
 
 def test_one_cause_of_death_as_the_outcome_competes_with_the_others(tmp_path):
     path = save(tmp_path / "e.parquet", events(deaths=["MEDS_DEATH//HEART", "MEDS_DEATH//OTHER"]))
-    ends = read(path, **STUDY | {"outcome": {"codes": ["MEDS_DEATH//HEA*"]}}).labels.follow_up.ends
+    outcome = {"codes": ["MEDS_DEATH//HEA*"], "until": "last event"}
+    ends = read(path, **STUDY | {"outcome": outcome}).labels.follow_up.ends
     assert ((ends == EVENT).sum(), (ends == COMPETING).sum()) == (10, 10)
 
 
@@ -198,9 +199,12 @@ def test_links_and_archives_in_a_folder_are_read_or_named(meds, at, tmp_path):
     (meds / "labs.7z").write_text("unknown")
     with zipfile.ZipFile(meds / "more.zip", "w") as archive:
         archive.write(more("Zipped"), "more.csv")
+    for lost in ("gone.csv", "broken.zip"):
+        with pytest.raises(TableError, match=lost):
+            read(meds, at=at)
+        (meds / lost).unlink()
     assert {"Linked", "Zipped"} <= names(read(meds, at=at))
-    said = notes(meds, at=at)
-    assert all(name in said for name in ("gone.csv", "broken.zip", "labs.7z"))
+    assert "labs.7z" in notes(meds, at=at)
 
 
 @pytest.mark.parametrize("into_header", [0, 100])

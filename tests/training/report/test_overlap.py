@@ -96,4 +96,4 @@ def test_a_version_with_no_sketch_claims_nothing_and_knows_its_whole_file(models
 
 def test_training_rows_that_lack_a_column_are_not_called_new(models, tmp_path):
     rows = [{name: row[name] for name in row if name != "age"} for row in cohorts.trial()[:300]]
-    assert evaluated(tmp_path, rows)[0]["overlap"]["status"] == "unknown"
+    assert evaluated(tmp_path, rows, "--drop", "age")[0]["overlap"]["status"] == "unknown"

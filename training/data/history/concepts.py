@@ -24,6 +24,7 @@ OFTEN_REPEATED = 0.1  # Of the patients with a number. Below it, only the last v
 COMMON = 0.5  # Of the patients.
 USUAL = ("last", "lowest", "highest", "mean")
 OF_STAYS = (*USUAL, "since")
+_USES = ("any", "code", "kind", "unit", "name", "answer", "resource", "lasting", "timed", "untimed")
 
 
 @dataclass
@@ -51,13 +52,14 @@ def count_usage(
         any=pl.lit(""),
         lasting=pl.when("lasts").then(pl.lit("")),
         timed=pl.when(pl.col("time") != ALWAYS).then(pl.lit("")),
+        untimed=pl.when(pl.col("time") == ALWAYS).then(pl.lit("")),
     ).with_columns(
         unit=pl.when(pl.col("kind") == "number").then(
             pl.col("unit").fill_null(each(events["text"], _unit_in))
         )
     )
     found: defaultdict[str, Usage] = defaultdict(Usage)
-    for what in ("any", "code", "kind", "unit", "name", "answer", "resource", "lasting", "timed"):
+    for what in _USES:
         counts = events.drop_nulls(what).group_by("key", what).agg(pl.n_unique("patient"))
         for key, value, patients in counts.iter_rows():
             found[key].patients[what, value] = patients
@@ -235,6 +237,7 @@ def _concept(
         codes=list(dict.fromkeys([*codes, *(each for code in codes for each in synonyms(code))])),
         unit=next(iter(units + usage.commonest("unit")), None) if kind == "number" else None,
         lasts=usage.patients["lasting", ""] > 0,
+        is_dated=usage.patients["timed", ""] >= max(usage.patients["untimed", ""], 1),
         answers={text.tidy(code): text.tidy(name) for code, name in answers}
         if kind == "category"
         else {},

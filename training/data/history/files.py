@@ -30,7 +30,7 @@ def find_forms(
     fhir, cdm, own, metadata, flat, unread = [], [], [], [], [], []
     at = [path.resolve() for path in options.at]
     for path in paths:
-        files = Unpacker(scratch, problems).files(File(path, str(path)))
+        files = Unpacker(scratch).files(File(path, str(path)))
         files = [f for f in files if not any(f.path.resolve().is_relative_to(each) for each in at)]
         strangers = []
         for file in files:

@@ -16,7 +16,7 @@ import polars as pl
 
 from service.drafts import temporary_folder
 from service.parsing.errors import TableError
-from training.data.history.form import File, Problems
+from training.data.history.form import File
 from training.data.io.files import FORMATS, MAX_UNPACKED
 
 MAX_FILES = 1_000_000
@@ -55,12 +55,13 @@ def is_table(file: File) -> bool:
     return file.path.name.lower().removesuffix(".gz").endswith(FORMATS)
 
 
-def files_in(folder: Path, name: str, problems: Problems) -> list[File]:
-    """At any depth, but for hidden ones. Links are followed, to each folder once."""
+def files_in(folder: Path, name: str) -> list[File]:
+    """At any depth, but for hidden ones. Links are followed, to each folder once. What cannot be
+    opened may hold any patient's results, so it stops the reading."""
     files, seen = [], set()
 
     def unreadable(error: OSError) -> None:
-        problems.add("folders cannot be opened", str(error.filename))
+        raise TableError(f"{error.filename}: {error.strerror}. Let it be read, or move it away.")
 
     for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
         if (real := Path(parent).resolve()) in seen:
@@ -70,28 +71,27 @@ def files_in(folder: Path, name: str, problems: Problems) -> list[File]:
         folders[:] = sorted(each for each in folders if not each.startswith(_HIDDEN))
         for path in (Path(parent, each) for each in names if not each.startswith(_HIDDEN)):
             file = File(path, f"{name}/{path.relative_to(folder).as_posix()}")
-            if path.is_file():
-                files.append(file)
-            else:
-                problems.add("links lead to no file", file.name)
+            if not path.exists():
+                raise TableError(f"{file.name} is a link to no file. Mend it, or remove it.")
+            files += [file] * path.is_file()
     return sorted(files)
 
 
 class Unpacker:
     """Finds the files under one path. Its archives share the limits on size."""
 
-    def __init__(self, scratch: Path, problems: Problems) -> None:
-        self._scratch, self._problems = scratch, problems
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
         self._bytes = self._files = 0
 
     def files(self, given: File, nesting: int = 0) -> list[File]:
         if not given.path.exists():
             raise TableError(f"{given.name}: No such file or directory.")
         if given.path.is_dir():
-            found = files_in(given.path, given.name, self._problems)
+            found = files_in(given.path, given.name)
         elif _is_archive(given):
             found, nesting = (
-                files_in(self._unpacked(given), given.name, self._problems),
+                files_in(self._unpacked(given), given.name),
                 nesting + 1,
             )
         else:
@@ -102,11 +102,7 @@ class Unpacker:
 
     def _inner(self, archive: File, loose: Collection[File], nesting: int) -> list[File]:
         """An archive often lies beside what was unpacked from it. That is read once."""
-        try:
-            files = self.files(archive, nesting)
-        except TableError as error:
-            self._problems.remarks.append(f"{error} It was left out.")
-            return []
+        files = self.files(archive, nesting)
         namesakes: dict[str, list[Path]] = {}
         for file in loose:
             namesakes.setdefault(file.path.name, []).append(file.path)

@@ -18,6 +18,7 @@ from training.data.io.cells import each
 from training.data.io.chunk import LINE, Chunk
 from training.data.io.files import read_chunks
 from training.data.options import CohortOptions
+from training.data.unit_faults import UnitFaults
 
 # An observation period's ends, and a sign that the record goes on. None is ever a finding.
 PERIOD_START, PERIOD_END, CONTACT = "aminet|period start", "aminet|period end", "aminet|contact"
@@ -50,6 +51,7 @@ class Problems:
         self.counts: Counter[str] = Counter()
         self._places: dict[str, str] = {}
         self.remarks: list[str] = []
+        self.units = UnitFaults()
 
     def add(self, what: str, place: str, count: int = 1) -> None:
         """`what` follows a number, as in "events have no time". Those were left out, unless it
@@ -67,6 +69,7 @@ class Problems:
     def update(self, other: "Problems") -> None:
         for what, count in other.counts.items():
             self.add(what, other._places[what], count)
+        self.units.results += other.units.results
 
     def notes(self) -> list[str]:
         return self.remarks + [

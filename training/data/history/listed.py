@@ -77,7 +77,7 @@ def _parts(options: CohortOptions, problems: Problems) -> list[File]:
         if not path.is_dir():
             parts.append(File(path, str(path)))
             continue
-        found = files_in(path, str(path), problems)
+        found = files_in(path, str(path))
         if others := [file.name for file in found if not is_table(file)]:
             problems.add(f"files of --at are no tables: {listed(others)}", others[0], len(others))
         tables = filter(is_table, found)

@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, History, Vocabulary
-from service.inference.history.events import DAY
 from service.inference.history.interpreter import key_of, matcher
 from service.inference.history.summariser import Summariser
 from service.parsing.errors import TableError
@@ -23,6 +22,7 @@ from training.data.history.folders import scratch_folder
 from training.data.history.form import Form, Problems
 from training.data.history.listed import AT_COLUMNS, read_listed
 from training.data.history.partitions import Partitions
+from training.data.history.results import LEFT_OUT
 from training.data.history.sampling import Sampling
 from training.data.history.splits import with_splits
 from training.data.history.study import frames, outcomes
@@ -42,7 +42,6 @@ NEEDS_STUDY = (
 # What the labels that a study finds are called, also in an export of the log beside them.
 FOUND_LABELS = {"label": "the outcome", "positive": [outcomes.OUTCOME]}
 FOUND_FOLLOW_UP = {"follow_up": "the time to it", "competing": [outcomes.DIED]}
-OFTEN_CUT_SHORT = 0.1  # Of the predictions.
 
 
 class HistoryReader(Reader):
@@ -78,7 +77,8 @@ class HistoryReader(Reader):
             raise TableError("[outcome] needs horizon_days: the time within which it counts.")
         self._samples, self._share = samples, share
         self._given, self._inherited, self._progress = options, optional, progress
-        self._labelled, self._learns, self._has_events = labelled, learns, False
+        self._labelled, self._learns = labelled, learns
+        self._spans = model.result_spans if model else {}
         named: dict[str, Any] = {"label": options.label or AT_COLUMNS["label"]}
         if self._finds_labels:
             named = FOUND_LABELS | ({} if self._in_stay else FOUND_FOLLOW_UP)
@@ -86,10 +86,6 @@ class HistoryReader(Reader):
         optional |= set() if labelled else {"label"}
         super().__init__(options.model_copy(update=named), optional, Provenance(history=earlier))
         self._tables = TableReader(self.options, optional=optional, model=model, met=self.met)
-
-    @property
-    def wide_columns(self) -> list[str] | None:
-        return None if self._has_events else self._tables.wide_columns
 
     def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
         problems, files = Problems(), [path for path in paths if isinstance(path, Path)]
@@ -99,10 +95,11 @@ class HistoryReader(Reader):
             if flat:
                 self._check_summarised(flat[0], beside_events=bool(forms))
             if forms:
-                self._has_events = True
+                self.met.has_events = True
                 self._tables.optional = {*self.optional, "subgroups", "folds_by", "against"}
                 self.met.sources |= {str(path): [] for path in files if path not in flat}
                 yield from self._read(forms, scratch, problems)
+                problems.units.check()
                 self.met.notes += problems.notes()
         if flat:
             yield from self._tables.stream(flat)
@@ -140,7 +137,7 @@ class HistoryReader(Reader):
         history = met.history or History(look_back_days=None, concepts=[])
         if not self._learns:
             history = with_score(history, getattr(options, "against", None))
-        plan = work.Plan(study, history, options.aliases, states_unknown=not self._learns)
+        plan = work.Plan.of(study, history, self._spans, options, learns=self._learns)
         if self._learns:
             plan = self._with_concepts(plan, workload, forms)
         if self._samples and self._finds_labels and self._study.interval_days:
@@ -156,7 +153,8 @@ class HistoryReader(Reader):
             yield from (beside_splits(self._records(table, None, problems)) for table in tables)
             return
         table = Table.concat(list(tables))
-        self._check_record_ends(table.records, study)
+        if self._finds_labels and not self._in_stay:
+            study.check_record_ends(table.records)
         table = self._records(table, at, problems)
         if self._learns:
             is_empty = np.bincount(table.rows, minlength=len(table)) == 0
@@ -212,21 +210,6 @@ class HistoryReader(Reader):
         learned = {"concepts": concepts, "at_moments": at_moments}
         return replace(plan, history=history.model_copy(update=learned))
 
-    def _check_record_ends(self, found: pl.DataFrame, study: AppliedStudy) -> None:
-        """Follow-up that ends at a patient's last event is censored by their being well."""
-        if not self._finds_labels or self._in_stay or study.has_periods or study.until:
-            return
-        found = found.filter(pl.col("excluded").is_null())
-        due = pl.col("as_of") + round((self._study.horizon or 0) * DAY)
-        short = len(found.filter(pl.col("truth").is_null(), due <= study.records_end))
-        if short > OFTEN_CUT_SHORT * len(found):
-            self.met.notes.append(
-                f"For {short:,} of {len(found):,} predictions the patient's record ends before the "
-                "horizon, though the files go on. They count as censored. If patients who stay "
-                "well leave no records, the risk is then too high: say up to which day the records "
-                "are complete, with `until` under [outcome]."
-            )
-
     def _listed(self, splits: Mapping[str, str]) -> Table:
         labelled = self._labelled and not self._finds_labels
         table, met = read_listed(self._given, self._inherited, splits, labelled=labelled)
@@ -246,6 +229,7 @@ class HistoryReader(Reader):
         if at:
             found = found.sort("row")
             own = ["excluded", *["label", "days"] * self._finds_labels]
+            own += [LEFT_OUT] * (LEFT_OUT in found)
             records = at.records.with_columns(found[own])
             for reason in (frames.UNKNOWN, frames.NOTHING_YET, frames.TWO_BIRTHS, frames.DEAD):
                 if len(rows := records.filter(excluded=reason)):
@@ -270,7 +254,7 @@ class HistoryReader(Reader):
             none = pl.lit(None, pl.String)
             if not self._finds_labels:
                 found = found.with_columns(label=none, days=pl.lit(None, pl.Float64))
-            more = [name for name in ("truth", "is_sampled", "is_extra") if name in found]
+            more = [name for name in ("truth", "is_sampled", "is_extra", LEFT_OUT) if name in found]
             records = found.select(
                 "source", "line", *more, id="subject", encounter=none, label="label",
                 follow_up=none, version=none, days="days",

@@ -2,27 +2,30 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from service.inference.findings.bags import Array
+from service.inference.findings.plausibility import Span
 from service.inference.findings.vocabulary import History
 from service.inference.history.events import BIRTH, DAY, look_back_start
-from service.inference.history.interpreter import UNUSABLE, Events
+from service.inference.history.interpreter import matcher
 from service.inference.history.summariser import Summariser
 from service.inference.history.windows import in_any_window
+from training.data.history import results
 from training.data.history.concepts import Usage, count_usage
 from training.data.history.form import Problems, whole
 from training.data.history.partitions import Partitions, bucket_of
 from training.data.history.sampling import IS_EVENT, Sampling
 from training.data.history.study.applied import AppliedStudy
 from training.data.history.study.billing import count_stays
+from training.data.options import CohortOptions
 from training.data.table import Table
 from training.runtime.progress import Progress
 
@@ -30,7 +33,6 @@ JOBS_AT_ONCE = 32  # On a cluster, whose scheduler holds each job's events.
 PREDICTIONS_AT_ONCE = 8192
 _IS_KEPT = pl.col("excluded").is_null()
 _WORKING = ("patient", "batch", "is_wanted", "died", "death", "event", "earliest", "end", "unsure")
-_LABEL = ("code", "text", "unit")
 
 
 class Partition(NamedTuple):
@@ -49,8 +51,41 @@ class Plan:
     study: AppliedStudy
     history: History
     aliases: Mapping[str, str]
-    states_unknown: bool  # Whether codes that are no concept's are stated, to be reported.
+    spans: Mapping[str, Span]  # A trained model's `result_spans`.
+    dropped: Sequence[str]
+    states_unknown: bool  # Whether what the model cannot use is stated, to be reported.
     sampling: Sampling | None = None
+
+    @classmethod
+    def of(
+        cls,
+        study: AppliedStudy,
+        history: History,
+        spans: Mapping[str, Span],
+        options: CohortOptions,
+        *,
+        learns: bool = False,
+    ) -> Self:
+        dropped = (
+            [] if learns else [each for each in options.drop if each not in options.breakdowns]
+        )
+        return cls(study, history, options.aliases, spans, dropped, not learns)
+
+    def summariser(self) -> Summariser:
+        return Summariser(self.history, self.aliases, self.spans)
+
+    def read(self, summariser: Summariser, events: pl.DataFrame) -> pl.DataFrame:
+        """The events that may be findings, or be reported."""
+        is_dropped = matcher(self.dropped)
+
+        def is_read(code: str) -> bool:
+            if concept := summariser.concept(code):
+                return summariser.starts_stay(code) or not any(
+                    map(is_dropped, (code, concept.name))
+                )
+            return self.states_unknown and not code.startswith("aminet|")
+
+        return events.filter(pl.col("code").is_in(list(filter(is_read, events["code"].unique()))))
 
 
 @dataclass(frozen=True)
@@ -125,7 +160,14 @@ def count(plan: Plan, _: int, partition: Partition) -> Counter[bool]:
 def summarise(plan: Plan, _: int, partition: Partition) -> Iterator[tuple[Table, Problems]]:
     """The study's predictions as records, a few patients to a table."""
     problems = Problems()
-    yield from in_batches(plan, *_opened(plan, partition, problems), problems)
+    events, found = _opened(plan, partition, problems)
+    judge_units(plan, events, problems)
+    yield from in_batches(plan, events, found, problems)
+
+
+def judge_units(plan: Plan, events: pl.DataFrame, problems: Problems) -> None:
+    summariser = plan.summariser()
+    results.judge_units(summariser, plan.read(summariser, events), problems.units, plan.spans)
 
 
 def in_batches(
@@ -133,12 +175,8 @@ def in_batches(
 ) -> Iterator[tuple[Table, Problems]]:
     """The predictions `found`, with their findings. Both frames are as `numbered` gives them.
     Each table comes with its own problems, and the first with `problems` too."""
-    summariser = Summariser(plan.history, plan.aliases)
-    wanted = [
-        code for code in events["code"].unique()
-        if summariser.concept(code) or (plan.states_unknown and not code.startswith("aminet|"))
-    ]  # fmt: skip
-    events, is_wanted = events.filter(pl.col("code").is_in(wanted)).sort("patient"), _IS_KEPT
+    summariser, is_wanted = plan.summariser(), _IS_KEPT
+    events = plan.read(summariser, events).sort("patient")
     if plan.sampling:
         found, is_wanted = plan.sampling.mark(found), _IS_KEPT & pl.col("is_sampled")
     found = found.with_columns(
@@ -147,29 +185,23 @@ def in_batches(
     for some in found.with_columns(pl.min("batch").over("patient")).partition_by("batch"):
         first, last = some["patient"][0], some["patient"][-1]
         own = events.filter(pl.col("patient").is_between(first, last))
-        yield _summarised(summariser, own, some, problems), problems
+        yield _summarised(plan, summariser, own, some, problems), problems
         problems = Problems()
 
 
 def _summarised(
-    summariser: Summariser, events: pl.DataFrame, found: pl.DataFrame, problems: Problems
+    plan: Plan,
+    summariser: Summariser,
+    events: pl.DataFrame,
+    found: pl.DataFrame,
+    problems: Problems,
 ) -> Table:
-    labels = events.select(_LABEL).unique(maintain_order=True)
-    events = events.join(labels.with_row_index("label"), on=_LABEL, nulls_equal=True)
-    patients, times, numbers, ids = (
-        each.to_numpy() for each in events["patient", "time", "number", "label"]
-    )
-    columns = Events(patients, times, numbers, ids, labels.rows())
+    events, columns = results.as_columns(events)
     kept = found.with_row_index("place").filter("is_wanted")
     summary = summariser.summarise(columns, _as_of(kept), kept["patient"].to_numpy())
-    for outcome, why in UNUSABLE.items():
-        unused = events.filter(summary.outcomes == outcome).sort("code", "source", "line")
-        for (code,), each in unused.group_by("code", maintain_order=True):
-            concept = summariser.concept(str(code))
-            assert concept is not None
-            place = f"{each['source'][0]}, line {each['line'][0]}"
-            unit = f" ({concept.unit})" if concept.unit else ""
-            problems.add(f"results for {concept.name!r}{unit} are {why}", place, len(each))
+    unused = results.unusable(summariser, events, summary.outcomes, problems)
+    if plan.states_unknown and len(unused):
+        found = results.with_left_out(found, unused, plan.history.look_back_days)
     rows = kept["place"].to_numpy().astype(np.int32)[summary.rows]
     return Table(
         found.drop(_WORKING, strict=False),

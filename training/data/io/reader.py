@@ -62,6 +62,9 @@ class TableReader(Reader):
         known = [*(f.name for f in model.findings), *options.categorical, *options.numeric]
         self._aliases = model.aliases | options.aliases
         self._findings = set(map(text.fold, known))
+        self._of_model = {
+            text.fold(name) for name in (*model.aliases, *(f.name for f in model.findings))
+        }
         self._lists = {text.fold(name): state for name, state in model.list_columns.items()}
         roles = {key for role in (*ROLES, *LISTS) for key in keys_of(options, role)}
         repeats = [name for name in (*model.unused, *options.drop) if name.endswith(")")]
@@ -83,23 +86,17 @@ class TableReader(Reader):
                 yield gather(waiting, self.met.left_out, self.met.notes, self._aliases)
                 waiting = []
         if waiting:
-            self._check_columns(", ".join(self.met.sources), self._columns())
+            self._check_columns(", ".join(self.met.sources), self.met.columns)
             yield gather(waiting, self.met.left_out, self.met.notes, self._aliases)
-        known = sorted({*self._columns(), *self._statements.names})
-        keys = set(map(text.fold, known))
+        known = sorted({*self.met.columns, *self._statements.names})
+        met = set(map(text.fold, known))
         for option in _NAME_COLUMNS:
+            keys = met | self._of_model if option == "drop" else met  # It may go on without one.
             names = getattr(self.options, option, None) or ()
             for name in [names] if isinstance(names, str) else names:
                 if option not in self.optional and text.fold(name) not in keys:
                     where = f"{', '.join(self.met.sources)}, --{option.replace('_', '-')}"
                     raise no_such("column", name, known, where=where)
-
-    @property
-    def wide_columns(self) -> list[str] | None:
-        return None if "long" in self.met.role_columns or self.met.list_columns else self._columns()
-
-    def _columns(self) -> list[str]:
-        return [name for names in self.met.sources.values() for name in names]
 
     def _file(self, path: Source) -> Iterator[tuple[Part, bool]]:
         """Each chunk, and whether its rows are only parts of records."""
@@ -112,7 +109,7 @@ class TableReader(Reader):
             last = chunk
             if not chunk.is_export:
                 self.met.role_columns = roles.columns | self.met.role_columns
-            records = records_of(chunk, roles.columns, self.options, self.optional)
+            records = records_of(chunk, roles.columns, self.options)
             statements = self._statements.of(chunk, roles, records["id"])
             statements = marks.resolve(statements, semicolons=chunk.semicolons)
             is_partial = "long" in roles.columns or (self.options.join and not chunk.is_export)
@@ -170,7 +167,9 @@ class TableReader(Reader):
             words = {"True": positive[0], "False": f"not {positive[0]}"}
             frame = frame.with_columns(frame[logged["outcome"]].replace(words))
         columns = {role: logged[name] for role, name in _EXPORT_ROLES.items()}
-        if self.options.follow_up and (days := logged["follow_up_days"]) in frame:
+        if (days := logged["follow_up_days"]) in frame:
+            columns["days"] = days
+        if self.options.follow_up and days in frame:
             if self.options.competing and (rival := logged["competing_days"]) in frame:
                 named = pl.when(pl.col(rival).is_not_null()).then(pl.lit(self.options.competing[0]))
                 frame = frame.with_columns(
@@ -180,7 +179,6 @@ class TableReader(Reader):
             # With follow-up but no outcome, a visit is censored.
             censored = pl.when(pl.col(days).is_not_null()).then(pl.lit(words["False"]))
             frame = frame.with_columns(pl.coalesce(logged["outcome"], censored))
-            columns["days"] = days
         chunk = self._statements.decoded(replace(chunk, frame=frame))
         self._note_columns(chunk)
         self.met.list_columns |= LISTS

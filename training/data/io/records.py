@@ -1,6 +1,6 @@
 """Who each row is about, its label and its date, and whether it is left out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import polars as pl
 
@@ -12,9 +12,7 @@ from training.data.labels import is_among
 from training.data.options import CohortOptions
 
 
-def records_of(
-    chunk: Chunk, columns: Mapping[str, str], options: CohortOptions, optional: Collection[str]
-) -> pl.DataFrame:
+def records_of(chunk: Chunk, columns: Mapping[str, str], options: CohortOptions) -> pl.DataFrame:
     frame, missing = chunk.frame, text.MISSING | set(map(text.fold, options.missing))
     # An id may well be 99, whatever 99 means elsewhere.
     no_id = {word for word in missing if text.number(word) is None}
@@ -29,9 +27,7 @@ def records_of(
     days = cells("days").cast(pl.Float64, strict=False)
     records = frame.select(source=pl.lit(chunk.source), line=LINE, **roles, days=days)
     if chunk.is_export:
-        # The period that the first cohort was cut to says nothing of later records.
-        unset = {"since", "until"}.intersection(optional) | {"date_format"}
-        options = options.model_copy(update=dict.fromkeys(unset))
+        options = options.model_copy(update={"date_format": None})
     if "date" in columns:
         records = records.hstack(dates(chunk.source, frame, columns["date"], options.date_format))
     elif (options.since or options.until) and not (options.join and options.date):

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Self
 
 import polars as pl
 
-from service.inference.history.events import DAY, end_of
+from service.inference.history.events import DAY, end_of, moment_of
 from service.inference.history.interpreter import matcher
-from service.inference.history.study import IndexRule, Study
+from service.inference.history.study import LAST_EVENT, IndexRule, Study
 from service.parsing.errors import TableError, listed
 from service.parsing.text import similar
 from training.data.history.form import PERIOD_END, Form, Problems
@@ -19,6 +20,7 @@ from training.data.history.study.frames import AS_OF, NEVER, leave_out, nearest
 from training.data.history.study.stays import find_stays
 
 MOST_PREDICTIONS = 30_000_000
+READINGS_AGREE = 0.1  # Of the risk.
 _VISIT = r"(?i)admi[st]|visit|encounter"  # An event table has only its code to say so.
 _PLACE = ("subject", "source", "line")
 
@@ -61,7 +63,8 @@ class AppliedStudy:
             if unmatched and (needs_labels or key != "[outcome]"):
                 notes.append(f"No event has the {key} code {listed(unmatched)}.")
             codes[key] = {code for own in found.values() for code in own}
-        until = end_of(study.outcome.until) if study.outcome and study.outcome.until else None
+        day = study.outcome and study.outcome.until
+        until = end_of(day) if isinstance(day, date) else None
         return cls(
             study,
             codes,
@@ -111,6 +114,25 @@ class AppliedStudy:
             found = leave_out(found, pl.col("unsure"), frames.SAME_DAY)
             found = leave_out(found, pl.col("pending"), frames.NOT_OVER)
         return found
+
+    def check_record_ends(self, found: pl.DataFrame) -> None:
+        """A patient whose record ends may be lost, or well. Stop if it matters which."""
+        found, horizon = found.filter(pl.col("excluded").is_null()), self.rules.horizon or 0
+        if self.has_periods or (self.rules.outcome and self.rules.outcome.until) or not len(found):
+            return
+        is_cut = pl.col("label") == outcomes.CENSORED
+        to_the_end = pl.when(is_cut).then((self.records_end - AS_OF) / DAY)
+        lost, well = (
+            outcomes.incidence(each, horizon)
+            for each in (found, found.with_columns(days=pl.max_horizontal("days", to_the_end)))
+        )
+        if abs(lost - well) > READINGS_AGREE * well:
+            raise TableError(
+                "Many patients' records end before the horizon. If they stayed well, the risk is "
+                f"{well:.1%}, and if they were lost to follow-up it is {lost:.1%}. Say which under "
+                "[outcome]: the day up to which every record is complete, such as until = "
+                f'{moment_of(self.records_end):%Y-%m-%d}, or else until = "{LAST_EVENT}".'
+            )
 
     def stays(self, events: pl.DataFrame, problems: Problems) -> pl.DataFrame:
         starts, ends = self.codes.get("[stay] start", ()), self.codes.get("[stay] end")

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import polars as pl
 
+from service import censoring
 from service.inference.history.events import DAY, DEATH
 from service.inference.history.study import OutcomeRule
 from training.data.history.form import PERIOD_END, PERIOD_START
@@ -85,6 +86,13 @@ def followed(found: pl.DataFrame, horizon: float) -> pl.DataFrame:
     is_known = (pl.col("label") != CENSORED) | (length >= due)
     is_event = (pl.col("label") == OUTCOME) & (length <= due)
     return found.with_columns(truth=pl.when(is_known).then(is_event), pending=False)
+
+
+def incidence(found: pl.DataFrame, horizon: float) -> float:
+    """Of predictions as `followed` gives them."""
+    ends = {OUTCOME: censoring.EVENT, DIED: censoring.COMPETING, CENSORED: censoring.CENSORED}
+    days, labels = found["days"].to_numpy(), found["label"].replace_strict(ends).to_numpy()
+    return censoring.FollowUp(days, labels).incidence(horizon)
 
 
 def followed_in_stay(found: pl.DataFrame, horizon: float | None, records_end: int) -> pl.DataFrame:
