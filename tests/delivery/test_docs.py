@@ -104,7 +104,7 @@ def test_every_link_leads_somewhere():
         return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
     broken = []
-    for page in [*PAGES, ROOT / "models" / "README.md"]:
+    for page in [*PAGES, ROOT / "models" / "README.md", ROOT / "CHANGELOG.md"]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
