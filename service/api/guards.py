@@ -67,8 +67,9 @@ def needs(*any_of: Scope) -> Any:
 
 def is_withheld(request: Request, model: str | None, *, was_silent: bool | None = None) -> bool:
     """Whether this caller may not see the model's risks. A retry's answer `was_silent` or not."""
-    is_silent = was_silent or context_of(request).registry.silent.get(model or "")
-    return bool(is_silent) and Scope.READ not in caller_of(request).scopes
+    if Scope.READ in caller_of(request).scopes:
+        return False
+    return bool(was_silent or context_of(request).registry.silent.get(model or ""))
 
 
 def silent_refusal(request: Request, model: str | None) -> RefusalError | None:

@@ -18,6 +18,11 @@ def cautions(cohort: Cohort) -> list[str]:
     found = [*leaks(cohort), *cohort.labels.cautions()]
     found += [*sample_size_cautions(cohort), *cohort.notes, *doubts(cohort)]
     found += reach_cautions(vocabulary)
+    if slips := cohort.encoded.implausible(cohort.table):
+        found.append(
+            f"{len(slips):,} rows have an impossible value, which counts as not recorded. The "
+            f"first is {cohort.table.place(min(slips))}: {slips[min(slips)]}"
+        )
     if len(cohort.lasting_exclusions) < len(cohort.options.exclude):
         found.append(
             "A version stores no rule of --exclude that may name a patient. Give it again to "

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
@@ -15,11 +15,12 @@ import polars as pl
 
 from service.inference.encoding.encoder import MAX_BAG, Encoder
 from service.inference.findings.bags import Array, Bags
+from service.inference.findings.plausibility import limits_of
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, Vocabulary
 from service.inference.network.manifest import Scoring
 from service.inference.network.targets import FollowUpTarget
 from service.parsing.errors import TableError, listed
-from service.parsing.text import fold
+from service.parsing.text import fold, quantity
 from training.data import not_known
 from training.data.coverage import Coverage
 from training.data.duplicates import alike_by_chance, repeats
@@ -36,6 +37,7 @@ from training.data.merging import merged_names
 from training.data.options import CohortOptions
 from training.data.reader import Provenance, Reader
 from training.data.table import Encoded, Table
+from training.data.unit_faults import Results, UnitFaults
 from training.data.vocabulary import learn_vocabulary
 from training.runtime.progress import Progress
 
@@ -162,6 +164,8 @@ def read_cohort(
     rare = [k for k, t in tallies.items() if t.holders < FEWEST_PATIENTS and k not in met.headers]
     common = {key: tallies[key] for key in sorted(tallies.keys() - rare)}
     columns, no_findings = infer_columns(cohort.table, common, options, known)
+    if not met.has_events:  # A history's results were judged as they were read.
+        _check_units(columns, tallies, ", ".join(cohort.sources))
     if parent and not options.absent and not any("absent" in f.states for f in findings):
         # Its callers need not list denials, so those who did must not look like other patients.
         columns = {key: column._replace(denials=False) for key, column in columns.items()}
@@ -208,6 +212,18 @@ def read_cohort(
     cohort = _grouped(cohort, cohort.encoded, vocabulary)
     check_classes(cohort)
     return cohort
+
+
+def _check_units(columns: Mapping[str, Column], tallies: Mapping[str, Tally], where: str) -> None:
+    faults = UnitFaults()
+    for key, column in columns.items():
+        if limits := limits_of(column.name, column.unit):
+            cells = tallies[key].cells.items()
+            read = [(*found, count) for cell, count in cells if (found := quantity(cell))]
+            faults.add(
+                where, column.name, limits, Results.of([(v, bool(u), n) for v, u, n in read])
+            )
+    faults.check()
 
 
 def read_test_cohort(

@@ -62,7 +62,7 @@ class Coverage:
                 numbers[key][value, text.number(fold(cell)) is None] += count
         for key, own in numbers.items():
             if limits := self._findings[key].limits:
-                results = Results(*map(np.array, (*zip(*own, strict=True), list(own.values()))))
+                results = Results.of((*result, count) for result, count in own.items())
                 self._units.add(self._sources, self._findings[key].name, limits, results)
 
     @property

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.metrics import roc_auc_score
+import polars as pl
 
 from service.censoring import CENSORED, EVENT, FollowUp
 from service.inference.findings.bags import Array
 from service.inference.findings.vocabulary import Finding
+from service.measures import Ranking
 from service.parsing.errors import listed
 from service.parsing.text import fold
 from training.data.follow_up import FollowUpLabels
@@ -88,9 +88,10 @@ def _suspects(cohort: "Cohort") -> Iterator[tuple[Finding, Evidence]]:
 def _gives_away(finding: Finding, levels: Array, labels: Array, half: Array) -> Evidence | None:
     score, counts = _foretold(finding.size, levels, labels, half)
     prior = np.bincount(labels) / len(labels)
-    # Whether a number is there at all, as the days to a relapse are, is no matter of measurement.
     is_sure = not finding.knots or score >= BEYOND_ANY_TEST
-    is_sure = is_sure or _foretold(1, np.sign(levels), labels, half)[0] >= GIVEAWAY
+    if score >= GIVEAWAY and not is_sure:
+        # Whether a number is there at all, as the days to a relapse are, is no measurement.
+        is_sure = _foretold(1, np.sign(levels), labels, half)[0] >= GIVEAWAY
     if len(prior) > 2:
         words = f"alone gives the class of {score:.0%} of patients"
         return Evidence(words, is_sure) if score >= max(GIVEAWAY, (1 + prior.max()) / 2) else None
@@ -113,7 +114,7 @@ def _foretold(size: int, levels: Array, labels: Array, half: Array) -> tuple[flo
     guesses = rates[1 - half.astype(int), levels]
     if len(prior) > 2:
         return float((guesses.argmax(axis=1) == labels).mean()), counts.sum(axis=0)
-    return float(roc_auc_score(labels, guesses[:, 1])), counts.sum(axis=0)
+    return Ranking(guesses[:, 1], labels == 1).auc(np.ones(len(labels))), counts.sum(axis=0)
 
 
 def _is_a_status(
@@ -143,6 +144,6 @@ def _is_a_time(amounts: Array, follow_up: FollowUp) -> Evidence | None:
         pair = np.array([amounts[rows], follow_up.days[rows]])
         if pair.shape[1] < FEWEST or not np.ptp(pair, axis=1).all():
             continue
-        if np.corrcoef(rankdata(pair, axis=1))[0, 1] >= GIVEAWAY:
+        if np.corrcoef([pl.Series(each).rank().to_numpy() for each in pair])[0, 1] >= GIVEAWAY:
             return Evidence("rises in step with the time of follow-up")
     return None

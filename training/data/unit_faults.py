@@ -4,6 +4,7 @@ Its implausible results would be left out, but the rest would be scored as they 
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,6 +25,11 @@ class Results(NamedTuple):
     values: Array  # As read in the model's unit.
     has_unit: Array
     counts: Array
+
+    @classmethod
+    def of(cls, rows: Iterable[tuple[float, bool, int]]) -> "Results":
+        values, has_unit, counts = np.array(list(rows), float).reshape(-1, 3).T
+        return cls(values, has_unit > 0, counts)
 
 
 @dataclass

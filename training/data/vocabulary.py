@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import compress
 
 import numpy as np
 
@@ -104,6 +105,11 @@ def _number(column: Column, seen: Tally, records: int) -> Finding:
     unit = text.fold(column.unit or "")
     read = {folded: text.number(folded, unit) for folded in seen.cells}
     numbers = {folded: value for folded, value in read.items() if value is not None}
+    if limits := limits_of(column.name, column.unit):
+        # A slip or two must not widen the range, inside which nothing is ever doubted.
+        slips = set(compress(numbers, limits.is_impossible(np.array(list(numbers.values())))))
+        if sum(seen.patients[folded] for folded in slips) < FEWEST_PATIENTS:
+            numbers = {folded: value for folded, value in numbers.items() if folded not in slips}
     values, held = (
         np.sort(np.repeat(list(numbers.values()), [counts[folded] for folded in numbers]))
         for counts in (seen.cells, seen.patients)
@@ -111,8 +117,7 @@ def _number(column: Column, seen: Tally, records: int) -> Finding:
     if len(held) < FEWEST_PATIENTS:
         return Finding(name=column.name, kind="number", shares=[])
     knots = place_knots(values, held)
-    if limits := limits_of(column.name, column.unit):
-        # The ends were rounded outwards, and nothing between them is ever doubted.
+    if limits:  # Nor must the rounding of its ends.
         for low, high in (limits.possible, limits.met):
             ends = low if low <= values[0] else -np.inf, high if values[-1] <= high else np.inf
             knots = np.unique(knots.clip(*ends))

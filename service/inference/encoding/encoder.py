@@ -216,9 +216,8 @@ class Encoder:
             instances = sorted(instances, key=lambda each: self.ranks[each.token])[:MAX_BAG]
         if len(instances) > MAX_BAG:
             raise RefusalError("too_many_findings", f"A bag holds at most {MAX_BAG} findings.")
-        own = set(named if unread else ())
-        pairs = [(s, entry) for (s, _), entry in zip(unread, unknown, strict=True) if s in own]
-        return Bag(sorted(instances), unknown, tuple(cautions), meanings, 0, pairs)
+        asked = _named(unread, unknown, set(named)) if unread else ()
+        return Bag(sorted(instances), unknown, tuple(cautions), meanings, 0, asked)
 
     def unknown(self, unread: Sequence[tuple[Statement, Reading]]) -> list[UnknownFinding]:
         """An entry for each. Only some get suggestions, and slips of the finger go first."""
@@ -317,6 +316,15 @@ class Encoder:
             entry.update(self._unknown_name(entry["name"]))
         elif entry["reason"] == "unknown_category":
             entry["suggestions"] = self._categories[subject].similar(value)
+
+
+def _named(
+    unread: Sequence[tuple[Statement, Reading]],
+    entries: Sequence[UnknownFinding],
+    named: Collection[Statement],
+) -> list[tuple[Statement, UnknownFinding]]:
+    pairs = ((statement, entry) for (statement, _), entry in zip(unread, entries, strict=True))
+    return [pair for pair in pairs if pair[0] in named and pair[1]["reason"] in _SUGGESTED]
 
 
 def _read_symptom(key: str, finding: Finding, first: int, answer: bool | None) -> Reading:

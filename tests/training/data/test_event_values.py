@@ -146,3 +146,12 @@ def test_diagnoses_dated_at_admission_are_warned_of(listed, coded, is_warned):  
     more = [event(n, "2020-05-31T08:00:00", "HOSPITAL_ADMISSION//URGENT") for n in range(60)]
     more += [event(n, f"2020-05-31T{coded}", "DIAGNOSIS//I21") for n in range(30)]
     assert any("Billing" in note for note in listed(more).notes) == is_warned
+
+
+def test_a_result_with_a_blank_time_is_left_out_if_its_code_mostly_has_one(listed):  # noqa: F811
+    more = [event(n, "2020-05-20", "Lactate", 1 + n % 3) for n in range(1, 30)]
+    more += [event(n, "", "Blood group O") for n in range(30)]
+    cohort = listed([*more, event(0, "", "Lactate", 9)])
+    assert ["Lactate" in findings_of(cohort, row) for row in (0, 1)] == [False, True]
+    assert "Blood group O" in findings_of(cohort, 0)
+    assert any("'Lactate' are without a time" in note for note in cohort.notes)

@@ -273,3 +273,19 @@ def test_retraining_takes_a_parents_spelling_only_where_it_must(table, tmp_path)
     said = retrain(table(lambda n: {"densité": f"1.0{n % 2 + 2}0"}, encoding="cp1252"))
     assert "1.02 to 1.03" in said
     assert "Read with --encoding cp1252" in said
+
+
+def test_a_slip_or_a_rounded_end_does_not_widen_what_is_plausible(table):
+    path = table(lambda n: {"height": [1.7, 1800, 18][n] if n < 3 else 150 + n % 40})
+    cohort = read(path, units={"height": "cm"})
+    height = findings(cohort)["height"]
+    assert 15 <= height.span[0] <= 18 < 189 <= height.span[1] <= 250
+    assert "2 rows have an impossible value" in warned(cohort)
+    assert findings(read(path))["height"].span[1] >= 1800, "with no unit, nothing is impossible"
+
+
+def test_a_column_that_is_not_in_its_stated_unit_stops_the_fit(table):
+    path = table(lambda n: {"temp": 97 + n % 7})
+    with pytest.raises(TableError, match="300 of 300 results for 'temp' seem to be in °F"):
+        read(path, units={"temp": "°C"})
+    assert findings(read(path, units={"temp": "°F"}))["temp"].span == (97, 103)

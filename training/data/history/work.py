@@ -159,10 +159,9 @@ def count(plan: Plan, _: int, partition: Partition) -> Counter[bool]:
 
 def summarise(plan: Plan, _: int, partition: Partition) -> Iterator[tuple[Table, Problems]]:
     """The study's predictions as records, a few patients to a table."""
-    problems = Problems()
-    events, found = _opened(plan, partition, problems)
+    events, found = _opened(plan, partition, problems := Problems())
     judge_units(plan, events, problems)
-    yield from in_batches(plan, events, found, problems)
+    return in_batches(plan, events, found, problems)
 
 
 def judge_units(plan: Plan, events: pl.DataFrame, problems: Problems) -> None:
