@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.errors import RefusalError
-from service.inference.encoding.encoder import Encoder, Reading
+from service.inference.encoding.encoder import Bag, Encoder, Reading
 from service.inference.findings.bags import Bags, Instance
 from service.inference.findings.vocabulary import Statement
 from service.inference.network.predictor import Predictor
@@ -46,6 +46,10 @@ def guesses(encoder: Encoder, statement: Statement, entry: UnknownFinding) -> It
             reading, finding = encoder.read(each), encoder.finding(each[0])
             if finding and reading and (reading.instance or reading.implausible):
                 yield Guess(name, finding.name, reading)
+
+
+def guesses_in(encoder: Encoder, bag: Bag) -> list[Guess]:
+    return [guess for pair in bag.unread for guess in guesses(encoder, *pair)]
 
 
 def _trials(instances: Iterable[Instance], guessed: Iterable[Guess]) -> list[list[Guess]]:

@@ -125,10 +125,7 @@ class Model:
 
     def doubts(self, bags: Sequence[Bag]) -> list[RefusalError | None]:
         """A refusal for each bag whose answer hangs on what was not read."""
-        patients = [
-            (bag.instances, [g for each in bag.unread for g in doubts.guesses(self.encoder, *each)])
-            for bag in bags
-        ]
+        patients = [(bag.instances, doubts.guesses_in(self.encoder, bag)) for bag in bags]
         return [
             doubts.doubtful_findings(telling, IGNORE, bag.unknown) if telling else None
             for bag, telling in zip(bags, doubts.hang_on(self.predictor, patients), strict=True)

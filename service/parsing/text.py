@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
 
 from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA
@@ -162,8 +163,13 @@ def slip_finder(known: Iterable[str]) -> Callable[[str], list[str]]:
     names = list(known)
     folded = list(map(fold, names))
 
+    @cache
+    def about(length: int) -> dict[int, str]:
+        return {index: key for index, key in enumerate(folded) if abs(len(key) - length) <= 2}
+
     def find(typed: str) -> list[str]:
-        near = process.extract(typed, folded, scorer=OSA.distance, score_cutoff=2, limit=None)
+        choices = about(min(len(typed), 300))
+        near = process.extract(typed, choices, scorer=OSA.distance, score_cutoff=2, limit=None)
         slips = [(keys, names[index]) for key, keys, index in near if _is_slip(typed, key, keys)]
         return [name for keys, name in slips if keys == slips[0][0]]
 

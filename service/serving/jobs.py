@@ -20,7 +20,8 @@ from service.serving.scheduler import Scheduler
 CHARACTER_COST = 25  # Of a request, to encode it.
 FINDING_COST = 100  # To score a finding, beside its pairs.
 READING_COST = 500  # Of a character of a note, or of an unknown name.
-COMPARISON_WORK = 25  # Of a misspelt name with one known name. To see if it is a slip takes 1.
+COMPARISON_WORK = 25  # Of a misspelt name with one known name.
+SLIP_WORK = 1  # Only to see whether it is a key or two from one.
 EVENT_WORK = 1000  # To read a dated event, and summarise it.
 
 SMALL_VOCABULARY = 200  # Among so few findings, even the most misspellings are quick to look up.
@@ -89,11 +90,11 @@ async def prepare(
     if any(model.known_findings > SMALL_VOCABULARY for model, _ in asked):
         each_patients, distinct = await scheduler.run(partial(_comparisons, asked), sum(costs))
         admission.add_work(
-            distinct * COMPARISON_WORK,
+            distinct,
             "There are too many different unknown names to find suggestions for. "
             "Correct them, or send fewer patients at a time.",
         )
-        costs = [cost + n * COMPARISON_WORK for cost, n in zip(costs, each_patients, strict=True)]
+        costs = [cost + work for cost, work in zip(costs, each_patients, strict=True)]
     costs = [cost + _reading_cost(*each) for cost, each in zip(costs, asked, strict=True)]
     prepared = []
     async for some in scheduler.in_slices(_encode_all, asked, costs):
@@ -139,23 +140,26 @@ def _encode(model: Model, submission: Submission) -> ScoringJob | RefusalError:
 
 
 def _comparisons(asked: Sequence[Asked]) -> tuple[list[int], int]:
-    """Of unknown names with known ones, to find suggestions: for each patient, and in all.
+    """The work of comparing unknown names with known ones: for each patient, and in all.
     The total counts a repeated name once, since its suggestions are cached."""
-    each_patients, slips = [], 0
+    each_patients = []
     strange: defaultdict[Model, set[str]] = defaultdict(set)
     searches: defaultdict[Model, int] = defaultdict(int)
     for model, submission in asked:
         names = {name for name in _names(model, submission.patient) if not model.knows(name)}
         names |= _strange_codes(model, submission.patient)
         searched = min(len(names), SUGGESTED_UNKNOWNS)
-        if len(names) > searched:
-            slips += len(names) * model.known_findings // COMPARISON_WORK
-        each_patients.append((searched + len(names) // COMPARISON_WORK) * model.known_findings)
+        each_patients.append(_search_work(model, searched, len(names)))
         searches[model] += searched
-        if len(strange[model]) < SUGGESTED_UNKNOWNS * len(asked):
-            strange[model] |= names
-    distinct = sum(min(n, len(strange[m])) * m.known_findings for m, n in searches.items())
-    return each_patients, distinct + slips
+        strange[model] |= names
+    sizes = (
+        (model, min(n, len(strange[model])), len(strange[model])) for model, n in searches.items()
+    )
+    return each_patients, sum(_search_work(*each) for each in sizes)
+
+
+def _search_work(model: Model, searched: int, names: int) -> int:
+    return (searched * COMPARISON_WORK + (names - searched) * SLIP_WORK) * model.known_findings
 
 
 def _strange_codes(model: Model, patient: Patient) -> set[str]:

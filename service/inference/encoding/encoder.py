@@ -221,8 +221,8 @@ class Encoder:
 
     def unknown(self, unread: Sequence[tuple[Statement, Reading]]) -> list[UnknownFinding]:
         """An entry for each. Only some get suggestions, and slips of the finger go first."""
-        entries = [
-            UnknownFinding(name=name, reason=reading.unknown or "unknown_name", suggestions=[])
+        entries: list[UnknownFinding] = [
+            {"name": name, "reason": reading.unknown or "unknown_name", "suggestions": []}
             for (name, _, _), reading in unread
         ]
         places = [at for at, each in enumerate(entries) if each["reason"] in _SUGGESTED]
@@ -323,8 +323,13 @@ def _named(
     entries: Sequence[UnknownFinding],
     named: Collection[Statement],
 ) -> list[tuple[Statement, UnknownFinding]]:
-    pairs = ((statement, entry) for (statement, _), entry in zip(unread, entries, strict=True))
-    return [pair for pair in pairs if pair[0] in named and pair[1]["reason"] in _SUGGESTED]
+    """Those that have suggestions, or may yet get some by their meaning."""
+    found = []
+    for (statement, _), entry in zip(unread, entries, strict=True):
+        is_offered = len(found) < SUGGESTED_UNKNOWNS or entry["suggestions"] or "denies" in entry
+        if is_offered and entry["reason"] in _SUGGESTED and statement in named:
+            found.append((statement, entry))
+    return found
 
 
 def _read_symptom(key: str, finding: Finding, first: int, answer: bool | None) -> Reading:

@@ -42,7 +42,9 @@ class Suggester:
         # Of two names that are as near, the commoner is the likelier.
         shares = {finding.name: sum(finding.shares) for finding in vocabulary.findings}
         words = (key for key in self._exact if "|" not in key)
-        self._slips = text.slip_finder(sorted(words, key=lambda key: -shares[self._exact[key]]))
+        commonest = sorted(words, key=lambda key: -shares[self._exact[key]])
+        self._slips = text.slip_finder(commonest)
+        self.nearest = lru_cache(8192)(self._nearest)
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -115,7 +117,7 @@ class Suggester:
             names = by_meaning(folded, names)
         return list(dict.fromkeys([*self.nearest(folded), *names]))
 
-    def nearest(self, folded: str) -> list[str]:
+    def _nearest(self, folded: str) -> list[str]:
         """The finding that it names, or else those that it is a slip of the finger from."""
         keys = [folded] if folded in self._exact else self._slips(folded)
         if (
