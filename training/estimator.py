@@ -312,18 +312,12 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if times is not None:
             given["follow_up"] = times.name
         # R's status of 1 and 2, and a censoring flag, both have 1 for censored.
-        is_numbered = all(map(str.isdecimal, values)) and not (
-            {*values} == {"1", "2"} or is_censoring_flag(label)
-        )
-        is_indicator = is_numbered or (
-            {*map(text.fold, values)} <= {"true", "false"} and not is_censoring_flag(label)
-        )
-        if times is not None and "positive" not in given and is_indicator:
+        is_numbered = all(text.yes_no(text.fold(v)) is not None or v.isdecimal() for v in values)
+        is_numbered &= not ({*values} == {"1", "2"} or is_censoring_flag(label))
+        if times is not None and "positive" not in given and is_numbered:
             # As scikit-survival numbers them: 0 is censored, and each cause counts from 1.
-            given = {
-                "positive": ["1"],
-                "competing": sorted({*values} - {"0", "1"}) * is_numbered,
-            } | given
+            causes = sorted(filter(str.isdecimal, {*values} - {"0", "1"}))
+            given = {"positive": ["1"], "competing": causes} | given
         is_yes_no = all(isinstance(each, bool) for each in map(meanings(values), values))
         if len(values) == 2 and not is_yes_no and not given.keys() & {"positive", "follow_up"}:
             # As in scikit-learn, the later class. The target's name then says which that was.
@@ -387,10 +381,8 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         reader = TableReader(
             CohortOptions.of(own | self._reading), optional=own, model=manifest.vocabulary
         )
-        table, coverage = (
-            reader.read([frame]),
-            Coverage(manifest.vocabulary, reader.met, reader.options),
-        )
+        table = reader.read([frame])
+        coverage = Coverage(manifest.vocabulary, reader.met, reader.options)
         if missing := coverage.missing_columns:
             raise InputError(f"X lacks {listed(missing)}. Fill with NaN what was not recorded.")
         encoded = table.encode(model.encoder)

@@ -91,6 +91,22 @@ def test_each_of_several_files_needs_its_yes_or_no_columns(score, tmp_path):
     assert len(cohorts.read(whole, short, drop=["cough"])) == 400
 
 
+def test_a_yes_or_no_column_beside_lists_is_needed_too(tmp_path):
+    rows = [
+        {"symptoms": "; ".join(row["symptoms"]), "smoker": "YN"[n % 4 > 0], "dx": row["dx"]}
+        for n, row in enumerate(cohorts.diagnoses(90))
+    ]
+    cohorts.train(write_csv(tmp_path / "t.csv", rows), tmp_path / "models", name="m", label="dx")
+
+    def scored(change):
+        write_csv(tmp_path / "new.csv", changed(rows[:3], change))
+        return run("score", "m", "new.csv", "--out", "s.csv", cwd=tmp_path)
+
+    assert "no column 'smoker'" in scored(lambda _: {"smoker": None}).stderr
+    assert scored(lambda _: {}).returncode == 0
+    assert scored(lambda row: {"smoker": None, "symptoms": "smoker; cough"}).returncode == 0
+
+
 def test_a_value_that_is_often_not_recorded_may_lack_its_column(score, tmp_path):
     table = write_csv(tmp_path / "t.csv", changed(cohorts.trial(50, 5), lambda _: {"sodium": None}))
     assert all(row["probability"] for row in score("trial", table)[0])

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
@@ -15,12 +15,11 @@ import polars as pl
 
 from service.inference.encoding.encoder import MAX_BAG, Encoder
 from service.inference.findings.bags import Array, Bags
-from service.inference.findings.plausibility import limits_of
 from service.inference.findings.vocabulary import FEWEST_PATIENTS, Vocabulary
 from service.inference.network.manifest import Scoring
 from service.inference.network.targets import FollowUpTarget
 from service.parsing.errors import TableError, listed
-from service.parsing.text import fold, quantity
+from service.parsing.text import fold
 from training.data import not_known
 from training.data.coverage import Coverage
 from training.data.duplicates import alike_by_chance, repeats
@@ -37,7 +36,7 @@ from training.data.merging import merged_names
 from training.data.options import CohortOptions
 from training.data.reader import Provenance, Reader
 from training.data.table import Encoded, Table
-from training.data.unit_faults import Results, UnitFaults
+from training.data.unit_faults import check_columns
 from training.data.vocabulary import learn_vocabulary
 from training.runtime.progress import Progress
 
@@ -165,7 +164,7 @@ def read_cohort(
     common = {key: tallies[key] for key in sorted(tallies.keys() - rare)}
     columns, no_findings = infer_columns(cohort.table, common, options, known)
     if not met.has_events:  # A history's results were judged as they were read.
-        _check_units(columns, tallies, ", ".join(cohort.sources))
+        check_columns(columns, tallies, ", ".join(cohort.sources))
     if parent and not options.absent and not any("absent" in f.states for f in findings):
         # Its callers need not list denials, so those who did must not look like other patients.
         columns = {key: column._replace(denials=False) for key, column in columns.items()}
@@ -178,10 +177,12 @@ def read_cohort(
     subjects = {fold(alias): fold(name) for alias, name in options.aliases.items()}
     said = (name for name, _, _ in cohort.table.statements)
     merged = merged_names(chain(said, parent.vocabulary.merged if parent else ()), options.aliases)
+    own_columns = sorted(met.headers & columns.keys())
     blank = Vocabulary(
         findings=[],
         unused=sorted(left_out),
         list_columns=met.list_columns,
+        beside_lists=[] if met.wide_columns else [columns[k].name for k in own_columns],
         list_separator=options.list_separator,
         missing_words=options.missing,
         codes={
@@ -212,18 +213,6 @@ def read_cohort(
     cohort = _grouped(cohort, cohort.encoded, vocabulary)
     check_classes(cohort)
     return cohort
-
-
-def _check_units(columns: Mapping[str, Column], tallies: Mapping[str, Tally], where: str) -> None:
-    faults = UnitFaults()
-    for key, column in columns.items():
-        if limits := limits_of(column.name, column.unit):
-            cells = tallies[key].cells.items()
-            read = [(*found, count) for cell, count in cells if (found := quantity(cell))]
-            faults.add(
-                where, column.name, limits, Results.of([(v, bool(u), n) for v, u, n in read])
-            )
-    faults.check()
 
 
 def read_test_cohort(
@@ -315,20 +304,21 @@ def read_labelled(
     if isinstance(timed := cohort.labels, FollowUpLabels):
         check_horizon(timed, reader.met.place_of(options.follow_up))
         cohort = cohort.without(timed.follow_up.had_event(0), "the event at the as-of time itself")
-    records = cohort.table.records
-    if options.interval_days and "truth" not in records and not records["version"].has_nulls():
-        # An export of the log alone: its predictions are the study's, as they were made.
-        is_known = cohort.labels.weights > 0
-        truth = pl.when(pl.Series(is_known)).then(pl.Series(cohort.y == 1))
-        cohort = replace(
-            cohort, table=replace(cohort.table, records=records.with_columns(truth=truth))
-        )
+    if options.interval_days and not cohort.table.records["version"].has_nulls():
+        cohort = _as_a_study(cohort)
     if "is_sampled" in cohort.table.records:
         whole = replace(cohort, table=cohort.table.without_statements())
         cohort = replace(
             cohort[cohort.table.records["is_sampled"].fill_null(True).to_numpy()], whole=whole
         )
     return cohort, reader
+
+
+def _as_a_study(export: Cohort) -> Cohort:
+    """With each record's `truth`: an export of the log alone holds a study's own predictions."""
+    truth = pl.when(pl.Series(export.labels.weights > 0)).then(pl.Series(export.y == 1))
+    records = export.table.records.with_columns(truth=truth)
+    return replace(export, table=replace(export.table, records=records))
 
 
 def _without_id(table: Table, reader: Reader) -> list[str]:

@@ -84,30 +84,36 @@ class Coverage:
     def check_columns(self) -> None:
         if self._met.wide_columns is None:
             return
-        dropped = self._keys(self._options.drop)
         joined = {self._sources: self._met.wide_columns} if self._options.join else None
         for source, columns in (joined or self._met.sources).items():
-            if lacking := [
-                finding.name
-                for finding in self._lacking(columns)
-                if _is_needed(finding) and fold(finding.name) not in dropped
-            ]:
-                others = [name for name in columns if self._keys([name]).isdisjoint(self._findings)]
-                hints = (
-                    f" Is {like!r} {name!r}? Then rename it."
-                    for name in lacking[:3]
-                    for like in similar(name, others)[:1]
-                )
-                raise TableError(
-                    f"{source}: no column {listed(lacking, MOST_LISTED)}, which the model needs."
-                    f"{''.join(hints)} {_GO_ON}"
-                )
+            self._check_lacking(source, columns, self._findings)
+
+    def _check_lacking(self, source: str, columns: list[str], wanted: Iterable[str]) -> None:
+        wanted = set(wanted) - self._keys(self._options.drop)
+        lacking = [
+            f.name for f in self._lacking(columns) if _is_needed(f) and fold(f.name) in wanted
+        ]
+        if not lacking:
+            return
+        others = [name for name in columns if self._keys([name]).isdisjoint(self._findings)]
+        hints = (
+            f" Is {like!r} {name!r}? Then rename it."
+            for name in lacking[:3]
+            for like in similar(name, others)[:1]
+        )
+        raise TableError(
+            f"{source}: no column {listed(lacking, MOST_LISTED)}, which the model needs."
+            f"{''.join(hints)} {_GO_ON}"
+        )
 
     def check(self) -> None:
         """Once all is read: stop at a column that is missing, blank, or written another way."""
         self.check_columns()
         self.check_values()
-        given = self._keys(self._met.wide_columns or ()) - self._keys(self._options.drop)
+        own = self._keys(self._vocabulary.beside_lists if self._met.headers else ())
+        # Such a finding may have moved into the lists, so only now does it show to be missing.
+        self._check_lacking(self._sources, self._met.columns, own - self._cells.keys())
+        given = self._keys(self._met.columns) - self._keys(self._options.drop)
         if blank := [
             finding.name
             for key, finding in self._findings.items()

@@ -4,15 +4,17 @@ Its implausible results would be left out, but the rest would be scored as they 
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from service.inference.findings.bags import Array
-from service.inference.findings.plausibility import Limits, is_within
+from service.inference.findings.plausibility import Limits, is_within, limits_of
 from service.parsing.errors import TableError
+from service.parsing.text import quantity
+from training.data.kinds import Column, Tally
 
 FEWEST_RESULTS = 5
 # A few very ill patients may all be past the model's range. So many different values are not.
@@ -60,3 +62,14 @@ class UnitFaults:
                     f"be in {other}, and the model reads {own}. Convert them, or give each its "
                     "unit. To go on without them, use --drop."
                 )
+
+
+def check_columns(columns: Mapping[str, Column], tallies: Mapping[str, Tally], where: str) -> None:
+    """Of a table to train on, against the units that it is said to be in."""
+    faults = UnitFaults()
+    for key, column in columns.items():
+        if limits := limits_of(column.name, column.unit):
+            read = ((quantity(cell), count) for cell, count in tallies[key].cells.items())
+            results = Results.of((found[0], bool(found[1]), n) for found, n in read if found)
+            faults.add(where, column.name, limits, results)
+    faults.check()

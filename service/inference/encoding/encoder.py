@@ -324,7 +324,7 @@ def _named(
     named: Collection[Statement],
 ) -> list[tuple[Statement, UnknownFinding]]:
     """Those that have suggestions, or may yet get some by their meaning."""
-    found = []
+    found: list[tuple[Statement, UnknownFinding]] = []
     for (statement, _), entry in zip(unread, entries, strict=True):
         is_offered = len(found) < SUGGESTED_UNKNOWNS or entry["suggestions"] or "denies" in entry
         if is_offered and entry["reason"] in _SUGGESTED and statement in named:

@@ -111,6 +111,7 @@ class Vocabulary(Stored):
     # understood when it is sent.
     unused: list[str] = []
     list_columns: dict[str, Answer] = {}
+    beside_lists: list[str] = []  # In a table of lists or long rows, the findings with a column.
     list_separator: str | None = None
     missing_words: list[str] = []
     codes: dict[str, dict[str, str]] = {}  # By column, what each code stands for; "" is missing.
