@@ -45,19 +45,17 @@ def holders(engine: sa.Engine, typed: str) -> tuple[set[Holder], set[Holder]]:
     """Those who surely have this `value` or `system|value`, and those who may."""
     system, _, value = PatientId.of(typed).value.rpartition("|")
     like, by_system, alike = likeness(value), defaultdict(set), set()
+    system_digest = _hash("", system)
     for page in pages(engine, _WITH_PATIENTS, _ID):
         for row in page:
-            id, stored, holder = (
-                row.prediction_id,
-                row.digests,
-                Holder(row.prediction_id, row.patient_id),
-            )
+            id, stored = row.prediction_id, row.digests
             if (like_digest := _hash(id, like)) not in stored:
                 continue
+            digest, holder = _hash(id, value), Holder(id, row.patient_id)
             for own, own_like, own_system in (each.split(":") for each in stored.split()):
-                if system and own_system != _hash("", system):
+                if system and own_system != system_digest:
                     continue
-                if own == _hash(id, value):
+                if own == digest:
                     by_system[own_system].add(holder)
                 elif own_like == like_digest:
                     alike.add(holder)

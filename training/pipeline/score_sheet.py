@@ -10,8 +10,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from service.inference.encoding.encoder import Bag, Reading
-from service.inference.encoding.encoder import left_out as unusable
+from service.inference.encoding.encoder import Bag, Reading, left_out
 from service.inference.findings.bags import Array, Bags
 from service.inference.model import Model
 from service.inference.network.manifest import Manifest
@@ -182,11 +181,11 @@ def _remarks(
     warner, sizes = model.warnings, encoded.bags.sizes
     starts = np.cumsum(sizes) - sizes
 
-    left_out = _left_out(table, encoded)
+    unusable = _unusable(table, encoded)
 
     def worded(row: int) -> str | None:
         bag = instances[encoded.in_bags[starts[row] : starts[row] + sizes[row]]].tolist()
-        cautions = [unusable(name, "") for name in left_out.get(row, ())]
+        cautions = [left_out(name, "") for name in unusable.get(row, ())]
         found = warner(Bag(bag, unknown[row], cautions))
         codes = [f"{w['code']}: {w['finding']}" if "finding" in w else w["code"] for w in found]
         return "; ".join(for_all + codes) or None
@@ -201,21 +200,21 @@ def _remarks(
     is_paired = _has_pair(encoded.bags, warner.never_together, model.manifest.vocabulary.size)
     first_like: dict[Hashable, int] = {}
     stand_ins = [
-        row if paired else first_like.setdefault((own, len(unknown[row]), left_out.get(row)), row)
+        row if paired else first_like.setdefault((own, len(unknown[row]), unusable.get(row)), row)
         for row, (own, paired) in enumerate(zip(sums, is_paired.tolist(), strict=True))
     ]
     warnings = list(map(cache(worded), stand_ins))
     return ["; ".join(entry["name"] for entry in row) or None for row in unknown], warnings
 
 
-def _left_out(table: Table, encoded: Encoded) -> dict[int, tuple[str, ...]]:
+def _unusable(table: Table, encoded: Encoded) -> dict[int, tuple[str, ...]]:
     """By row, the findings of which a result could not be used."""
     found = defaultdict[int, list[str]](list)
     if LEFT_OUT in table.records:
         lists = table.records.select(LEFT_OUT).with_row_index().drop_nulls()
         found.update((row, [each["name"] for each in own]) for row, own in lists.iter_rows())
     readings = enumerate(encoded.readings)
-    names = {at: r.implausible[0] for at, r in readings if r and r.implausible and not r.instance}
+    names = {at: r.impossible[0] for at, r in readings if r and r.impossible}
     for row, name in table.rows_with(names):
         found[row].append(name)
     return {row: tuple(names) for row, names in found.items()}

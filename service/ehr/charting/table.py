@@ -169,7 +169,7 @@ def _understood(finding: Finding, spellings: list[str], encoder: Encoder) -> Fin
             reading = encoder.read((finding.name, "value", spelling))
         except RefusalError:
             continue
-        if reading is not None and reading.implausible and not reading.instance:
+        if reading is not None and reading.impossible:
             raise LeftOutError(UNUSABLE[IMPOSSIBLE])
         if reading is not None and reading.unknown is None:
             return reading.meaning

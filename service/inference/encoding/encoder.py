@@ -42,6 +42,11 @@ class Reading(NamedTuple):
     unknown: Reason | None = None
     implausible: tuple[str, str] | None = None  # Its finding, and why. If impossible, no instance.
 
+    @property
+    def impossible(self) -> tuple[str, str] | None:
+        """As `implausible`, of a number that cannot be scored at all."""
+        return None if self.instance else self.implausible
+
 
 class Bag(NamedTuple):
     instances: list[Instance]
@@ -253,7 +258,8 @@ class Encoder:
     def is_denial(self, reading: Reading) -> bool:
         """Of a known symptom that counts only when present. It says something, even of a patient
         whose bag stays empty."""
-        return not any(reading[2:]) and reading.subject in self._findings
+        is_bare = not (reading.instance or reading.unknown or reading.implausible)
+        return is_bare and reading.subject in self._findings
 
     def value_statements(self, values: Mapping[str, Value]) -> Iterator[Statement]:
         for name, value in values.items():

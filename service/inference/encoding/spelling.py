@@ -119,9 +119,9 @@ class Suggester:
 
     def _nearest(self, folded: str) -> list[str]:
         """The finding that it names, or else those that it is a slip of the finger from."""
-        keys = [folded] if folded in self._exact else self._slips(folded)
-        if (
-            keys and keys != [folded] and is_listed(folded)
-        ):  # "Earache" is two keys from "headache".
+        if folded in self._exact:
+            return [self._exact[folded]]
+        keys = self._slips(folded)
+        if keys and is_listed(folded):  # "Earache" is two keys from "headache".
             return []
         return [self._exact[key] for key in keys]

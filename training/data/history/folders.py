@@ -73,7 +73,8 @@ def files_in(folder: Path, name: str) -> list[File]:
             file = File(path, f"{name}/{path.relative_to(folder).as_posix()}")
             if not path.exists():
                 raise TableError(f"{file.name} is a link to no file. Mend it, or remove it.")
-            files += [file] * path.is_file()
+            if path.is_file():
+                files.append(file)
     return sorted(files)
 
 
@@ -90,10 +91,7 @@ class Unpacker:
         if given.path.is_dir():
             found = files_in(given.path, given.name)
         elif _is_archive(given):
-            found, nesting = (
-                files_in(self._unpacked(given), given.name),
-                nesting + 1,
-            )
+            found, nesting = files_in(self._unpacked(given), given.name), nesting + 1
         else:
             return [given]
         archives = list(filter(_is_archive, found)) if nesting < MAX_NESTING else []

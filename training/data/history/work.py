@@ -66,10 +66,8 @@ class Plan:
         *,
         learns: bool = False,
     ) -> Self:
-        dropped = (
-            [] if learns else [each for each in options.drop if each not in options.breakdowns]
-        )
-        return cls(study, history, options.aliases, spans, dropped, not learns)
+        dropped = [each for each in options.drop if each not in options.breakdowns]
+        return cls(study, history, options.aliases, spans, [] if learns else dropped, not learns)
 
     def summariser(self) -> Summariser:
         return Summariser(self.history, self.aliases, self.spans)
@@ -79,11 +77,10 @@ class Plan:
         is_dropped = matcher(self.dropped)
 
         def is_read(code: str) -> bool:
-            if concept := summariser.concept(code):
-                return summariser.starts_stay(code) or not any(
-                    map(is_dropped, (code, concept.name))
-                )
-            return self.states_unknown and not code.startswith("aminet|")
+            if not (concept := summariser.concept(code)):
+                return self.states_unknown and not code.startswith("aminet|")
+            is_kept = not (is_dropped(code) or is_dropped(concept.name))
+            return is_kept or summariser.starts_stay(code)
 
         return events.filter(pl.col("code").is_in(list(filter(is_read, events["code"].unique()))))
 
