@@ -103,8 +103,9 @@ def test_a_nurse_signs_in_reviews_runs_out_and_hands_the_computer_on(page, site,
 
     page.get_by_role("link", name="Patient").click()
     add(page, "insomnia")
-    expect(page.locator("#result[aria-busy=false] #probability")).to_be_visible()
     for sub, name, kept in [("u-1", "nurse-1", 1), ("u-2", "nurse-2", 0)]:
+        # A call that is still on its way would be the one to meet the missing cookie.
+        expect(page.locator("#result[aria-busy=false] #probability")).to_be_visible()
         page.context.clear_cookies()
         page.get_by_role("link", name="Worklist").click()
         expect(page.get_by_role("dialog")).to_contain_text("Your sign-in has run out")
