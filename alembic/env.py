@@ -3,8 +3,7 @@
 from alembic import context
 from sqlalchemy import Connection
 
-from service.db.engine import open_engine
-from service.db.migrate import locked
+from service.db.engine import locked, open_engine
 from service.db.tables import metadata
 from service.settings import load_settings
 

@@ -15,22 +15,18 @@ import numpy as np
 import torch
 from joblib import Parallel, delayed
 
+from aminet.arrays import Array
+from aminet.findings.encoder import Encoder
+from aminet.model.runtime import OnnxNetwork
 from benchmarks.cohorts import Study, studies
 from benchmarks.measure import print_table
-from service.inference.encoding.encoder import Encoder
-from service.inference.findings.bags import Array
-from service.inference.network.runtime import OnnxNetwork
-from training.data.cohort import Cohort
-from training.data.folds import Fold, held_out_folds
-from training.evaluation.baselines import BASELINES
-from training.evaluation.held_out import NETWORK, HeldOut, predict_held_out, with_baselines
-from training.evaluation.scorecards import scorecard
+from training.cohort.cohort import Cohort
+from training.cohort.folds import Fold, held_out_folds
 from training.nets.ami_net import FindingsNet
-from training.nets.attention import GatedAttention
+from training.nets.blocks import GatedAttention
+from training.options import FitOptions
 from training.pipeline.cores import LARGE_COHORT
-from training.pipeline.export import export
-from training.pipeline.learn import calibrated, training_set
-from training.pipeline.options import FitOptions
+from training.pipeline.learn import calibrated, export, training_set
 from training.recipes.additive import design_matrix, main_effects
 from training.recipes.default import distil, transfer_set
 from training.recipes.matrix import Columns
@@ -38,6 +34,9 @@ from training.recipes.teacher import Teacher
 from training.report.performance import performance
 from training.runtime.progress import Progress
 from training.runtime.torch_state import training_state
+from training.validation.baselines import BASELINES
+from training.validation.held_out import NETWORK, HeldOut, predict_held_out, with_baselines
+from training.validation.scorecards import scorecard
 
 TUNING_SEEDS = (10, 11)
 ABLATIONS = ("gate", "self-attention")

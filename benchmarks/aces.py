@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from benchmarks.measure import print_table
-from training.data.history.reader import open_reader
-from training.data.options import CohortOptions
+from training.cohort.history_reader import open_reader
+from training.options import CohortOptions
 
 RECORDS = "mimic_demo_meds.parquet"
 KEY = ["subject_id", "prediction_time"]

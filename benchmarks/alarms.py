@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aminet.arrays import Array
 from benchmarks.measure import print_table
-from service.inference.findings.bags import Array
-from training.data.folds import assign_folds
-from training.data.labels import EventLabels
-from training.evaluation import metrics
-from training.evaluation.held_out import NETWORK, HeldOut
-from training.evaluation.scorecards import scorecard
+from training.cohort.folds import assign_folds
+from training.cohort.labels import EventLabels
 from training.report.performance import beside_baselines
 from training.report.wording import against_baselines
 from training.synthetic import INTERCEPT, PER_ADMISSION, SYMPTOMS
+from training.validation import metrics
+from training.validation.held_out import NETWORK, HeldOut
+from training.validation.scorecards import scorecard
 
 FOLDS, NEW_PATIENTS = 5, 20_000
 MODELS = (NETWORK, "First", "Second", "Third")

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from service.inference.findings.bags import Array
-from training.data.cohort import Cohort, read_cohort
-from training.data.options import CohortOptions
+from aminet.arrays import Array
+from training.cohort.cohort import Cohort, read_cohort
+from training.options import CohortOptions
 
 
 @dataclass(frozen=True)

@@ -18,17 +18,17 @@ from typing import Any
 import httpx
 import numpy as np
 
+from aminet.findings.prediction import Prediction
+from aminet.model.scorer import ONNX_FILE, REPORT_FILE, Model
+from aminet.model.store import ModelStore
 from benchmarks.cohorts import studies
 from benchmarks.load import service
 from benchmarks.measure import print_table
 from service import RefusalError
-from service.inference.model import ONNX_FILE, REPORT_FILE, Model
-from service.inference.prediction import Prediction
-from service.inference.store.versions import ModelStore
-from training.data.cohort import Cohort, read_cohort
-from training.data.folds import held_out_folds
+from training.cohort.cohort import Cohort, read_cohort
+from training.cohort.folds import held_out_folds
+from training.options import FitOptions
 from training.pipeline.learn import learn
-from training.pipeline.options import FitOptions
 from training.pipeline.versions import new_manifest
 from training.runtime.progress import Progress
 

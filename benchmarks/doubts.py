@@ -18,17 +18,17 @@ from typing import Any
 import httpx
 import numpy as np
 
+from aminet.arrays import Array
+from aminet.findings.vocabulary import Statement
+from aminet.model.scorer import ONNX_FILE, REPORT_FILE, Model
+from aminet.model.store import ModelStore
 from benchmarks.cohorts import Study, studies
 from benchmarks.load import service
 from benchmarks.measure import print_table
-from service.inference.findings.bags import Array
-from service.inference.findings.vocabulary import Statement
-from service.inference.model import ONNX_FILE, REPORT_FILE, Model
-from service.inference.store.versions import ModelStore
-from training.data.cohort import Cohort
-from training.data.folds import stratified_folds
+from training.cohort.cohort import Cohort
+from training.cohort.folds import stratified_folds
+from training.options import FitOptions
 from training.pipeline.learn import learn
-from training.pipeline.options import FitOptions
 from training.pipeline.versions import new_manifest
 from training.runtime.progress import Progress
 

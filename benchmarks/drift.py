@@ -11,23 +11,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aminet.arrays import Array
+from aminet.findings.vocabulary import Statement
+from aminet.model.scorer import Model
+from aminet.text import fold, number
 from benchmarks.cohorts import Study, studies
 from benchmarks.measure import print_table
 from service.db import ids
 from service.db.logged import Logged
 from service.db.outcomes import Observed
-from service.inference.findings.bags import Array
-from service.inference.findings.vocabulary import Statement
-from service.inference.model import Model
 from service.monitoring.drift import Window, drift
 from service.monitoring.report import Alarm
 from service.outcomes.horizon import Horizon
 from service.outcomes.visits import Labelled, visits_of
-from service.parsing.text import fold, number
-from training.data.cohort import Cohort
-from training.data.folds import held_out_folds
+from training.cohort.cohort import Cohort
+from training.cohort.folds import held_out_folds
+from training.options import FitOptions
 from training.pipeline.cross_validation import cross_validate
-from training.pipeline.options import FitOptions
 from training.pipeline.versions import new_manifest
 from training.runtime.progress import Progress
 

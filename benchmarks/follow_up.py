@@ -14,21 +14,21 @@ from sksurv.ensemble import RandomSurvivalForest
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
+from aminet.arrays import Array
+from aminet.findings.encoder import Encoder
+from aminet.metrics.censoring import EVENT
 from benchmarks.measure import print_table
-from service.censoring import EVENT
-from service.inference.encoding.encoder import Encoder
-from service.inference.findings.bags import Array
-from training.cli.progress import PrintedProgress
-from training.data.cohort import Cohort, read_cohort, read_test_cohort
-from training.data.folds import held_out_folds
-from training.data.follow_up import FollowUpLabels
-from training.data.table import Table
-from training.evaluation.held_out import NETWORK, HeldOut, predict_held_out
-from training.evaluation.scorecards import scorecard
+from training.cli.command import PrintedProgress
+from training.cohort.cohort import Cohort, read_cohort, read_test_cohort
+from training.cohort.folds import held_out_folds
+from training.cohort.follow_up import FollowUpLabels
+from training.cohort.table import Table
+from training.options import FitOptions
 from training.pipeline.cross_validation import cross_validate
-from training.pipeline.options import FitOptions
 from training.recipes.matrix import Columns
 from training.synthetic import HORIZON_DAYS, make_followed_cohort
+from training.validation.held_out import NETWORK, HeldOut, predict_held_out
+from training.validation.scorecards import scorecard
 
 COMMON = {"label": "status", "id": "patient", "follow_up": "days", "horizon_days": 1826}
 COMPETING = {"positive": "relapse", "competing": "death"}

@@ -27,11 +27,11 @@ from typing import Any, NamedTuple
 
 import httpx
 
+from aminet.consultation.notes import MOST_NOTE_CHARACTERS
+from aminet.findings.encoder import MAX_BAG
 from benchmarks.load import Running, service
 from benchmarks.measure import cost_of, print_table
 from service.api.fhir import CONDITION, EXAMPLE, PERSON
-from service.inference.encoding.encoder import MAX_BAG
-from service.inference.notes.reader import MOST_NOTE_CHARACTERS
 
 MEMORY_CAP = 2**30
 MOST_DELAY_SECONDS = 1

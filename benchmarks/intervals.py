@@ -12,11 +12,11 @@ import polars as pl
 from joblib import Parallel, delayed
 from scipy import special  # A bare ufunc in __main__ cannot be pickled for a worker.
 
+from aminet.arrays import Array
 from benchmarks.measure import print_table
-from service.inference.findings.bags import Array
-from training.data.cohort import Cohort, read_cohort
+from training.cohort.cohort import Cohort, read_cohort
+from training.options import FitOptions
 from training.pipeline.learn import learn
-from training.pipeline.options import FitOptions
 from training.runtime.progress import Progress
 from training.synthetic import make_cohort, true_logit
 

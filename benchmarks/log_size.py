@@ -17,15 +17,14 @@ from pathlib import Path
 import httpx
 import sqlalchemy as sa
 
+from aminet.model.scorer import ONNX_FILE, REPORT_FILE
+from aminet.model.store import ModelStore, load_model
 from benchmarks.load import Running, service, write_bodies
 from benchmarks.measure import print_table
 from benchmarks.serving import MODEL, ROUNDS, real_patients
 from service.db import ids
 from service.db.engine import open_engine, writing
 from service.db.tables import predictions
-from service.inference.model import ONNX_FILE, REPORT_FILE
-from service.inference.store.catalog import load_model
-from service.inference.store.versions import ModelStore
 from service.settings import Settings
 
 COPIED = 1000

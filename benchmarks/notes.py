@@ -15,15 +15,15 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
+from aminet.consultation.meanings import Meanings
+from aminet.consultation.notes import Mention, Note
+from aminet.consultation.synonyms import public_synonyms
+from aminet.consultation.text_model import TextModel
+from aminet.findings.lexicon import Lexicon
+from aminet.findings.spelling import Ranker
+from aminet.findings.vocabulary import Finding, Vocabulary
+from aminet.model.store import load_model
 from benchmarks.measure import print_table
-from service.inference.consultation.meanings import Meanings
-from service.inference.consultation.synonyms import public_synonyms
-from service.inference.consultation.text_model import TextModel
-from service.inference.encoding.lexicon import Lexicon
-from service.inference.encoding.spelling import Ranker
-from service.inference.findings.vocabulary import Finding, Vocabulary
-from service.inference.notes.reader import Mention, Note
-from service.inference.store.catalog import load_model
 
 Row = dict[str, str]
 

@@ -17,10 +17,10 @@ from pathlib import Path
 
 import httpx
 
+from aminet.events import SYSTEMS
 from benchmarks.load import service
 from benchmarks.measure import cost_of, print_table
 from benchmarks.parity import TOLERANCE, Json
-from service.inference.history.events import SYSTEMS
 
 MODEL = "osteoporosis"
 # From a year after the first celecoxib or diclofenac. By then stays, drugs in NDC and bleeds in

@@ -18,14 +18,14 @@ import torch
 from benchmarks import published
 from benchmarks.cohorts import studies
 from benchmarks.measure import print_table
-from training.cli.progress import PrintedProgress
-from training.comparison import networks
+from training.cli.command import PrintedProgress
+from training.comparison import jobs
 from training.comparison.candidates import MI_NETS, parse_candidates
 from training.comparison.inputs import Data, cohort_of, prepare
 from training.comparison.jobs import make_splits, run_jobs
 from training.comparison.results import FIGURES, Results, measure, shown
-from training.data.options import CohortOptions
-from training.data.vectors import VectorBags, read_vector_bags
+from training.comparison.vectors import VectorBags, read_vector_bags
+from training.options import CohortOptions
 
 # These sets are balanced, so both classes weigh the same.
 AMI_NET_PLUS = "ami-net-plus:positive-weight=0.5"
@@ -153,12 +153,10 @@ class Experiments:
             rounds = []
             for _ in range(5):
                 network, start = (
-                    networks.CandidateNetwork(candidate, inputs, 2),
+                    jobs.CandidateNetwork(candidate, inputs, 2),
                     time.perf_counter(),
                 )
-                networks.train_network(
-                    network, candidate, everyone, cohort.y, cohort.groups, seed=0
-                )
+                jobs.train_network(network, candidate, everyone, cohort.y, cohort.groups, seed=0)
                 trained = time.perf_counter()
                 network.probabilities(everyone)
                 together = time.perf_counter()

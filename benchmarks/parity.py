@@ -21,15 +21,15 @@ from urllib.parse import parse_qs
 
 import httpx
 
+from aminet.events import time_text
+from aminet.fhir.bundles import item_of
+from aminet.fhir.codes import LeftOutError
+from aminet.fhir.facts import as_event, code_of, facts_in, personal_events
+from aminet.fhir.identity import Record
+from aminet.findings.vocabulary import FhirPolicy
 from benchmarks.load import service
 from benchmarks.measure import cost_of, print_table
 from service.api.cds import EXAMPLE
-from service.ehr.reading.bundles import item_of
-from service.ehr.reading.facts import as_event, code_of, facts_in, personal_events
-from service.ehr.reading.identity import Record
-from service.ehr.reading.statuses import LeftOutError
-from service.inference.findings.aliases import FhirPolicy
-from service.inference.history.events import time_text
 
 MODEL = "synthea-mortality"
 YEARS_AGO = (0, 12)  # Multiples of four, so that a record can be moved without losing a leap day.

@@ -19,13 +19,13 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+from aminet.consultation.meanings import Meanings
+from aminet.consultation.synonyms import public_synonyms
+from aminet.consultation.text_model import TextModel
+from aminet.findings.spelling import Ranker, Suggester
+from aminet.findings.vocabulary import Finding, Vocabulary
+from aminet.model.store import load_model
 from benchmarks.measure import print_table
-from service.inference.consultation.meanings import Meanings
-from service.inference.consultation.synonyms import public_synonyms
-from service.inference.consultation.text_model import TextModel
-from service.inference.encoding.spelling import Ranker, Suggester
-from service.inference.findings.vocabulary import Finding, Vocabulary
-from service.inference.store.catalog import load_model
 
 COLUMNS = ["Right among three", "Right first", "Only wrong ones", "Offered where nothing matches"]
 

@@ -16,14 +16,14 @@ import numpy as np
 import polars as pl
 from sklearn.metrics import roc_auc_score
 
+from aminet.arrays import Array
+from aminet.model.scorer import Model
 from benchmarks.load import source_at
 from benchmarks.measure import Cost, cost_of, print_table
 from benchmarks.peers import sepsis_script
 from service import load_model
-from service.inference.findings.bags import Array
-from service.inference.model import Model
-from training.data.history.reader import open_reader
-from training.data.options import CohortOptions
+from training.cohort.history_reader import open_reader
+from training.options import CohortOptions
 from training.recipes.matrix import Columns
 
 STUDY = Path(__file__).with_suffix(".toml")

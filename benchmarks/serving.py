@@ -17,11 +17,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from aminet.model.scorer import ONNX_FILE, Model
+from aminet.model.store import load_model
 from benchmarks.cohorts import studies
 from benchmarks.load import Running, free_port, service, started, write_bodies
 from benchmarks.measure import print_table
-from service.inference.model import ONNX_FILE, Model
-from service.inference.store.catalog import load_model
 
 MODEL = "schizophrenia-relapse"
 ROUNDS = 11

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import polars as pl
 
+from aminet.findings.encoder import Encoder
 from benchmarks.cohorts import studies
 from benchmarks.measure import cost_of, print_table
-from service.inference.encoding.encoder import Encoder
 
 
 def main() -> None:

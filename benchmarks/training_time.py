@@ -17,9 +17,9 @@ import polars as pl
 from benchmarks.cohorts import Study, studies
 from benchmarks.load import ROOT, source_at
 from benchmarks.measure import cost_of, print_table
-from training.data.options import CohortOptions
-from training.evaluation.baselines import BASELINES
+from training.options import CohortOptions
 from training.recipes.matrix import Columns
+from training.validation.baselines import BASELINES
 
 
 def as_table(study: Study, path: Path) -> Study:

@@ -8,7 +8,6 @@ from fastapi_offline import FastAPIOffline
 from service.api import (
     cds,
     fhir,
-    identity,
     models,
     operations,
     outcomes,
@@ -21,8 +20,7 @@ from service.api import (
 )
 from service.api.context import Context
 from service.api.direct import Shortcut
-from service.api.head import HeadAsGet
-from service.api.middleware import Observe, start_counting
+from service.api.middleware import HeadAsGet, Observe, start_counting
 from service.api.problems import handle_problems
 from service.settings import Settings
 
@@ -44,7 +42,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.context = context
     of_the_log = (predictions, outcomes, worklist, runs)
-    for module in (predict, *of_the_log, models, suggestions, fhir, cds, identity, operations):
+    for module in (predict, *of_the_log, models, suggestions, fhir, cds, operations):
         app.include_router(module.router)
         start_counting(module.router.routes, context.metrics)
     page.add_page(app)

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 
+from aminet.errors import AminetError
 from service.api.connections import KEEP_ALIVE_SECONDS, Connection
 from service.db import keys
-from service.db.migrate import migrated
-from service.errors import AminetError
+from service.db.engine import migrated
 from service.logs import configure_logs, log
 from service.settings import is_loopback, load_settings
 
@@ -30,7 +30,7 @@ M_ARENA_MAX = -8  # From glibc's malloc.h.
 def serve(host: str, port: int, workers: int) -> None:
     settings = load_settings()
     if settings.cds_clients:
-        from service.auth.clients import read_clients
+        from service.auth.tokens import read_clients
 
         read_clients(settings.cds_clients)
     with tempfile.TemporaryDirectory(prefix="aminet-metrics-") as shared_metrics:

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from service.errors import AminetError
-from service.scopes import Scope
+from aminet.errors import AminetError
+from service.callers import Scope
 
 
 def _split(value: Any) -> Any:

@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from service.inference.store.catalog import load_model
+from aminet.model.store import load_model
 from service.logs import configure_logs
 from tests.support import cohorts
 from tests.support.postgres import Postgres

@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# PyTorch's exporter may import onnxruntime before `service.inference.network.runtime` does.
+# PyTorch's exporter may import onnxruntime before `aminet.model.runtime` does.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:

@@ -9,11 +9,11 @@ Example:
   python -m training.compare musk1.csv --label label --bag bag --models mi-net,rf --out musk
 """
 
-from service.errors import AminetError
+from aminet.errors import AminetError
 from training.cli import command
-from training.cli.options import CompareOptions
-from training.cli.progress import PrintedProgress
+from training.cli.command import PrintedProgress
 from training.comparison.candidates import parse_candidates
+from training.options import CompareOptions
 
 
 def main() -> None:
@@ -23,13 +23,12 @@ def main() -> None:
         raise AminetError("compare takes no --follow-up. The report of `fit` compares with Cox.")
     candidates = parse_candidates(options.models, vectors=bool(options.bag), epochs=options.epochs)
 
+    from training.cohort.cautions import cautions, summary
+    from training.cohort.cohort import read_cohort
     from training.comparison import results
     from training.comparison.inputs import Data, cohort_of
     from training.comparison.jobs import make_splits, run_jobs
-    from training.data.cautions import cautions
-    from training.data.cohort import read_cohort
-    from training.data.summary import summary
-    from training.data.vectors import read_vector_bags
+    from training.comparison.vectors import read_vector_bags
 
     data: Data
     if options.bag:

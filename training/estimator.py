@@ -18,30 +18,49 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from service.errors import AminetError
-from service.inference.findings.bags import Array
-from service.inference.model import Model
-from service.inference.network.manifest import new_version
-from service.inference.network.targets import FollowUpTarget
-from service.measures import Ranking
-from service.parsing import text
-from service.parsing.errors import listed
-from training.data.cautions import cautions
-from training.data.censoring_flags import is_censoring_flag
-from training.data.cohort import read_cohort, read_labelled
-from training.data.coverage import Coverage
-from training.data.follow_up import FollowUpLabels, in_unit
-from training.data.io.frames import frame_of, is_pandas, split_outcome, text_of
-from training.data.io.reader import TableReader
-from training.data.labels import UNLABELLED, meanings, read_labels
-from training.data.options import CohortOptions
-from training.data.summary import summary
-from training.data.table import Table
-from training.evaluation.survival_curve import SurvivalCurve
-from training.pipeline.options import FitOptions, ModelOptions, for_scoring
+from aminet import text
+from aminet.arrays import Array
+from aminet.errors import AminetError, listed
+from aminet.metrics.measures import Ranking
+from aminet.model.manifest import new_version
+from aminet.model.scorer import Model
+from aminet.model.targets import FollowUpTarget
+from training.cohort.cautions import cautions, summary
+from training.cohort.cohort import read_cohort, read_labelled
+from training.cohort.coverage import Coverage
+from training.cohort.follow_up import FollowUpLabels, in_unit
+from training.cohort.labels import UNLABELLED, meanings, read_labels
+from training.cohort.reader import is_censoring_flag
+from training.cohort.table import Table
+from training.cohort.table_reader import TableReader
+from training.options import CohortOptions, FitOptions, ModelOptions, for_scoring
 from training.pipeline.train import train
 from training.report.wording import own_warnings
 from training.runtime.progress import Progress
+from training.sources.cells import frame_of, is_pandas, split_outcome, text_of
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalCurve:
+    """`y` is the chance of not having had the event by each time of `x`. Both are (time,).
+
+    The times are few, so it is straight between them: steps would understate every risk.
+    """
+
+    x: Array
+    y: Array
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        return float(self.x[0]), float(self.x[-1])
+
+    def __call__(self, times: Any) -> Any:
+        """At a time or an array of them, from 0 to the horizon."""
+        start, end = self.domain
+        if not (np.greater_equal(times, start) & np.less_equal(times, end)).all():
+            raise ValueError(f"The model predicts only from {start:g} to its horizon, {end:g}.")
+        return np.interp(times, self.x, self.y)
+
 
 FOLLOW_UP_OPTIONS = ("positive", "competing", "follow_up", "follow_up_unit", "horizon_days")
 Columns = str | Sequence[str] | None

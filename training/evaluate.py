@@ -9,12 +9,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from service.drafts import replacing
-from service.inference.model import REPORT_FILE
-from service.inference.store.catalog import load_model
+from aminet.drafts import replacing
+from aminet.model.scorer import REPORT_FILE
+from aminet.model.store import load_model
 from training.cli import command
-from training.cli.progress import PrintedProgress
-from training.pipeline.options import EvaluateOptions, inherited
+from training.cli.command import PrintedProgress
+from training.options import EvaluateOptions, inherited
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
     if options.recalibrate:
         options.check_alert_rate()
 
-    from training.data.cohort import check_classes, read_test_cohort
+    from training.cohort.cohort import check_classes, read_test_cohort
     from training.pipeline.external import validate
 
     progress = PrintedProgress()

@@ -4,12 +4,12 @@ Example:
   python -m training.fit cohort.csv --label relapse --name relapse
 """
 
-from service.drafts import replacing
-from service.errors import AminetError
-from service.inference.store.catalog import load_model
+from aminet.drafts import replacing
+from aminet.errors import AminetError
+from aminet.model.store import load_model
 from training.cli import command
-from training.cli.progress import shown_progress
-from training.pipeline.options import FitOptions, lasting
+from training.cli.command import shown_progress
+from training.options import FitOptions, lasting
 
 
 def main() -> None:
@@ -32,9 +32,8 @@ def main() -> None:
         if not (options.folds or options.folds_by):
             raise AminetError("--predictions are out of fold, so --folds cannot be 0.")
 
-    from training.data.cautions import cautions
-    from training.data.cohort import read_cohort
-    from training.data.summary import summary
+    from training.cohort.cautions import cautions, summary
+    from training.cohort.cohort import read_cohort
     from training.pipeline.retrain import read_for_retraining
 
     with shown_progress() as progress:

@@ -17,28 +17,28 @@ from typing import TYPE_CHECKING, Any
 
 import httpx
 
-from service.censoring import COMPETING
-from service.errors import AminetError
-from service.origins import Origin
-from service.parsing.dates import aware
+from aminet.errors import AminetError
+from aminet.metrics.censoring import COMPETING
+from aminet.origins import Origin
+from aminet.time import aware
 from training.cli import command
 from training.cli.client import ask, connect, route_of
-from training.cli.options import ReplayOptions
-from training.cli.progress import PrintedProgress
+from training.cli.command import PrintedProgress
+from training.options import ReplayOptions
 
 if TYPE_CHECKING:
-    from training.data.follow_up import FollowUpLabels
-    from training.data.table import Table
+    from training.cohort.follow_up import FollowUpLabels
+    from training.cohort.table import Table
 
 
 def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: httpx.Client) -> None:
     import numpy as np
 
-    from training.data.follow_up import FollowUpLabels
-    from training.data.history.listed import has_meds_labels
-    from training.data.history.reader import open_reader
-    from training.data.history.requests import Requests
-    from training.data.labels import UNLABELLED
+    from training.cohort.follow_up import FollowUpLabels
+    from training.cohort.history_reader import open_reader
+    from training.cohort.labels import UNLABELLED
+    from training.cohort.listed import has_meds_labels
+    from training.cohort.requests import Requests
 
     served = ask(client, "GET", route_of(model))
     horizon = served["horizon_days"] or options.horizon

@@ -11,13 +11,13 @@ import sys
 import time
 from datetime import UTC, datetime
 
-from service.errors import AminetError
-from service.inference.history.events import DAY, instant
-from service.inference.history.study import Study
-from service.inference.store import catalog
+from aminet.errors import AminetError
+from aminet.events import DAY, instant
+from aminet.model.store import store_of
+from aminet.study.definition import Study
 from training.cli import command
 from training.cli.client import connect
-from training.cli.options import RunOptions
+from training.options import RunOptions
 
 CLOCK_SKEW = 300 * 10**6  # Microseconds.
 
@@ -31,7 +31,7 @@ def main() -> None:
     name, _, pinned = model.partition("@")
     # The study's own keys are checked later, together with the version's.
     own = RunOptions.of({k: v for k, v in given.items() if k not in Study.model_fields})
-    store, as_of, since = catalog.store_of(name, own.folder), own.as_of, own.since
+    store, as_of, since = store_of(name, own.folder), own.as_of, own.since
     if since is not None and (since + 1) % DAY == 0:
         since -= DAY  # A date alone takes in that day.
     if as_of is not None and (as_of + 1) % DAY == 0 and as_of - DAY < _now():
@@ -41,9 +41,8 @@ def main() -> None:
     if since is not None and since > (_now() if as_of is None else as_of):
         raise AminetError("--since must come before --as-of, which is now by default.")
 
-    from training.running.census import Period
-    from training.running.cycle import run_cycle
-    from training.running.log import RunLog
+    from training.running.cycle import RunLog, run_cycle
+    from training.running.due import Period
 
     with connect(own.url) as client:
         log, with_latest = RunLog(client, name, own.every or None), since is None

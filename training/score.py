@@ -6,26 +6,24 @@ Example:
 
 import sys
 
-from service.drafts import replacing
-from service.errors import AminetError
-from service.inference.store import catalog
+from aminet.drafts import replacing
+from aminet.errors import AminetError
+from aminet.model import store
 from training.cli import command
-from training.cli.options import ScoreOptions
-from training.cli.progress import PrintedProgress
-from training.pipeline.options import for_scoring
+from training.cli.command import PrintedProgress
+from training.options import ScoreOptions, for_scoring
 
 
 def main() -> None:
     name, paths, given = command.parse("score", __doc__, ScoreOptions, model="MODEL[@VERSION]")
-    model = catalog.load_model(name, models_dir=ScoreOptions.of(given).folder)
+    model = store.load_model(name, models_dir=ScoreOptions.of(given).folder)
     optional = for_scoring(model.manifest, given)
     options = ScoreOptions.of(optional | given)
     command.check_out("--out", options.out, [*paths, *options.at])
 
-    from training.data.coverage import Coverage
-    from training.data.history.reader import open_reader
-    from training.pipeline.meds_predictions import write_predictions
-    from training.pipeline.score_sheet import score_stream, write_rows
+    from training.cohort.coverage import Coverage
+    from training.cohort.history_reader import open_reader
+    from training.pipeline.score_sheet import score_stream, write_predictions, write_rows
 
     vocabulary = model.manifest.vocabulary
     for_meds = bool(vocabulary.history) and options.out.suffix.lower() == ".parquet"

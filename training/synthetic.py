@@ -30,11 +30,10 @@ from pathlib import Path
 
 import numpy as np
 
-from service.drafts import replacing
-from service.inference.history.events import BIRTH, SYSTEMS
+from aminet.drafts import replacing
+from aminet.events import BIRTH, SYSTEMS
 from training.cli import command
-from training.data.made_up_visits import DIAGNOSES, make_visits
-from training.data.made_up_ward import WARNING_HOURS, make_ward
+from training.sources.synthetic import DIAGNOSES, WARNING_HOURS, make_visits, make_ward
 
 # Each symptom's frequency, and what it adds to the log-odds of relapse.
 SYMPTOMS = {

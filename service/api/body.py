@@ -7,8 +7,8 @@ from typing import Any
 from starlette.requests import Request
 from starlette.types import Receive, Scope
 
+from aminet.errors import RefusalError
 from service.api.problems import RepeatedKey
-from service.errors import RefusalError
 from service.serving.scheduler import disconnection
 from service.settings import Settings
 

@@ -10,19 +10,18 @@ from fastapi import APIRouter, Request, Response
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from aminet.errors import RefusalError
+from aminet.fhir.resources import read
+from aminet.model.scorer import Model
+from aminet.origins import Origin
 from service.api import fhir, schemas
-from service.api.context import Context
+from service.api.context import Context, context_of, peer_of, remember
 from service.api.direct import DirectRoute, documented, parameter, retry_of
-from service.api.ehr import chart_of, predict_from
-from service.api.guards import context_of, peer_of, remember
+from service.api.fhir import chart_of, predict_from
 from service.db import cds, ids
 from service.ehr.cds import hooks
 from service.ehr.cds.prefetch import Prefetch
 from service.ehr.charting.chart import Chart
-from service.ehr.reading.resources import read
-from service.errors import RefusalError
-from service.inference.model import Model
-from service.origins import Origin
 
 PREFIX = "/cds-services"
 EXAMPLE = {

@@ -10,11 +10,11 @@ from fastapi.routing import APIRoute
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from aminet.errors import RefusalError
 from service.api import schemas
-from service.api.guards import BEARER, caller_of
+from service.api.context import BEARER, caller_of
 from service.api.problems import problem_response
 from service.db.log import Retry
-from service.errors import RefusalError
 
 MAX_IDEMPOTENCY_KEY = 255
 _IDEMPOTENCY = {

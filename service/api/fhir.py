@@ -1,23 +1,88 @@
 """FHIR R4: a patient's Bundle in, a RiskAssessment out."""
 
+import asyncio
 import re
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from aminet.errors import RefusalError
+from aminet.fhir.bundles import OPTIONS, items_in, posted
+from aminet.fhir.identity import Record
+from aminet.findings.prediction import SentPrediction
+from aminet.model.scorer import Model
+from aminet.origins import Origin
+from service.api.context import admit, context_of, is_withheld, silent_refusal
 from service.api.direct import DirectRoute, documented, parameter, retry_of
-from service.api.ehr import TRIAL_TAG, chart_of, predict_from
-from service.api.guards import admit, context_of, is_withheld
 from service.api.problems import parsed
 from service.api.schemas import PASTE_MODEL, json_response
+from service.callers import Scope
 from service.db import ids
-from service.ehr import narrative, operation
-from service.ehr.reading.bundles import OPTIONS, items_in, posted
-from service.ehr.reading.identity import Record
-from service.errors import RefusalError
-from service.origins import Origin
-from service.scopes import Scope
-from service.serving.request import Patient
+from service.db.log import Retry
+from service.ehr import answers
+from service.ehr.charting import charted
+from service.ehr.charting.chart import Chart
+from service.serving.request import Patient, Submission
+
+# In a Patient's `meta.tag`, it does what `"origin": "page"` does in `/predict`.
+TRIAL_TAG = {"system": "urn:aminet:origin", "code": Origin.PAGE.value}
+RESOURCE_COST = 2500  # To chart one, as the scheduler counts.
+QUICK_RESOURCES = 500  # So many become a request in a few milliseconds.
+
+
+async def chart_of(
+    request: Request, record: Callable[[], Record], model: Model, as_of: datetime | None = None
+) -> Chart:
+    """A long record is heavy work, and is dropped if its caller leaves."""
+
+    def read() -> Record:
+        whole = record()
+        if _is_trial(whole):
+            request.scope["asked"], request.scope["is_trial"] = {}, True
+        return whole
+
+    whole = await asyncio.to_thread(read)
+    reading = partial(charted, whole, model, ids.now(), as_of)
+    return await context_of(request).service.scheduler.run(
+        reading, len(whole.items) * RESOURCE_COST
+    )
+
+
+def _is_trial(record: Record) -> bool:
+    metas = (item.content.get("meta") for item in record.items if item.kind == "Patient")
+    tags = (meta.get("tag") for meta in metas if isinstance(meta, dict))
+    return any(isinstance(each, list) and TRIAL_TAG in each for each in tags)
+
+
+async def predict_from(
+    request: Request, chart: Chart, origin: Origin, retry: Retry | None, **more: str | None
+) -> SentPrediction:
+    """Logged as the `/predict` request that says the same. The record itself is not kept."""
+
+    def submitted() -> Submission:
+        fields = (chart.request() | more).items()
+        asked = {key: value for key, value in fields if value or key == "events"}
+        own = Origin.PAGE if "is_trial" in request.scope else origin
+        submission = Submission.of(parsed(Patient, asked), asked, own, is_record=True)
+        return submission._replace(identifiers=chart.record.other_ids)
+
+    is_long = len(chart.record.items) > QUICK_RESOURCES
+    submission = await asyncio.to_thread(submitted) if is_long else submitted()
+    context, caller = context_of(request), request.scope["caller"]
+    is_shown_trial = submission.origin == Origin.PAGE and origin != Origin.CDS
+    if is_shown_trial and (refusal := silent_refusal(request, chart.model.manifest.name)):
+        raise refusal
+    (answered,) = await context.service.predict([submission], caller=caller, retry=retry)
+    if isinstance(answered, RefusalError):
+        raise answered
+    answer, manifest = answered.prediction, chart.model.manifest
+    if answer["version"] == manifest.version:  # A retry's answer may be logged with no horizon.
+        answer["horizon_days"] = manifest.target.horizon_days
+    return answer
+
 
 PERSON = {"resourceType": "Patient", "id": "example", "gender": "male", "birthDate": "1968-05-17"}
 TRIAL_PERSON = PERSON | {"meta": {"tag": [TRIAL_TAG]}}
@@ -40,7 +105,7 @@ EXAMPLE = {
 
 
 class FhirResponse(Response):
-    media_type = operation.MEDIA_TYPE
+    media_type = answers.MEDIA_TYPE
 
 
 router = APIRouter(
@@ -51,7 +116,7 @@ router = APIRouter(
 def _content(kind: str) -> dict[str, Any]:
     properties = {"resourceType": {"const": kind}}
     schema = {"type": "object", "required": ["resourceType"], "properties": properties}
-    return {operation.MEDIA_TYPE: {"schema": schema}}
+    return {answers.MEDIA_TYPE: {"schema": schema}}
 
 
 def _documented() -> dict[str, Any]:
@@ -86,17 +151,17 @@ async def predict_fhir(request: Request) -> Response:
         model = await context.registry.get(name, version)
         chart = await chart_of(request, lambda: Record(items_in(bundle)), model, when)
         if not chart.can_be_scored:
-            why = " ".join(narrative.coverage(chart, with_unknown=False))
+            why = " ".join(answers.coverage(chart, with_unknown=False))
             raise RefusalError(
                 "no_known_findings", f"Beyond age and gender, there is nothing to score. {why}"
             )
         query = [wanted.get("model"), wanted.get("version"), *filter(None, [wanted.get("as_of")])]
         answer = await predict_from(request, chart, Origin.FHIR, retry_of(request, [query, body]))
     scale = context.settings.fhir_probability_scale
-    assessment = operation.risk_assessment(answer, chart, scale=scale)
+    assessment = answers.risk_assessment(answer, chart, scale=scale)
     if is_withheld(request, answer["model"], was_silent=answer["silent"]):
         del assessment["prediction"]
-    return json_response(assessment, operation.MEDIA_TYPE)
+    return json_response(assessment, answers.MEDIA_TYPE)
 
 
 def _agreed(options: dict[str, str], name: str, in_query: str | None) -> str | None:
@@ -127,6 +192,4 @@ def _query(request: Request) -> dict[str, str]:
 async def read_capabilities(request: Request) -> Response:
     """What this server offers. It names no model, and needs no key."""
     scale = context_of(request).settings.fhir_probability_scale
-    return json_response(
-        operation.capability_statement(ids.now(), scale=scale), operation.MEDIA_TYPE
-    )
+    return json_response(answers.capability_statement(ids.now(), scale=scale), answers.MEDIA_TYPE)

@@ -2,25 +2,121 @@
 
 import asyncio
 from collections import defaultdict
+from datetime import timedelta
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path
 from fastapi.responses import HTMLResponse
 
+from aminet.errors import RefusalError
+from aminet.events import BIRTH, GENDER, canonical
+from aminet.findings.summaries import SUMMARIES
+from aminet.findings.vocabulary import Concept, Finding, Vocabulary
+from aminet.model.scorer import REPORT_FILE, Model
+from aminet.model.targets import span
+from aminet.origins import Origin
+from aminet.text import fold
 from service.api import schemas
-from service.api.concepts import known_concepts
-from service.api.examples import example, example_with_events
-from service.api.guards import Running, needs
-from service.errors import RefusalError
-from service.inference.findings.summaries import SUMMARIES
-from service.inference.findings.vocabulary import Concept, Finding
-from service.inference.history.events import BIRTH
-from service.inference.model import REPORT_FILE, Model
-from service.inference.network.targets import span
+from service.api.context import Running, needs
+from service.callers import Scope
 from service.monitoring.report import Report
-from service.parsing.text import fold
-from service.scopes import Scope
 from service.serving.registry import Registry
+
+
+def known_concepts(vocabulary: Vocabulary) -> list[schemas.KnownConcept]:
+    """Those that give at least one of the model's findings."""
+    findings = {each.name: each for each in vocabulary.findings}
+    known = []
+    for concept in vocabulary.history.concepts if vocabulary.history else ():
+        parts = [part for part in concept.parts if part.name in findings]
+        if not parts:
+            continue
+        names = set(map(fold, [concept.name, *concept.findings]))
+        entry = schemas.KnownConcept(
+            name=concept.name,
+            kind=concept.kind,
+            findings=[part.name for part in parts],
+            codes=concept.codes,
+            aliases=[alias for alias, name in vocabulary.aliases.items() if fold(name) in names],
+            unit=concept.unit,
+            lasts=concept.lasts,
+            role=_role(concept),
+        )
+        # A count, a change or a time since is not on the scale of a result.
+        results = [
+            findings[part.name]
+            for part in parts
+            if SUMMARIES[part.summary].unit is None and part.summary != "change"
+        ]
+        if knots := [knot for each in results for knot in each.knots]:
+            entry.range = min(knots), max(knots)
+        if categories := [category for each in results for category in each.categories]:
+            entry.categories = categories
+        known.append(entry)
+    return known
+
+
+def _role(concept: Concept) -> schemas.Role | None:
+    if concept.is_clock:
+        return "stay"
+    if BIRTH in concept.codes:
+        return "birth"
+    is_sex = concept.kind == "symptom" and canonical(concept.codes[0]).startswith(f"{GENDER}|")
+    return "sex" if is_sex else None
+
+
+# Made-up requests that a model can score. Each is a trial, so pasting one logs no patient.
+
+_TRIAL = {"origin": Origin.PAGE.value}
+
+
+def example(model: Model) -> dict[str, Any]:
+    """A history model's findings come from events, so that a lowest is never above its highest."""
+    request = example_with_events(model)
+    if not request["events"]:
+        return {"model": model.manifest.name, **model.manifest.check.request} | _TRIAL
+    summarised = model.encoder.without_events(request)
+    stated = {field: summarised[field] for field in ("model", "symptoms", "values")}
+    return stated | {"absent": []} | _TRIAL
+
+
+def example_with_events(model: Model) -> dict[str, Any]:
+    """An event for each finding of the version's own made-up patient."""
+    manifest, history = model.manifest, model.manifest.vocabulary.history
+    check, as_of = manifest.check.request, manifest.created_at
+    stated = dict.fromkeys(check.get("symptoms", ())) | check.get("values", {})
+    events: dict[str, dict[str, Any]] = {}
+    for concept in history.concepts if history else ():
+        code = min(concept.codes, key=lambda each: each.endswith("*")).removesuffix("*")
+        if concept.is_clock:
+            (part,) = concept.parts
+            hours = float(stated.get(part.name, 1)) * (24 if part.unit == "d" else 1)
+            events[code] = {"time": (as_of - timedelta(hours=hours)).isoformat(), "code": code}
+            continue
+        parts = [part for part in concept.parts if part.name in stated]
+        if not parts:
+            continue
+        # A count, a change or a time since is not a result.
+        results = (p for p in parts if SUMMARIES[p.summary].unit is None and p.summary != "change")
+        values = [stated[part.name] for part in results] or [
+            1 if concept.kind == "number" else None
+        ]
+        if BIRTH in concept.codes:
+            born = as_of - timedelta(days=365.25 * (int(stated[concept.name]) + 0.5))
+            events[BIRTH] = {"time": born.date().isoformat(), "code": BIRTH}
+        elif canonical(code).startswith(f"{GENDER}|"):
+            events[GENDER] = {"code": code}
+        else:
+            event = {
+                "time": as_of.isoformat(),
+                "code": code,
+                "value": values[0],
+                "unit": concept.unit,
+            }
+            events[code] = {field: each for field, each in event.items() if each is not None}
+    request = {"model": manifest.name, "as_of": as_of.isoformat(), "events": list(events.values())}
+    return request | _TRIAL
+
 
 router = APIRouter(tags=["Models"], responses=schemas.GUARDED)
 _MISSING = schemas.problems(404, 422)

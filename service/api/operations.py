@@ -1,16 +1,20 @@
-"""Health and metrics. They need no key, and say nothing about a patient."""
+"""Health, metrics, and who the caller is. None says anything about a patient."""
 
 import asyncio
+from datetime import datetime
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel, Field
 
+from aminet.errors import RefusalError
 from service.api import schemas
-from service.api.guards import Running
+from service.api.context import Running, caller_of, needs
 from service.db.database import unavailable
-from service.errors import RefusalError
 from service.monitoring import gauges
+
+# Health and metrics. They need no key, and say nothing about a patient.
 
 router = APIRouter(tags=["Operations"])
 
@@ -37,3 +41,19 @@ async def metrics(context: Running) -> Response:
     current = context.monitor.current()  # On the event loop, which changes its counts.
     text = await asyncio.to_thread(lambda: context.metrics.render() + gauges.render(*current))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class Identity(BaseModel):
+    kind: str = Field(description="`person`, `key` or, before any is set up, `anonymous`.")
+    name: str | None = Field(description="As the log and the audit trail have it.")
+    scopes: list[str]
+    expires_at: datetime | None = Field(description="When a person's token runs out.")
+
+
+@router.get("/me", dependencies=[needs()], responses=schemas.GUARDED)
+async def me(request: Request) -> Identity:
+    """Who is calling, and what they may do."""
+    who = caller_of(request)
+    return Identity(
+        kind=who.kind, name=who.name, scopes=sorted(who.scopes), expires_at=who.expires_at
+    )

@@ -6,17 +6,17 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
+from aminet.errors import ModelError, RefusalError
+from aminet.events import Identifier, Time
 from service.api import schemas
+from service.api.context import admit, context_of
 from service.api.direct import DirectRoute, documented, parameter
-from service.api.guards import admit, context_of
 from service.api.problems import parsed, problem
+from service.callers import Scope
 from service.db.logged import Logged
 from service.db.outcomes import Observed
-from service.errors import ModelError, RefusalError
 from service.outcomes import reports
 from service.outcomes.horizon import Horizon
-from service.parsing.fields import Identifier, Time
-from service.scopes import Scope
 from service.serving.registry import Registry
 
 router = APIRouter(tags=["Log"], route_class=DirectRoute)

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
-from service.inference.network.manifest import NAME_PATTERN
+from aminet.model.manifest import NAME_PATTERN
 
 FILES = Path(__file__).parents[1] / "web"
 # Inline styles and data images are for a model's report, whose frame inherits this policy.

@@ -8,20 +8,19 @@ import orjson
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from aminet.errors import RefusalError
+from aminet.events import read_events
+from aminet.findings.encoder import MAX_STATEMENTS
+from aminet.origins import Origin
 from service.api import schemas
+from service.api.context import admit, context_of, is_withheld, run_refusal, silent_refusal
 from service.api.direct import DirectRoute, documented, retry_of
-from service.api.guards import admit, context_of, is_withheld, run_refusal, silent_refusal
+from service.api.middleware import models_asked
 from service.api.problems import invalid, parsed, problem
-from service.api.tallying import models_asked
+from service.callers import Scope
 from service.db.log import Retry
-from service.errors import RefusalError
-from service.inference.encoding.encoder import MAX_STATEMENTS
-from service.inference.history.sent_events import read_events
-from service.origins import Origin
-from service.scopes import Scope
-from service.serving.answers import Answered, Serialised, withheld
 from service.serving.predict import Submitted
-from service.serving.request import Patient, Submission
+from service.serving.request import Answered, Patient, Serialised, Submission, withheld
 
 BYTE_COST = 3  # Of a body, to validate it.
 EXAMPLE = {

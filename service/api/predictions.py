@@ -7,12 +7,12 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from aminet.errors import RefusalError
+from aminet.events import Identifier, Time
 from service.api import schemas
-from service.api.guards import Running, audit, needs
+from service.api.context import Running, audit, needs
+from service.callers import Scope
 from service.db import ids, records
-from service.errors import RefusalError
-from service.parsing.fields import Identifier, Time
-from service.scopes import Scope
 
 router = APIRouter(
     tags=["Log"],

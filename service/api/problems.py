@@ -13,11 +13,10 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
+from aminet.errors import Code, RefusalError
 from service.api.page import report_in_page
-from service.ehr import operation
-from service.errors import Code, RefusalError
-from service.monitoring.traffic import DATABASE_DOWN
-from service.monitoring.unscored import cause_of
+from service.ehr import answers
+from service.monitoring.traffic import DATABASE_DOWN, cause_of
 
 MEDIA_TYPE = "application/problem+json"
 MOST_ERRORS = 20
@@ -83,7 +82,7 @@ def problem_response(scope: Any, refusal: RefusalError) -> Response:
     body = problem(refusal)
     status, media_type = body["status"], MEDIA_TYPE
     if scope["path"].startswith("/fhir/"):
-        body, media_type = operation.operation_outcome(body), operation.MEDIA_TYPE
+        body, media_type = answers.operation_outcome(body), answers.MEDIA_TYPE
     return Response(orjson.dumps(body), status, _HEADERS.get(status), media_type)
 
 

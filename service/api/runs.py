@@ -8,18 +8,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from aminet.errors import ModelError, RefusalError
+from aminet.events import MAX_TEXT, Identifier, Time
+from aminet.model.manifest import Manifest
+from aminet.time import exact, iso_time
 from service.api import schemas
+from service.api.context import admit, audit, context_of, run_refusal
 from service.api.direct import DirectRoute, documented, parameter
-from service.api.guards import admit, audit, context_of, run_refusal
 from service.api.problems import parsed
+from service.callers import Scope
 from service.db import ids, runs
 from service.db.outcomes import Observed
-from service.errors import ModelError, RefusalError
-from service.inference.network.manifest import Manifest
-from service.parsing.dates import exact, iso_time
-from service.parsing.fields import MAX_TEXT, Identifier, Time
-from service.scopes import Scope
-from service.worklist.settling import settle
+from service.outcomes.reports import settle
 
 MOST_OUTCOMES, MOST_LISTED, MOST_STAYS = 1000, 10_000, 200_000
 _CURSOR_TIME = "%Y%m%dT%H%M%S.%fZ"

@@ -8,11 +8,11 @@ from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
+from aminet.findings.prediction import AttentionKind, SentPrediction, UnknownFinding
+from aminet.findings.vocabulary import Answer as SymptomState
+from aminet.findings.vocabulary import Days, Kind
 from service.api.problems import MEDIA_TYPE
 from service.db.reviews import Review
-from service.inference.findings.vocabulary import Answer as SymptomState
-from service.inference.findings.vocabulary import Days, Kind
-from service.inference.prediction import AttentionKind, SentPrediction, UnknownFinding
 from service.outcomes.horizon import CountsAs
 from service.serving.phrases import Status
 

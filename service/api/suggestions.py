@@ -5,15 +5,15 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import ConfigDict, Field
 
+from aminet.consultation.notes import MOST_NOTE_CHARACTERS, Mention, Unread
+from aminet.findings.spelling import MOST_CHARACTERS, Suggestion
+from aminet.model.scorer import Model
 from service.api import schemas
+from service.api.context import admit, context_of
 from service.api.direct import DirectRoute, documented, parameter
-from service.api.guards import admit, context_of
 from service.api.problems import parsed
-from service.inference.encoding.spelling import MOST_CHARACTERS, Suggestion
-from service.inference.model import Model
-from service.inference.notes.reader import MOST_NOTE_CHARACTERS, Mention, Unread
-from service.scopes import Scope
-from service.serving.limits import Admission
+from service.callers import Scope
+from service.serving.scheduler import Admission
 
 router = APIRouter(tags=["Models"], route_class=DirectRoute)
 _PARAMETERS = [

@@ -7,17 +7,17 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from aminet.errors import RefusalError
+from aminet.events import Time
+from aminet.time import exact
 from service.api import schemas
+from service.api.context import Running, admit, audit, context_of, needs, silent_refusal
 from service.api.direct import DirectRoute, documented, parameter
-from service.api.guards import Running, admit, audit, context_of, needs, silent_refusal
 from service.api.models import Name
 from service.api.problems import parsed
+from service.callers import Scope
 from service.db import ids, logged, reviews
-from service.errors import RefusalError
-from service.parsing.dates import exact
-from service.parsing.fields import Time
-from service.scopes import Scope
-from service.worklist.listing import Worklist, worklist
+from service.worklist import Worklist, worklist
 
 MAX_NOTE = 2000
 router = APIRouter(tags=["Worklist"])

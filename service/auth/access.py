@@ -8,11 +8,11 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from service.auth.callers import ANONYMOUS, Caller, Headers, bearer, is_jwt
+from aminet.errors import RefusalError
 from service.batching import Batcher
+from service.callers import ANONYMOUS, Caller, Headers, bearer, is_jwt
 from service.db import keys
 from service.db.database import Database, unavailable
-from service.errors import RefusalError
 from service.settings import Settings, is_loopback
 
 if TYPE_CHECKING:

@@ -4,17 +4,16 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING
 
+from aminet.errors import AminetError, RefusalError
 from service.auth.access import Access
-from service.auth.callers import Caller, Headers, bearer, is_jwt, require
+from service.callers import Caller, Headers, Scope, bearer, is_jwt, require
 from service.db import cds
 from service.db.database import Database
-from service.errors import AminetError, RefusalError
 from service.logs import log
-from service.scopes import Scope
 from service.settings import Settings
 
 if TYPE_CHECKING:
-    from service.auth.clients import Clients
+    from service.auth.tokens import Clients
 
 
 class CdsAccess:
@@ -29,7 +28,7 @@ class CdsAccess:
         """A file that cannot be read trusts no one, as it may have been meant to revoke a key."""
         if self._settings.cds_clients is None:
             return
-        from service.auth.clients import read_clients
+        from service.auth.tokens import read_clients
 
         try:
             self._clients = await asyncio.to_thread(read_clients, self._settings.cds_clients)
@@ -42,7 +41,7 @@ class CdsAccess:
     async def admit(self, headers: Headers, peer: str, path: str) -> Caller:
         if self._settings.cds_clients is None:
             return await self._admit_as_elsewhere(headers, peer)
-        from service.auth import clients, tokens
+        from service.auth import tokens
 
         sent = tokens.peek(secret) if is_jwt(secret := bearer(headers) or "") else None
         people = self._access.people
@@ -52,7 +51,7 @@ class CdsAccess:
                 return caller
             raise RefusalError("unauthorized", "Send the client's JWT, as a Bearer token.")
         base = str(self._settings.public_url).rstrip("/")
-        token = clients.verify(sent, self._clients, base + path)
+        token = tokens.verify_client(sent, self._clients, base + path)
         name = f"cds:{token.issuer}"[:64]
         self._access.spend(caller := Caller("cds", name, name, [Scope.PREDICT]))
         spend = partial(cds.spend_token, sha256=token.sha256, expires_at=token.expires_at)

@@ -1,12 +1,15 @@
 """Signed tokens (JWTs), checked in one way for people and for CDS clients."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jwt
+import orjson
 
-from service.errors import RefusalError
+from aminet.errors import AminetError, RefusalError
 
 ALGORITHMS = [family + bits for family in ("ES", "RS", "PS") for bits in ("256", "384", "512")]
 LEEWAY = timedelta(seconds=60)
@@ -97,3 +100,42 @@ def refused(why: str) -> RefusalError:
 
 def expired() -> RefusalError:
     return RefusalError("unauthorized", "The JWT is refused: it has expired.", reason="expired")
+
+
+LONGEST_LIFE = timedelta(days=1)
+Clients = dict[str, dict[str, Jwk]]  # By issuer and key id.
+
+
+class Token(NamedTuple):
+    issuer: str
+    sha256: str  # Of its issuer and jti.
+    expires_at: datetime
+
+
+def read_clients(path: Path) -> Clients:
+    where = f"AMINET_CDS_CLIENTS, {path}"
+    try:
+        listed = orjson.loads(path.read_text(encoding="utf-8-sig"))
+        clients = {iss: {key["kid"]: key for key in jwks["keys"]} for iss, jwks in listed.items()}
+    except OSError as error:
+        raise AminetError(f"{where}: {error.strerror}.") from None
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise AminetError(
+            f'{where}: it must be JSON such as {{"ISSUER": {{"keys": [JWK]}}}}, each with a kid.'
+        ) from None
+    for kid, key in (each for keys in clients.values() for each in keys.items()):
+        if fault := fault_of(key):
+            raise AminetError(f"{where}: the key {kid!r} {fault}.")
+    return clients
+
+
+def verify_client(sent: Unverified, clients: Clients, audience: str) -> Token:
+    key = clients.get(sent.issuer or "", {}).get(sent.key_id or "")
+    if key is None:
+        raise refused("its issuer or its kid is not trusted")
+    whose = "AMINET_PUBLIC_URL followed by this route"
+    claims, expires_at = verify(sent, [key], audience, whose, ["iat", "jti"])
+    if expires_at > datetime.now(UTC) + LONGEST_LIFE:
+        raise refused("it lasts over a day")
+    digest = hashlib.sha256(ascii((claims["iss"], claims["jti"])).encode()).hexdigest()
+    return Token(claims["iss"], digest, expires_at + LEEWAY)

@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
-from service.cli import backup, keys, models, outcomes, predictions
+from aminet.drafts import interruptible
+from aminet.errors import AminetError
+from service.cli import keys, models, outcomes, predictions
 from service.cli.common import database, group
-from service.drafts import interruptible
-from service.errors import AminetError
 
 app = group("Serve clinical prediction models. Example: aminet serve --port 8000")
 app.add_typer(models.app, name="models")
 app.add_typer(keys.app, name="keys")
 app.add_typer(outcomes.app, name="outcomes")
 app.add_typer(predictions.app)
-app.add_typer(backup.app)
+app.add_typer(predictions.app)
 
 
 @app.callback()

@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager
 
 import typer
 
-from service.db.engine import Engine
-from service.db.migrate import migrated
+from service.db.engine import Engine, migrated
 from service.settings import load_settings
 
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from service.callers import Scope
 from service.cli.common import database, group, print_table
 from service.db import keys
 from service.db.engine import writing
-from service.scopes import Scope
 
 app = group("Make and revoke API keys. Example: aminet keys add ward-7 --scope predict")
 

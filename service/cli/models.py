@@ -6,13 +6,12 @@ from typing import Annotated
 
 import typer
 
+from aminet.errors import ModelError
+from aminet.model.manifest import Manifest
+from aminet.model.scorer import ONNX_FILE, REPORT_FILE, read_manifest
+from aminet.model.store import ModelStore, load_model, store_of, stores_in
 from service.cli.common import group, print_table
 from service.ehr.mapping import read_mapping, remapped
-from service.errors import ModelError
-from service.inference.model import ONNX_FILE, REPORT_FILE, read_manifest
-from service.inference.network.manifest import Manifest
-from service.inference.store import catalog
-from service.inference.store.versions import ModelStore
 from service.settings import load_settings
 
 app = group("List models, and choose the active versions. Example: aminet models list")
@@ -24,7 +23,7 @@ def list_models() -> None:
 
     Example: aminet models list
     """
-    stores = catalog.stores(load_settings().models_dir)
+    stores = stores_in(load_settings().models_dir)
     rows = [
         (name, version, *_describe(store, name, version))
         for name, store in sorted(stores.items())
@@ -39,7 +38,7 @@ def promote(model: str, version: str) -> None:
 
     Example: aminet models promote relapse 20260301-093000-1a2b3c
     """
-    store = catalog.store_of(model, load_settings().models_dir)
+    store = store_of(model, load_settings().models_dir)
     store.promote(model, version)
     _announce(store, model, version)
 
@@ -50,7 +49,7 @@ def rollback(model: str) -> None:
 
     Example: aminet models rollback relapse
     """
-    store = catalog.store_of(model, load_settings().models_dir)
+    store = store_of(model, load_settings().models_dir)
     _announce(store, model, store.rollback(model))
 
 
@@ -66,7 +65,7 @@ def shadow(
     """
     if stop == (version is not None):
         raise ModelError("Give a version, or --stop.")
-    catalog.store_of(model, load_settings().models_dir).shadow(model, version)
+    store_of(model, load_settings().models_dir).shadow(model, version)
     print(f"{model} has no shadow." if stop else f"{model}@{version} is the shadow.")
 
 
@@ -78,7 +77,7 @@ def silence(
 
     Example: aminet models silence sepsis
     """
-    catalog.store_of(model, load_settings().models_dir).silence(model, stop=stop)
+    store_of(model, load_settings().models_dir).silence(model, stop=stop)
     print(f"{model} is shown to clinicians." if stop else f"{model} is in a silent trial.")
 
 
@@ -93,11 +92,11 @@ def aliases(
     Example: aminet models aliases relapse codes.toml --promote
     """
     folder = load_settings().models_dir
-    parent = catalog.load_model(model, models_dir=folder)
+    parent = load_model(model, models_dir=folder)
     manifest = remapped(parent.manifest, read_mapping(file))
     files = {name: (parent.folder / name).read_bytes() for name in (ONNX_FILE, REPORT_FILE)}
     name, version = manifest.name, manifest.version
-    catalog.store_of(name, folder).publish(manifest, files, promote=promote)
+    store_of(name, folder).publish(manifest, files, promote=promote)
     print(f"Wrote {name}@{version}, with {len(manifest.vocabulary.aliases):,} aliases.")
     print("It is active." if promote else f"To serve it: aminet models promote {name} {version}")
     if promote:

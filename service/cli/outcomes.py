@@ -6,21 +6,18 @@ from typing import Annotated
 
 import typer
 
+from aminet.errors import AminetError, listed
+from aminet.model.store import operator, store_of
+from aminet.origins import unreal_origins
 from service.cli.common import database, group
 from service.db import ids, outcomes
 from service.db.engine import chunks, writing
 from service.db.logged import VersionLog
-from service.errors import AminetError
-from service.inference.store.catalog import store_of
-from service.inference.store.changes import operator
 from service.monitoring.performance import performance
-from service.origins import unreal_origins
 from service.outcomes.horizon import Horizon, horizons
-from service.outcomes.matching import match
+from service.outcomes.importing import match, read_outcomes
 from service.outcomes.reports import AT_ONCE
-from service.outcomes.sheet import read_outcomes
 from service.outcomes.visits import labelled
-from service.parsing.errors import listed
 from service.settings import load_settings
 
 MOST_LINES_NAMED = 20

@@ -1,4 +1,4 @@
-"""Commands over the prediction log."""
+"""Commands over the prediction log, and its backups."""
 
 import heapq
 import sys
@@ -12,15 +12,14 @@ from typing import Annotated
 import orjson
 import typer
 
+from aminet.errors import AminetError, ModelError
+from aminet.findings.encoder import Encoder
+from aminet.model.scorer import read_manifest
+from aminet.model.store import load_model, operator, read_changes, store_of, stores_in
 from service.cli.common import database, group
-from service.db import deletion, ids, patients, records
+from service.db import backup, deletion, ids, patients, records
 from service.db.engine import Engine, writing
 from service.db.patient_ids import PatientId
-from service.errors import AminetError, ModelError
-from service.inference.encoding.encoder import Encoder
-from service.inference.model import read_manifest
-from service.inference.store.catalog import load_model, store_of, stores
-from service.inference.store.changes import operator, read_changes
 from service.outcomes.dataset import write_export
 from service.settings import load_settings
 
@@ -176,7 +175,7 @@ def audit(
     Example: aminet audit --patient-id A-1042 --since 2026-03-01
     """
     start = since and since.replace(tzinfo=UTC)
-    models = stores(load_settings().models_dir) if patient_id is None else {}
+    models = stores_in(load_settings().models_dir) if patient_id is None else {}
     changes = [
         change.model_dump() | {"id": None, "prediction_id": None, "request_id": None}
         for name, store in models.items()
@@ -218,3 +217,35 @@ def reproduce(prediction_id: str) -> None:
     was, now = ({r["days"]: r["probability"] for r in p["risks"] or ()} for p in (logged, again))
     if was.keys() != now.keys() or any(abs(was[d] - now[d]) > REPRODUCED_WITHIN for d in was):
         raise AminetError("The risks before the horizon were not reproduced.")
+
+
+@app.command("backup")
+def back_up(file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
+    """Copy the database, as of one moment, to a file that only you can read. Traffic goes on.
+
+    Example: aminet backup monday.backup
+    """
+    count = backup.back_up(load_settings().database_url, file)
+    print(f"Wrote {file}, with {count:,} predictions. Back up the models folder next.")
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    replace: Annotated[
+        bool,
+        typer.Option(
+            "--replace", help="Lose what it holds now, but for its erasures and revocations."
+        ),
+    ] = False,
+) -> None:
+    """Fill the database from a backup of either kind of database. Stop the service first.
+
+    Example: aminet restore monday.backup
+    """
+    count = backup.restore(load_settings().database_url, file, replace=replace)
+    print(f"Restored {count:,} predictions.")
+    if replace:
+        print("The replaced database's erasures and revocations still hold.")
+    else:
+        print("Repeat any revocation or erasure made since: this database had no record of them.")

@@ -11,13 +11,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from aminet.drafts import replacing
+from aminet.errors import AminetError
+from aminet.model.store import operator
 from service.db import tables
-from service.db.engine import PAGE, cause, writing_alone
-from service.db.migrate import migrated, upgrade
-from service.db.removals import Removals
-from service.drafts import replacing
-from service.errors import AminetError
-from service.inference.store.changes import operator
+from service.db.deletion import Removals
+from service.db.engine import PAGE, cause, migrated, upgrade, writing_alone
 
 PAGE_CHARACTERS = 2**22
 _REVISION = sa.text("SELECT version_num FROM alembic_version")

@@ -9,10 +9,10 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
+from aminet.origins import WITH_CARDS
 from service.db import ids
 from service.db.engine import insert_new
 from service.db.tables import card_feedback, predictions, used_tokens
-from service.origins import WITH_CARDS
 
 
 def spend_token(connection: sa.Connection, sha256: str, expires_at: datetime) -> bool:

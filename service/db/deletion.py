@@ -1,18 +1,28 @@
 """Erasing and purging, in short transactions with pauses between, so that traffic goes on."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from datetime import datetime
+from functools import cache
+from typing import Any
 
 import orjson
 import sqlalchemy as sa
 
-from service.db import ids, refusals, runs, tables, tombstones
-from service.db.engine import PAGE, chunks, pages, writing
+from service.db import ids, monitoring, patient_ids, runs, tables
+from service.db.engine import PAGE, chunks, insert_new, pages, writing
 from service.db.log import stored_results
+from service.db.patient_ids import add_purge, mark_erased
 from service.db.records import record_access
-from service.db.tables import idempotency_keys, predictions
+from service.db.tables import (
+    api_keys,
+    audit,
+    deletions,
+    erased_patients,
+    idempotency_keys,
+    predictions,
+)
 
 PAUSE_SECONDS = 0.1
 
@@ -21,7 +31,7 @@ def bar_from_runs(engine: sa.Engine, patient_ids: Collection[str]) -> None:
     """Before their predictions are looked for, so that no run logs another meanwhile."""
     with writing(engine) as connection:
         for each in patient_ids:
-            tombstones.add_patient(connection, each)
+            mark_erased(connection, each)
             runs.forget_patient(connection, each)
 
 
@@ -45,7 +55,7 @@ def purge(engine: sa.Engine, cutoff: datetime, *, caller: str) -> int:
     bound, total = ids.bound(cutoff), 0
     with writing(engine) as connection:
         record_access(connection, "purge", [], caller=caller)
-        tombstones.add_purge(connection, cutoff)
+        add_purge(connection, cutoff)
         runs.forget_lists(connection, cutoff)
     old = sa.select(predictions.c.id).where(predictions.c.id < bound)
     for page in pages(engine, old, predictions.c.id):
@@ -73,7 +83,7 @@ def _delete(connection: sa.Connection, gone: Sequence[str]) -> None:
     for table in tables.OF_A_PREDICTION:
         connection.execute(table.delete().where(table.c.prediction_id.in_(gone)))
     # A report may quote an unknown name. The counts of refusals name no one.
-    is_report = ~tables.monitoring.c.setup.startswith(refusals.PREFIX)
+    is_report = ~tables.monitoring.c.setup.startswith(monitoring.PREFIX)
     connection.execute(tables.monitoring.delete().where(is_report))
 
 
@@ -105,3 +115,61 @@ def clear_wal(engine: sa.Engine, seconds: float) -> bool:
             if not is_busy or time.monotonic() >= deadline:
                 return not is_busy
             time.sleep(0.4)
+
+
+_ERASURES = audit.select().where(audit.c.action == "erase", audit.c.prediction_id.is_not(None))
+
+
+class Removals:
+    """Read them before the `replaced` database is emptied, and `apply` them once it is filled."""
+
+    def __init__(self, replaced: sa.Connection, backup: sa.Connection) -> None:
+        self._keys = replaced.execute(api_keys.select()).all()
+        self._salts = replaced.scalars(sa.select(deletions.c.salt)).all()
+        self._tombstones = set(replaced.scalars(erased_patients.select()))
+        self._erasures = {row.prediction_id: row for row in replaced.execute(_ERASURES)}
+        # What the backup knows of is done. A patient may well have come back since.
+        if sa.inspect(backup).has_table(erased_patients.name):
+            self._tombstones -= set(backup.scalars(erased_patients.select()))
+        for row in backup.execute(_ERASURES):
+            self._erasures.pop(row.prediction_id, None)
+        self._is_erased: Callable[[str], bool] = cache(
+            lambda who: any(patient_ids.digest(s, who) in self._tombstones for s in self._salts)
+        )
+        self.predictions: set[str] = set()  # The backup's that are erased.
+        if self._tombstones or self._erasures:
+            every = backup.execute(sa.select(predictions.c.id, predictions.c.patient_id))
+            self.predictions = {
+                id for id, who in every if id in self._erasures or (who and self._is_erased(who))
+            }
+
+    def keeps(self, table: sa.Table, row: sa.Row[Any]) -> bool:
+        """Of a backup's row. An erased one is never written, so that no file holds it again."""
+        if table is predictions:
+            return row.id not in self.predictions
+        if table in tables.OF_A_PREDICTION:
+            return row.prediction_id not in self.predictions
+        if table is tables.monitoring:  # A report may quote an unknown name.
+            return not self.predictions or row.setup.startswith(monitoring.PREFIX)
+        return "patient_id" not in table.c or not self._is_erased(row.patient_id)
+
+    def apply(self, restored: sa.Connection, *, caller: str) -> None:
+        for salt in self._salts:
+            patient_ids.add_salt(restored, salt)
+        if self._tombstones:
+            restored.execute(
+                erased_patients.insert(), [{"sha256": each} for each in self._tombstones]
+            )
+        if self._erasures:
+            rows = [row._asdict() for row in self._erasures.values()]
+            restored.execute(
+                audit.insert(), [{k: v for k, v in r.items() if k != "id"} for r in rows]
+            )
+        if others := sorted(self.predictions - self._erasures.keys()):
+            record_access(restored, "erase", others, caller=caller)
+        # With no key at all, the service would open to anyone. So later ones stay, as revoked.
+        is_open = not restored.execute(api_keys.select().limit(1)).first()
+        for key in (each for each in self._keys if each.revoked_at or is_open):
+            revoked = {"revoked_at": key.revoked_at or ids.now()}
+            restored.execute(insert_new(restored, api_keys).values(key._asdict() | revoked))
+            restored.execute(api_keys.update().filter_by(sha256=key.sha256).values(revoked))

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from aminet.errors import AminetError
+from aminet.model.manifest import NAME_PATTERN
+from service.callers import Scope
 from service.db import ids
 from service.db.engine import insert_new
 from service.db.tables import api_keys
-from service.errors import AminetError
-from service.inference.network.manifest import NAME_PATTERN
-from service.scopes import Scope
 
 
 class Key(NamedTuple):

@@ -1,6 +1,8 @@
 """Writing to the prediction log: many requests in one transaction, each at most once."""
 
 import os
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -9,12 +11,50 @@ from typing import Any, NamedTuple
 import orjson
 import sqlalchemy as sa
 
-from service.db import ids, tombstones
+from aminet.origins import Origin
+from service.db import ids, patient_ids
 from service.db.engine import chunks, insert_new
-from service.db.identifiers import Identifier, digests
-from service.db.packing import unpack
+from service.db.patient_ids import Identifier, digests
 from service.db.tables import idempotency_keys, patient_identifiers, predictions, run_predictions
-from service.origins import Origin
+
+# The log's documents, compressed. A ward gives a prediction for every patient every hour.
+# A packed document is text, so it fits the columns that hold plain JSON, and is told by its mark.
+
+_MARK = "z1:"
+# Deflate's preset dictionary. Logged rows depend on every byte: a change needs a new mark.
+_PRESET = (
+    b'{"origin":"run","model":"","version":"","patient_id":"","encounter_id":"","as_of":"+00:00",'
+    b'"symptoms":[],"absent":[],"values":{", last":, lowest":, highest":, mean":, first":, change"'
+    b':, count":, hours since":{"id":"","created_at":"","target":"","probability":0.0,"interval":'
+    b'[0.0,"differential":null,"horizon_days":0.5,"risks":[{"days":0.,"threshold":0.0,"flagged":fa'
+    b'lse,"base_rate":0.0,"baseline_logit":-,"attention_kind":"gated","contribution_share","findin'
+    b'gs":{"name":["state":["value","present","attention":[0.0,"contribution":[-0.0,"value":[null,'
+    b'"unknown":[],"warnings":[{"code":"","message":"","finding":""}],"questions":null}'
+)
+
+
+def pack(text: str) -> str:
+    document = orjson.loads(text)
+    if findings := document.get("findings"):  # By column, they take two thirds of the room.
+        fields = dict.fromkeys(field for finding in findings for field in finding)
+        document["findings"] = {field: [each.get(field) for each in findings] for field in fields}
+    deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS, zdict=_PRESET)
+    return _MARK + b64encode(deflate.compress(orjson.dumps(document)) + deflate.flush()).decode()
+
+
+def unpack(text: str) -> Any:
+    """The document in a column of the log, packed or not."""
+    if not text.startswith(_MARK):
+        return orjson.loads(text)
+    inflate = zlib.decompressobj(wbits=-zlib.MAX_WBITS, zdict=_PRESET)
+    document = orjson.loads(inflate.decompress(b64decode(text.removeprefix(_MARK))))
+    if columns := document.get("findings"):
+        document["findings"] = [
+            {field: cell for field, cell in zip(columns, row, strict=True) if cell is not None}
+            for row in zip(*columns.values(), strict=True)
+        ]
+    return document
+
 
 # The drivers keep each size of statement prepared, so there must be few sizes.
 ROWS_AT_ONCE = 32
@@ -110,7 +150,7 @@ def _claim_for_runs(
     refused: PassedOver = {}
     if not rows:
         return refused, {}
-    erased, purged_before = tombstones.among(connection, {row.patient_id or "" for row in rows})
+    erased, purged_before = patient_ids.among(connection, {row.patient_id or "" for row in rows})
     fields = ("model", "as_of", "patient_id", "encounter_id")
     keys = {r.id: (r.model, r.as_of, r.patient_id or "", r.encounter_id or "") for r in rows}
     for row in rows:

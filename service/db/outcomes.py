@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import orjson
 import sqlalchemy as sa
 
+from aminet.text import fold
 from service.db import ids
 from service.db.engine import chunks
 from service.db.tables import outcomes, predictions
-from service.parsing.text import fold
 
 # In `outcomes`, where a plain false would be stored.
 COMPETING = '{"competing":true}'

@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple
 import orjson
 import sqlalchemy as sa
 
-from service.db import identifiers
+from aminet.origins import FROM_EHR
+from aminet.text import fold
+from service.db import patient_ids
 from service.db.engine import pages
 from service.db.logged import documents
 from service.db.patient_ids import Spellings, likeness, search_pattern
 from service.db.tables import patient_identifiers, predictions, run_stays, run_unscored
-from service.origins import FROM_EHR
-from service.parsing.text import fold
 
 # A shorter id is often also an age, a ward or a code.
 DISTINCT_LENGTH = 5
@@ -42,15 +42,15 @@ def identify(engine: sa.Engine, patient_id: str) -> Patient:
     logged = {each for each in _logged_ids(engine) if likeness(each) == like}
     spellings = Spellings(patient_id, logged)
     own = set(filter(spellings.is_same, {patient_id, spellings.id.value, *logged}))
-    holders, unsure = set[identifiers.Holder](), set[identifiers.Holder]()
+    holders, unsure = set[patient_ids.Holder](), set[patient_ids.Holder]()
     if not spellings.id.is_reference:
-        holders, unsure = identifiers.holders(engine, patient_id)
+        holders, unsure = patient_ids.holders(engine, patient_id)
     if _has_fhir(engine, _C.patient_id.in_(own)):
         # One patient's id on a server may be another's record number.
         holders, unsure = {each for each in holders if each.patient_id in own}, holders | unsure
     own.update(each.patient_id for each in holders if each.patient_id)
     logged.update(each.patient_id for each in unsure if each.patient_id)
-    logged.update(identifiers.held_by(engine, own, _logged_ids(engine)))
+    logged.update(patient_ids.held_by(engine, own, _logged_ids(engine)))
     nameless = [each.prediction_id for each in holders if not each.patient_id]
     return Patient(spellings, own, logged - own, nameless)
 

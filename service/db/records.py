@@ -10,12 +10,11 @@ from typing import Any, Literal
 import orjson
 import sqlalchemy as sa
 
+from aminet.origins import WITH_CARDS
 from service.db import cds, ids, outcomes, reviews
 from service.db.engine import chunks, pages
-from service.db.log import read_response
-from service.db.packing import unpack
+from service.db.log import read_response, unpack
 from service.db.tables import audit, deletions, predictions
-from service.origins import WITH_CARDS
 
 Action = Literal["read", "list", "worklist", "run", "reproduce", "export", "erase", "purge"]
 PAGE_CHARACTERS = 2**24

@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 from typing_extensions import TypedDict
 
+from aminet.origins import unreal_origins
 from service.db import ids, outcomes
 from service.db.engine import chunks
 from service.db.tables import predictions, reviews
-from service.origins import unreal_origins
 
 Status = Literal["seen", "acted", "dismissed"]
 _SHOWN = reviews.c["status", "note", "caller", "at"]

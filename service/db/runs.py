@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from service.db import ids, tombstones
+from service.db import ids, patient_ids
 from service.db.engine import insert_new
 from service.db.outcomes import Observed, from_stored, latest_of
 from service.db.tables import outcomes, predictions, run_predictions, run_stays, run_unscored, runs
@@ -61,7 +61,7 @@ def record_cycle(
 ) -> None:
     """Replaces the lists, unless it tells of an earlier time than they do, as a backfill does.
     `unscored` has a reason for each patient id. Of those, the study leaves out the `not_due`."""
-    erased = tombstones.among(connection, {*unscored, *(s.patient_id for s in stays)}).erased
+    erased = patient_ids.among(connection, {*unscored, *(s.patient_id for s in stays)}).erased
     connection.execute(insert_new(connection, runs).values(model=model))
     last = connection.scalar(sa.select(runs.c.as_of).filter_by(model=model).with_for_update())
     if last and as_of < last:

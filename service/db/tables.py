@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from service.parsing.dates import aware
+from aminet.time import aware
 
 
 class UtcTime(sa.TypeDecorator[datetime]):

@@ -4,14 +4,13 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from service.errors import AminetError
-from service.inference.encoding.encoder import Encoder
-from service.inference.findings.aliases import Aliases, FhirPolicy, stray_aliases
-from service.inference.findings.vocabulary import Finding, Vocabulary
-from service.inference.network.manifest import Manifest, new_version
-from service.parsing.config import read_toml
-from service.parsing.text import fold
-from service.parsing.units import same_unit
+from aminet.errors import AminetError
+from aminet.findings.encoder import Encoder
+from aminet.findings.vocabulary import Aliases, FhirPolicy, Finding, Vocabulary, stray_aliases
+from aminet.model.manifest import Manifest, new_version
+from aminet.options import read_toml
+from aminet.text import fold
+from aminet.units import same_unit
 
 
 class Mapping(BaseModel):

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from aminet.findings.encoder import Encoder
+from aminet.findings.prediction import Prediction, UnknownFinding
+from aminet.findings.vocabulary import Finding, Statement
+from aminet.model.manifest import Manifest
+from aminet.origins import FROM_EHR, Origin
+from aminet.text import fold
 from service.db import ids
 from service.db.logged import Logged
-from service.inference.encoding.encoder import Encoder
-from service.inference.findings.vocabulary import Finding, Statement
-from service.inference.network.manifest import Manifest
-from service.inference.prediction import Prediction, UnknownFinding
-from service.monitoring.causes import changed_unit, new_names
-from service.monitoring.estimates import effective_patients
-from service.monitoring.performance import caveat
+from service.monitoring.causes import Shift, changed_unit, new_names
+from service.monitoring.performance import caveat, effective_patients
 from service.monitoring.report import (
     Alarm,
     Drift,
@@ -26,10 +27,7 @@ from service.monitoring.report import (
     Shares,
     UnknownName,
 )
-from service.monitoring.shift import Shift
-from service.origins import FROM_EHR, Origin
 from service.outcomes.visits import Labelled, patient_numbers, weights
-from service.parsing.text import fold
 
 FEWEST_PATIENTS = 50
 FEWEST_EXPECTED = 5  # Patients with a finding, in the window or going by training.

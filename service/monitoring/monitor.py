@@ -9,18 +9,19 @@ from datetime import datetime, timedelta
 from functools import partial
 from itertools import chain
 
-from service.db import ids, refusals, runs, snapshots
+from aminet.errors import ModelError, RefusalError
+from aminet.model.manifest import Manifest
+from aminet.model.scorer import Model, read_manifest
+from aminet.model.store import Shadow
+from aminet.origins import unreal_origins
+from service.db import ids, monitoring, runs
 from service.db.database import MONITORING_SECONDS, Database
 from service.db.engine import Connection
 from service.db.logged import VersionLog, documents
-from service.errors import ModelError, RefusalError
-from service.inference.model import Model, read_manifest
-from service.inference.network.manifest import Manifest
-from service.inference.store.versions import Shadow
 from service.logs import describe, log
 from service.metrics import Metrics
 from service.monitoring.drift import Window, drift
-from service.monitoring.performance import performance
+from service.monitoring.performance import performance, subgroups
 from service.monitoring.report import (
     Comparison,
     Figures,
@@ -31,11 +32,7 @@ from service.monitoring.report import (
     Traffic,
 )
 from service.monitoring.shadow import compare
-from service.monitoring.subgroups import subgroups
-from service.monitoring.tally import Tally
-from service.monitoring.traffic import Situation, traffic
-from service.monitoring.unscored import HOUR
-from service.origins import unreal_origins
+from service.monitoring.traffic import HOUR, Situation, Tally, traffic
 from service.outcomes import visits
 from service.serving.registry import Registry
 from service.settings import Settings
@@ -59,7 +56,7 @@ class Monitor:
 
     def count_unscored(self, name: str | None, cause: str, count: int = 1) -> None:
         """`name` is whatever the request gave as its model. Only one of ours is kept."""
-        model = name if name and self._registry.has(name) else refusals.UNASSIGNED
+        model = name if name and self._registry.has(name) else monitoring.UNASSIGNED
         self.tally.add(model, cause, count)
 
     async def refresh_runs(self) -> None:
@@ -139,7 +136,7 @@ class Monitor:
                 continue
             try:
                 await self._fetch(model)
-                claim = partial(snapshots.claim, setup=self._setup(model), seconds=seconds)
+                claim = partial(monitoring.claim, setup=self._setup(model), seconds=seconds)
                 if not self._held(model, seconds) and await self._database.writer.run(claim):
                     async with self._renewing:
                         await self._renew(model)
@@ -169,7 +166,7 @@ class Monitor:
 
     async def _fetch(self, model: Model) -> None:
         held, setup = self._held(model), self._setup(model)
-        newer = partial(snapshots.newer, setup=setup, than=held.computed_at if held else None)
+        newer = partial(monitoring.newer, setup=setup, than=held.computed_at if held else None)
         if text := await self._database.reader.run(newer):
             # One that another release wrote may not fit, and is soon replaced.
             with suppress(ValueError):
@@ -181,9 +178,9 @@ class Monitor:
         self._reports[model.manifest.name] = setup, report
 
         def save(connection: Connection) -> None:
-            snapshots.save(connection, setup, report.computed_at, report.model_dump_json())
+            monitoring.save(connection, setup, report.computed_at, report.model_dump_json())
             if shadow:
-                snapshots.save_shadow_scores(connection, shadow.version, scores)
+                monitoring.save_shadow_scores(connection, shadow.version, scores)
 
         with suppress(RefusalError):
             await self._database.writer.run(save)
@@ -198,7 +195,7 @@ class Monitor:
 
     def _compute(
         self, model: Model, shadow: Shadow | None, connection: Connection
-    ) -> tuple[Figures, dict[str, snapshots.ShadowScore]]:
+    ) -> tuple[Figures, dict[str, monitoring.ShadowScore]]:
         settings, manifest, now = self._settings, model.manifest, ids.now()
         labelled, since = self._labelled(connection, manifest), now - timedelta(settings.drift_days)
         logged = self._log(connection, manifest)
@@ -207,7 +204,7 @@ class Monitor:
         responses = (each for _, each in documents(connection, "response", latest))
         requests = (each for _, each in documents(connection, "request", latest))
         window = Window(responses, chain.from_iterable(map(model.encoder.statements, requests)))
-        comparison, scores = None, dict[str, snapshots.ShadowScore]()
+        comparison, scores = None, dict[str, monitoring.ShadowScore]()
         if shadow is not None:
             try:
                 candidate = self._registry.other_version(manifest.name, shadow.version)
@@ -236,7 +233,7 @@ class Monitor:
         logs = [replace(active, version=each) for each in versions]
         hour, day = (
             sum(each.count(now - window, now, labelled=False)[0] for each in logs)
-            for window in (HOUR, refusals.KEPT)
+            for window in (HOUR, monitoring.KEPT)
         )
         return Scored(hour=hour, day=day, last_at=active.last_of_model())
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from service.inference.findings.vocabulary import Kind
+from aminet.findings.vocabulary import Kind
 
 DriftCheck = Literal["findings", "unknown_names", "bag_size", "scores", "event_rate"]
 DriftStatus = Literal["stable", "drift", "too_little_data"]

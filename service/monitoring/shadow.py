@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from aminet.errors import RefusalError
+from aminet.findings.bags import Bags
+from aminet.findings.encoder import Encoder
+from aminet.findings.vocabulary import History
+from aminet.model.manifest import Manifest
+from aminet.model.scorer import Model
+from aminet.model.store import Shadow
+from aminet.origins import FROM_EHR, Origin
 from service.db import ids
 from service.db.engine import Connection
 from service.db.logged import Logged, documents
-from service.db.snapshots import ShadowScore, shadow_scores_of
-from service.errors import RefusalError
-from service.inference.encoding.encoder import Encoder
-from service.inference.findings.bags import Bags
-from service.inference.findings.vocabulary import History
-from service.inference.model import Model
-from service.inference.network.manifest import Manifest
-from service.inference.store.versions import Shadow
+from service.db.monitoring import ShadowScore, shadow_scores_of
 from service.monitoring.performance import ScoredVisits
 from service.monitoring.report import Comparison
-from service.origins import FROM_EHR, Origin
-from service.outcomes.findings import as_findings
+from service.outcomes.dataset import as_findings
 from service.outcomes.visits import Visit
 
 # In one refresh. Those that must wait are scored in later ones.

@@ -1,25 +1,61 @@
 """Logged requests with their outcomes, as records to train on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
 
+from aminet.drafts import replacing
+from aminet.findings.encoder import MAX_BAG, Encoder
+from aminet.findings.prediction import Prediction
+from aminet.model.manifest import Manifest
+from aminet.model.store import ModelStore
+from aminet.model.targets import duration
+from aminet.origins import Origin, unreal_origins
 from service.db import ids, records
-from service.db.engine import Engine, chunks, writing
-from service.db.logged import PAGE, by_id, with_outcomes, without_outcomes
-from service.drafts import replacing
-from service.inference.encoding.encoder import Encoder
-from service.inference.network.manifest import Manifest
-from service.inference.network.targets import duration
-from service.inference.store.versions import ModelStore
-from service.origins import Origin, unreal_origins
-from service.outcomes.findings import as_findings
+from service.db.engine import Connection, Engine, chunks, writing
+from service.db.logged import PAGE, by_id, documents, with_outcomes, without_outcomes
 from service.outcomes.horizon import Horizon, horizons
 from service.outcomes.visits import MOSTLY_KNOWN, Visit, due_by, follow_up, unit_of, visits_of
+
+Request = dict[str, Any]
+
+
+def as_findings(
+    connection: Connection, wanted: Sequence[str], encoder_of: Callable[[str], Encoder]
+) -> Iterator[tuple[str, Request]]:
+    """By prediction id, in no set order. `encoder_of` gives the answering version's for an id."""
+    for some in chunks(wanted, PAGE):
+        responses: dict[str, Prediction] | None = None
+        for key, request in documents(connection, "request", some):
+            if request.get("events") is None:
+                yield key, request
+                continue
+            responses = responses or dict(documents(connection, "response", some))
+            if key in responses:  # It may have been erased meanwhile.
+                yield key, _with_findings(request, responses[key], encoder_of(key))
+
+
+def _with_findings(request: Request, response: Prediction, encoder: Encoder) -> Request:
+    is_unscored = (each["reason"] == "unknown_category" for each in response["unknown"])
+    if len(response["findings"]) >= MAX_BAG or any(is_unscored):
+        return encoder.without_events(request)  # The response lacks some of them.
+    rest = {field: each for field, each in request.items() if field != "events"}
+    sent = {found.name for name, *_ in encoder.statements(rest) if (found := encoder.finding(name))}
+    lists = {"present": list(rest.get("symptoms") or ()), "absent": list(rest.get("absent") or ())}
+    values = dict(rest.get("values") or {})
+    for finding in sorted(response["findings"], key=lambda each: each["name"]):
+        if finding["name"] in sent:
+            continue
+        if finding["state"] == "value":
+            values[finding["name"]] = finding["value"]
+        else:
+            lists[finding["state"]].append(finding["name"])
+    return rest | {"symptoms": lists["present"], "absent": lists["absent"], "values": values}
+
 
 _UNREAL: dict[str, str] = {
     Origin.PAGE: "trials on the page",

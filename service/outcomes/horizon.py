@@ -7,12 +7,12 @@ from collections.abc import Callable
 from datetime import UTC, datetime, time, timedelta
 from typing import Literal, NamedTuple, Self
 
+from aminet.errors import ModelError
+from aminet.model.manifest import Manifest
+from aminet.time import exact
 from service.db.engine import Connection
 from service.db.logged import Logged, documents
 from service.db.outcomes import Observed
-from service.errors import ModelError
-from service.inference.network.manifest import Manifest
-from service.parsing.dates import exact
 
 CountsAs = Literal["event", "no_event", "censored", "class", "nothing"]
 

@@ -1,16 +1,20 @@
-"""Outcomes that name their predictions, as the API takes them."""
+"""Outcomes that name their predictions: those that callers report, and those that a run reads."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from aminet.errors import RefusalError
+from aminet.model.manifest import Manifest
+from aminet.origins import Origin
+from aminet.study.definition import Study
+from aminet.time import exact, moment
 from service.db import ids, outcomes
 from service.db.engine import Connection, chunks
 from service.db.logged import Logged, by_id
 from service.db.outcomes import Observed
-from service.errors import RefusalError
 from service.outcomes.horizon import Horizon, HorizonOf, horizons, standing
 
 AT_ONCE = 500  # Outcomes in one query, or in one transaction of an import.
@@ -111,3 +115,39 @@ def _weighed(observed: Observed, prediction: Logged, horizon: Horizon) -> dict[s
         "follow_up_days": now.days,
         "note": note,
     }
+
+
+def settle(
+    connection: Connection,
+    model: str,
+    given: Sequence[Report],
+    manifest_of: Callable[[str], Manifest],
+    caller: str | None,
+) -> list[Answer]:
+    """An answer for each report, in order. `manifest_of` gives a version's manifest."""
+    logged = by_id(connection, [id for id, _ in given])
+    checked: list[Report | RefusalError] = []
+    for id, observed in given:
+        row = logged.get(id)
+        if row and (row.model, row.origin) == (model, Origin.RUN):
+            checked.append((id, _as_meant(observed, row, manifest_of(row.version).study)))
+        else:
+            checked.append(RefusalError("prediction_not_found", "No run made this prediction."))
+    return report(
+        connection,
+        checked,
+        stored_horizon=lambda row: Horizon.of(manifest_of(row.version)),
+        caller=caller,
+    )
+
+
+def _as_meant(observed: Observed, prediction: Logged, study: Study) -> Observed:
+    """Midnight is a moment. Under `during_stay`, discharge rules the event out."""
+    if observed.outcome is None:
+        return Observed(None)
+    if observed.at is None:
+        return observed
+    is_early = exact(observed.at) - prediction.as_of < timedelta(days=study.horizon or 0)
+    has_left = is_early and bool(study.outcome and study.outcome.during_stay)
+    competing = observed.competing or (has_left and observed.outcome is False)
+    return Observed(observed.outcome, moment(observed.at), competing)

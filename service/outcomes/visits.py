@@ -13,11 +13,11 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
+from aminet.arrays import Array
+from aminet.metrics.censoring import CENSORED, COMPETING, EVENT, FollowUp
+from aminet.model.manifest import Manifest
 from service.db.engine import chunks
 from service.db.logged import Logged, VersionLog, Whose, by_id
-from service.inference.findings.bags import Array
-from service.inference.network.manifest import Manifest
 from service.outcomes.horizon import Horizon, HorizonOf, Verdict
 
 MOST_OUTCOMES = 20_000

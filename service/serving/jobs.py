@@ -7,14 +7,13 @@ from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple, Self
 
-from service.errors import RefusalError
-from service.inference.consultation.questions import Asking
-from service.inference.encoding.encoder import MAX_STATEMENTS, SUGGESTED_UNKNOWNS, Bag
-from service.inference.model import Model
-from service.inference.prediction import Prediction
-from service.serving.limits import Admission
+from aminet.errors import RefusalError
+from aminet.findings.encoder import MAX_STATEMENTS, SUGGESTED_UNKNOWNS, Bag
+from aminet.findings.prediction import Prediction
+from aminet.model.questions import Asking
+from aminet.model.scorer import Model
 from service.serving.request import Patient, Submission
-from service.serving.scheduler import Scheduler
+from service.serving.scheduler import Admission, Scheduler
 
 # In the units of `limits`.
 CHARACTER_COST = 25  # Of a request, to encode it.

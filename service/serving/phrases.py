@@ -12,20 +12,19 @@ from itertools import islice
 from typing import Literal
 from weakref import WeakKeyDictionary
 
-from service.errors import RefusalError
-from service.inference.consultation.meanings import Meanings, is_words
-from service.inference.consultation.synonyms import public_synonyms
-from service.inference.consultation.text_model import TextModel, TextModelError
-from service.inference.encoding.encoder import SUGGESTED_UNKNOWNS
-from service.inference.encoding.spelling import Suggestion
-from service.inference.model import Model
-from service.inference.notes.reader import Note, NoteReading
-from service.inference.prediction import UnknownFinding
+from aminet.consultation.meanings import Meanings, is_words
+from aminet.consultation.notes import Note, NoteReading
+from aminet.consultation.synonyms import public_synonyms
+from aminet.consultation.text_model import TextModel, TextModelError
+from aminet.errors import RefusalError
+from aminet.findings.encoder import SUGGESTED_UNKNOWNS
+from aminet.findings.prediction import UnknownFinding
+from aminet.findings.spelling import Suggestion
+from aminet.model.scorer import Model
 from service.logs import describe, log
 from service.serving.jobs import READING_COST, Asked, ScoringJob
-from service.serving.limits import Admission
 from service.serving.registry import Registry
-from service.serving.scheduler import Scheduler
+from service.serving.scheduler import Admission, Scheduler
 
 MOST_PHRASES = 100  # Different ones in a request. The rest keep their suggestions by spelling.
 PHRASE_WORK = 100_000  # What the limits count.

@@ -5,30 +5,28 @@ from collections.abc import Sequence
 
 import orjson
 
+from aminet.errors import RefusalError
+from aminet.findings.prediction import SentPrediction
+from aminet.model.scorer import Model
+from aminet.origins import Origin
 from service.batching import Batcher
 from service.db import ids
 from service.db.database import Database
-from service.db.log import LoggedRequest, PredictionRow, Replay, Retry
-from service.db.packing import pack
-from service.errors import RefusalError
-from service.inference.model import Model
-from service.inference.prediction import SentPrediction
+from service.db.log import LoggedRequest, PredictionRow, Replay, Retry, pack
 from service.metrics import Metrics
-from service.origins import Origin
-from service.serving.answers import (
+from service.serving.jobs import Asked, Scored, ScoringJob, prepare, score
+from service.serving.phrases import PhraseMatcher
+from service.serving.registry import Registry
+from service.serving.request import (
     Answered,
     Serialised,
+    Submission,
     from_log,
     kept_for_retries,
     replayed,
     rounded,
 )
-from service.serving.jobs import Asked, Scored, ScoringJob, prepare, score
-from service.serving.limits import Admission, Limits
-from service.serving.phrases import PhraseMatcher
-from service.serving.registry import Registry
-from service.serving.request import Submission
-from service.serving.scheduler import Scheduler, is_light, slices
+from service.serving.scheduler import Admission, Limits, Scheduler, is_light, slices
 from service.settings import Settings
 
 Submitted = Submission | RefusalError

@@ -4,10 +4,9 @@ import asyncio
 from contextlib import suppress
 from functools import lru_cache
 
-from service.errors import ModelError, RefusalError
-from service.inference.model import Model
-from service.inference.store import catalog
-from service.inference.store.versions import ModelStore, Shadow
+from aminet.errors import ModelError, RefusalError
+from aminet.model.scorer import Model
+from aminet.model.store import DEMOS, ModelStore, Shadow, stores_in
 from service.logs import log
 from service.metrics import Metrics
 from service.settings import Settings
@@ -33,8 +32,8 @@ class Registry:
         """Never a demo by accident: a real model rules that out, even if it fails or goes away."""
         if self._settings.default_model:
             return self._settings.default_model
-        if self._only_demos and catalog.DEMOS[0] in self.active:
-            return catalog.DEMOS[0]
+        if self._only_demos and DEMOS[0] in self.active:
+            return DEMOS[0]
         if len(self._stores) == len(self.active) == 1:
             name, model = next(iter(self.active.items()))
             return name if self._only_demos or not model.manifest.demo else None
@@ -96,7 +95,7 @@ class Registry:
         """Load what has changed. A version takes traffic only once it has passed its check."""
         self._find_stranded()
         try:
-            stores = catalog.stores(self._settings.models_dir) | self._stranded
+            stores = stores_in(self._settings.models_dir) | self._stranded
         except OSError:
             if not self._stranded:
                 raise

@@ -5,8 +5,8 @@ from pathlib import Path, PurePosixPath
 
 import pytest
 
+from aminet.errors import AminetError
 from service.db.engine import open_engine
-from service.errors import AminetError
 from service.settings import Settings
 from tests.support.commands import run_module
 from tests.support.compose import SERVICES, environment_of

@@ -12,8 +12,7 @@ import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 
-from service.inference.store.catalog import DEMOS
-from service.inference.store.versions import ModelStore
+from aminet.model.store import DEMOS, ModelStore
 from tests.support import cohorts
 from tests.support.prometheus import program
 from tests.support.server import eventually

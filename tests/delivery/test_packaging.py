@@ -12,7 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from service.inference.store.catalog import DEMOS, load_model
+from aminet.model.store import DEMOS, load_model
 from tests.support.server import ServerProcess
 
 ROOT = Path(__file__).parents[2]
@@ -33,7 +33,7 @@ def test_a_wheel_migrates_and_serves_the_demos_without_training_libraries(tmp_pa
     assert "training/report/templates/report.html" in names
     for library in ("torch", "sklearn", "polars", "scipy"):
         (site / f"{library}.py").write_text("raise ImportError")
-    (site / "service" / "_bundled" / "models" / "diabetes").rename(tmp_path / "taken")
+    (site / "aminet" / "_bundled" / "models" / "diabetes").rename(tmp_path / "taken")
 
     elsewhere.mkdir()
     server = ServerProcess(elsewhere, environment={"PYTHONPATH": str(site)})

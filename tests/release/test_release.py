@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 import service
-from service.db.migrate import migrated
+from service.db.engine import migrated
 from service.settings import Settings
 from tests.release import estimator_calls
 from tests.release.pin import HERE, MODELS, WORKLIST, flags, run_ward

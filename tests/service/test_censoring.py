@@ -8,10 +8,10 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_meier_estimator
 from sksurv.util import Surv
 
-from service.censoring import EVENT, FollowUp
-from service.inference.network.targets import FollowUpTarget
-from training.data.follow_up import curve_days
-from training.recipes.cox import Cox
+from aminet.metrics.censoring import EVENT, FollowUp
+from aminet.model.targets import FollowUpTarget
+from training.cohort.follow_up import curve_days
+from training.recipes.survival import Cox
 
 
 def followed(seed, causes=2):

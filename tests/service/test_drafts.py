@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from service.drafts import replacing
+from aminet.drafts import replacing
 from tests.support.server import eventually
 
 WRITER = """

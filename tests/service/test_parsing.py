@@ -3,9 +3,9 @@
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from service.parsing import text
-from service.parsing.dates import shown_order, typed_time
-from service.parsing.fields import Time
+from aminet import text
+from aminet.events import Time
+from aminet.time import shown_order, typed_time
 
 
 @pytest.mark.parametrize(

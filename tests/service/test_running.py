@@ -11,11 +11,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from aminet.origins import Origin
 from service.db.database import Database
-from service.db.engine import open_engine, writing
-from service.db.migrate import migrated
+from service.db.engine import migrated, open_engine, writing
 from service.metrics import Metrics
-from service.origins import Origin
 from service.serving.predict import PredictionService
 from service.serving.registry import Registry
 from service.serving.request import Patient, Submission

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.parsing import units
-from service.parsing.units import convert, same_unit
+from aminet import units
+from aminet.units import convert, same_unit
 
 SPELLINGS = [
     ["mL/min/{1.73_m2}", "mL/min/1.73m2", "ml/min/1.73 m²", "mL/min per 1.73 m^2", "ML/MIN/1.73M2"],
@@ -143,7 +143,7 @@ def test_any_text_is_its_own_unit_and_raises_nothing(unit):
 
 def test_the_library_is_not_loaded_for_spellings():
     program = (
-        "import sys; from service.parsing.units import convert;"
+        "import sys; from aminet.units import convert;"
         "assert convert(1, 'ug/L', 'mcg/L') == 1 and 'pint' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

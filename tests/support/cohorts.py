@@ -6,13 +6,12 @@ import shutil
 
 import numpy as np
 
-from service.inference.model import ONNX_FILE, REPORT_FILE
-from service.inference.store.versions import ModelStore
+from aminet.model.scorer import ONNX_FILE, REPORT_FILE
+from aminet.model.store import ModelStore
 from tests.support.commands import run_module
-from training.data.cohort import read_cohort
-from training.data.options import CohortOptions
+from training.cohort.cohort import read_cohort
+from training.options import CohortOptions, FitOptions
 from training.pipeline import train as pipeline
-from training.pipeline.options import FitOptions
 from training.runtime.progress import Progress
 from training.synthetic import make_cohort
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from service.inference.model import ONNX_FILE, REPORT_FILE
-from service.inference.store.versions import ModelStore
+from aminet.model.scorer import ONNX_FILE, REPORT_FILE
+from aminet.model.store import ModelStore
 
 
 def requests_of(events, labels):

@@ -20,8 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from service.api.connections import Connection
 from service.app import create_app
-from service.db.engine import open_engine
-from service.db.migrate import migrated
+from service.db.engine import migrated, open_engine
 from service.settings import load_settings
 from tests.support.cohorts import PATIENT
 from tests.support.commands import run_module, run_process

@@ -7,23 +7,22 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from service.inference.history.alerts import Timeline
-from service.inference.store.catalog import load_model
-from service.parsing.errors import TableError
-from training.data.cohort import read_cohort, read_test_cohort
-from training.data.history import sampling
-from training.data.history.reader import open_reader
-from training.evaluation.against import cohort_scores
-from training.evaluation.held_out import NETWORK, HeldOut
+from aminet.errors import TableError
+from aminet.metrics.alerts import Timeline
+from aminet.model.store import load_model
+from training.cohort import history_findings
+from training.cohort.cohort import read_cohort, read_test_cohort
+from training.cohort.history_reader import open_reader
+from training.options import EvaluateOptions, FitOptions, inherited
 from training.pipeline import alerts
 from training.pipeline.alerts import check_options
 from training.pipeline.cross_validation import plan_folds
 from training.pipeline.external import validate
-from training.pipeline.options import EvaluateOptions, FitOptions, inherited
 from training.pipeline.train import train
 from training.report.against import against
 from training.report.alerts import chosen_row
 from training.runtime.progress import Progress
+from training.validation.held_out import NETWORK, HeldOut, cohort_scores
 
 STUDY = {
     "label": None,
@@ -118,8 +117,8 @@ def test_what_a_study_cannot_give_is_refused_before_training(tmp_path, changes, 
 
 
 def test_a_sampled_study_counts_alerts_on_every_prediction(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "TRAINED", 600)
-    monkeypatch.setattr(sampling, "EVALUATED", 600)
+    monkeypatch.setattr(history_findings, "TRAINED", 600)
+    monkeypatch.setattr(history_findings, "EVALUATED", 600)
     path, given = write_ward(tmp_path / "w.parquet", 90), {"models_dir": tmp_path}
     options = {"name": "m", "folds": 2, "steps": 5, "threshold": "alerts=90", "against": "ews"}
     options = FitOptions.of(STUDY | given | options | {"subgroups": "AGE"})
@@ -159,7 +158,7 @@ def test_a_sampled_study_counts_alerts_on_every_prediction(tmp_path, monkeypatch
 
 
 def test_each_patient_is_scored_by_a_model_that_did_not_train_on_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "TRAINED", 100)
+    monkeypatch.setattr(history_findings, "TRAINED", 100)
     options = FitOptions.of(STUDY | {"folds": 3})
     cohort = read_cohort([write_ward(tmp_path / "w.parquet", 60)], options)
     folds = plan_folds(cohort, options)

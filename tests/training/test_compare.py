@@ -8,15 +8,15 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from service.errors import AminetError
+from aminet.errors import AminetError
 from tests.conftest import FEW_TREES
 from tests.support import cohorts
 from tests.support.server import eventually, free_port
 from tests.training.data.test_histories import STUDY, history, read_history
 from training.comparison.candidates import NAMES, RECIPES
 from training.comparison.inputs import Vectors
-from training.data.options import CohortOptions
-from training.data.vectors import read_vector_bags
+from training.comparison.vectors import read_vector_bags
+from training.options import CohortOptions
 
 EVERY = [name for name in NAMES if name not in RECIPES]
 

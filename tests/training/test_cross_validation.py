@@ -5,9 +5,9 @@ from sklearn.metrics import roc_auc_score
 from service import load_model
 from tests.support import cohorts
 from tests.support.cohorts import read, read_csv, run, write_csv
-from training.data.folds import Fold
+from training.cohort.folds import Fold
+from training.options import FitOptions
 from training.pipeline.cross_validation import cross_validate, plan_folds
-from training.pipeline.options import FitOptions
 from training.runtime.progress import Progress
 
 ROWS = cohorts.trial(300)

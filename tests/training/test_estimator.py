@@ -13,15 +13,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from aminet.study.definition import Study
 from service import AminetError, load_model
-from service.inference.history.study import Study
 from tests.support import cohorts
 from training import AmiNetClassifier
-from training.data.labels import ClassLabels, EventLabels
-from training.nets.losses import cross_entropy
-from training.pipeline import export, learn
-from training.pipeline.options import FitOptions
-from training.recipes import student
+from training.cohort.labels import ClassLabels, EventLabels
+from training.nets.blocks import cross_entropy
+from training.options import FitOptions
+from training.pipeline import learn
+from training.recipes import distillation
 from training.recipes.training_set import Trained
 
 TABLE = pd.DataFrame(cohorts.trial(300)).replace("", None).astype({"age": int, "sodium": float})
@@ -180,7 +180,7 @@ def toy_sized(monkeypatch):
     """The checks fit dozens of toy tables: too small to be cohorts, and too many for a teacher."""
 
     def on_the_labels(data):
-        network = student.new_network(data.vocabulary.size, data.outputs)
+        network = distillation.new_network(data.vocabulary.size, data.outputs)
         optimiser = torch.optim.Adam(network.parameters(), 0.01)
         for _ in range(data.steps):
             optimiser.zero_grad()
@@ -190,7 +190,7 @@ def toy_sized(monkeypatch):
         return Trained(network, logits.detach().numpy(), data.labels)
 
     monkeypatch.setitem(learn.RECIPES, "default", on_the_labels)
-    monkeypatch.setattr(export, "PARITY_SHAPES", ())
+    monkeypatch.setattr(learn, "PARITY_SHAPES", ())
     for labels in (EventLabels, ClassLabels):
         monkeypatch.setattr(labels, "fewest", 1)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import brier_score_loss, confusion_matrix, recall_score, roc_auc_score
 
-from service.inference.store.versions import ModelStore
+from aminet.model.store import ModelStore
 from tests.support import cohorts
 from tests.support.cohorts import run, write_csv, write_jsonl
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from service.inference.store import versions as store
-from service.inference.store.catalog import load_model
+from aminet.model import store
+from aminet.model.store import load_model
 from tests.support import cohorts
 from tests.support.cohorts import run, train, write_csv
 from tests.support.commands import run_process

@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 from sksurv.util import Surv
 
-from service.censoring import FollowUp
-from service.inference.store.catalog import load_model
-from service.parsing.errors import TableError
+from aminet.errors import TableError
+from aminet.metrics.censoring import FollowUp
+from aminet.model.store import load_model
 from tests.support import cohorts
 from tests.support.cohorts import FOLLOW_UP, read, read_csv, run, write_csv
 from training import AmiNetClassifier
-from training.data.follow_up import UNITS
-from training.recipes.cox import censoring_weights
+from training.cohort.follow_up import UNITS
+from training.recipes.survival import censoring_weights
 from training.synthetic import make_followed_cohort
 
 ROWS = make_followed_cohort(400, 1)

@@ -4,16 +4,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from aminet.errors import TableError
+from aminet.model.store import load_model
+from aminet.model.targets import span, with_horizon
 from service.db.outcomes import Observed
-from service.inference.network.targets import span, with_horizon
-from service.inference.store.catalog import load_model
 from service.outcomes.horizon import weigh
-from service.parsing.errors import TableError
 from tests.support import cohorts
 from training.cli.command import parse
-from training.data.cohort import read_cohort
-from training.data.follow_up import curve_days
-from training.pipeline.options import FitOptions
+from training.cohort.cohort import read_cohort
+from training.cohort.follow_up import curve_days
+from training.options import FitOptions
 
 START = datetime(2024, 3, 9, 20, tzinfo=UTC)
 

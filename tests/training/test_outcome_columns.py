@@ -17,12 +17,12 @@ from sksurv.metrics import (
 )
 from sksurv.util import Surv
 
+from aminet.errors import TableError
 from service import RefusalError, load_model
-from service.parsing.errors import TableError
 from tests.support import cohorts
 from tests.support.cohorts import read, run, understood, write_csv
 from training import AmiNetClassifier, AmiNetSurvival
-from training.data.cautions import cautions
+from training.cohort.cautions import cautions
 from training.report.performance import _left_sooner
 from training.report.subgroups import _levels
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from training.cli.progress import Forecast, shown_progress
+from training.cli.command import Forecast, shown_progress
 from training.runtime.progress import News, Parts, Progress, Relay
 from training.runtime.workers import local_news, on_cores, starting
 

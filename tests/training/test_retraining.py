@@ -5,8 +5,8 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
+from aminet.model.store import bundled
 from service import load_model
-from service.inference.store.catalog import bundled
 from tests.support import cohorts
 from tests.support.cohorts import run, write_csv
 from training.synthetic import write_ward

@@ -1,7 +1,7 @@
 import pytest
 
+from aminet.errors import TableError
 from service import RefusalError, load_model
-from service.parsing.errors import TableError
 from tests.support import cohorts
 from tests.support.cohorts import read_csv, run, write_csv, write_jsonl
 

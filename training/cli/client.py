@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import httpx
 
-from service.errors import AminetError
+from aminet.errors import AminetError
 
 LONGEST_PAUSE = 30  # Seconds, whatever Retry-After asks for.
 

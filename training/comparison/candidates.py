@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from service.errors import AminetError
-from service.parsing.errors import no_such
-from service.parsing.options import Options
+from aminet.errors import AminetError, no_such
+from aminet.options import Options
 
 MI_NETS = ("mi-net-instance", "mi-net", "mi-net-ds", "mi-net-rc")
 ATTENTION_NETS = ("attention", "gated-attention")

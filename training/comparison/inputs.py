@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from service.inference.encoding.encoder import Encoder
-from service.inference.findings.bags import Array
-from training.data.cohort import Cohort
-from training.data.vectors import VectorBags
+from aminet.arrays import Array
+from aminet.findings.encoder import Encoder
+from training.cohort.cohort import Cohort
+from training.comparison.vectors import VectorBags
 from training.nets.ami_net import as_tensors
-from training.nets.embedding import FindingEmbedding
+from training.nets.blocks import FindingEmbedding
 from training.recipes.matrix import Columns, Encoding
 
 Data = Cohort | VectorBags

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from service.drafts import replacing
-from service.inference.findings.bags import Array
+from aminet.arrays import Array
+from aminet.drafts import replacing
+from training.cohort.cohort import Cohort
 from training.comparison.jobs import Split
-from training.data.cohort import Cohort
-from training.evaluation import metrics
-from training.evaluation.metrics import Estimate, Statistic, interval, ratio
-from training.report.plots import GREY, INK
+from training.report.html import GREY, INK
+from training.validation import metrics
+from training.validation.metrics import Estimate, Statistic, interval, ratio
 
 FIGURES = ("auc", "accuracy", "precision", "recall")
 

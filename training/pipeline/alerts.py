@@ -5,20 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from service.inference.findings.bags import Array
-from service.inference.findings.vocabulary import History, Vocabulary
-from service.inference.network.predictor import Predictor
-from service.parsing.errors import TableError
-from training.data.cohort import Cohort
-from training.data.folds import Fold
-from training.data.history.reader import open_reader
-from training.data.table import Table
-from training.evaluation.against import cohort_scores, scores_in
-from training.evaluation.held_out import NETWORK, HeldOut
-from training.evaluation.watched import Scorer, Watched
-from training.report.options import NEEDS_REPEATS, ReportOptions
+from aminet.arrays import Array
+from aminet.errors import TableError
+from aminet.findings.vocabulary import History, Vocabulary
+from aminet.model.network import Predictor
+from training.cohort.cohort import Cohort
+from training.cohort.folds import Fold
+from training.cohort.history_reader import open_reader
+from training.cohort.table import Table
+from training.options import NEEDS_REPEATS, ReportOptions
 from training.report.subgroups import group_cells
 from training.runtime.progress import Progress
+from training.validation.held_out import NETWORK, HeldOut, Scorer, Watched, cohort_scores, scores_in
 
 MOST_PREDICTIONS = 1_000_000
 FOR_A_THRESHOLD = 200_000  # Enough where nothing is reported.

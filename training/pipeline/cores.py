@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from joblib import cpu_count
 
-from training.data.cohort import Cohort
-from training.pipeline.options import FitOptions
+from training.cohort.cohort import Cohort
+from training.options import FitOptions
 
 # Below this, a second thread slows torch down, and whole folds run side by side instead.
 LARGE_COHORT = 20_000

@@ -5,15 +5,15 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from service.parsing.errors import TableError
-from training.data.cohort import Cohort, check_classes
-from training.data.folds import Fold, folds_by, held_out_folds
-from training.evaluation.held_out import HeldOut, predict_held_out, with_baselines
+from aminet.errors import TableError
+from training.cohort.cohort import Cohort, check_classes
+from training.cohort.folds import Fold, folds_by, held_out_folds
+from training.options import FitOptions
 from training.pipeline.cores import Cores, share_cores
 from training.pipeline.learn import Learned, learn
-from training.pipeline.options import FitOptions
 from training.runtime.progress import News, Parts, Progress, Relay
 from training.runtime.workers import local_news, on_cores
+from training.validation.held_out import HeldOut, predict_held_out, with_baselines
 
 LEARNING_SHARE = 0.8  # Of a fold's time. Testing and the baselines take the rest.
 MOST_SITES = 50

@@ -6,27 +6,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from service.inference.findings.bags import Array, Bags
-from service.inference.findings.vocabulary import FEWEST_PATIENTS
-from service.inference.model import ONNX_FILE, Model
-from service.inference.network.manifest import Calibration, Scoring, typed_options
-from service.inference.network.predictor import Predictor
-from training.data.cohort import Cohort
-from training.data.coverage import Coverage
-from training.data.folds import stratified_folds
-from training.data.labels import EventLabels
-from training.data.table import Table
-from training.evaluation.held_out import NETWORK, HeldOut, predict_held_out, with_baselines
-from training.evaluation.overlap import Overlap, cohort_sketch, overlap, with_ids_and_dates
+from aminet.arrays import Array
+from aminet.findings.bags import Bags
+from aminet.findings.vocabulary import FEWEST_PATIENTS
+from aminet.model.manifest import Calibration, Scoring, typed_options
+from aminet.model.network import Predictor
+from aminet.model.scorer import ONNX_FILE, Model
+from training.cohort.cohort import Cohort
+from training.cohort.coverage import Coverage
+from training.cohort.folds import stratified_folds
+from training.cohort.labels import EventLabels
+from training.cohort.table import Table
+from training.options import EvaluateOptions
 from training.pipeline.alerts import already, by_one_model, check_options, repeats, watch
-from training.pipeline.differential import for_consultations, with_differential
-from training.pipeline.options import EvaluateOptions
+from training.pipeline.learn import for_consultations, with_differential
 from training.pipeline.versions import Draft, new_manifest, profile_of
 from training.recipes.calibration import calibrate, with_curve
 from training.report.content import Kind, build_report
-from training.report.small_cells import withheld_classes
+from training.report.participants import withheld_classes
 from training.report.wording import own_warnings
 from training.runtime.progress import Progress
+from training.validation.held_out import NETWORK, HeldOut, predict_held_out, with_baselines
+from training.validation.overlap import Overlap, cohort_sketch, overlap, with_ids_and_dates
 
 FOLDS = 5
 

@@ -6,10 +6,11 @@ from collections import defaultdict
 import numpy as np
 from scipy import sparse
 
-from service.inference.findings.bags import Array, Bags
-from service.inference.findings.vocabulary import FEWEST_PATIENTS, Vocabulary
-from service.inference.network.manifest import AnswerCount, Patterns
-from service.inference.network.predictor import Predictor
+from aminet.arrays import Array
+from aminet.findings.bags import Bags
+from aminet.findings.vocabulary import FEWEST_PATIENTS, Vocabulary
+from aminet.model.manifest import AnswerCount, Patterns
+from aminet.model.network import Predictor
 
 TALLIED_PATIENTS = 20_000
 BANDS = 3  # Of a number: low, middle and high.

@@ -4,11 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from service.errors import RefusalError
-from service.inference import doubts
-from service.inference.model import Model
-from service.inference.prediction import OnUnknown
-from training.data.table import Encoded, Table
+from aminet.errors import RefusalError
+from aminet.findings.prediction import OnUnknown
+from aminet.model import checks
+from aminet.model.scorer import Model
+from training.cohort.table import Encoded, Table
 
 ROWS_AT_ONCE = 1024
 
@@ -21,11 +21,11 @@ def refusals_of(
 
 
 def _doubtful(model: Model, table: Table, encoded: Encoded) -> dict[int, RefusalError]:
-    guesses, by_row = {}, defaultdict[int, list[doubts.Guess]](list)
+    guesses, by_row = {}, defaultdict[int, list[checks.Guess]](list)
     for number, reading in enumerate(encoded.readings):
         if reading and reading.unknown:
             (entry,) = model.encoder.unknown([(statement := table.statements[number], reading)])
-            if own := list(doubts.guesses(model.encoder, statement, entry)):
+            if own := list(checks.guesses(model.encoder, statement, entry)):
                 guesses[number] = own
     for row, own in table.rows_with(guesses):
         if row not in encoded.refusals:
@@ -38,7 +38,7 @@ def _doubtful(model: Model, table: Table, encoded: Encoded) -> dict[int, Refusal
         some = rows[start : start + ROWS_AT_ONCE]
         bags = (instances[encoded.in_bags[bounds[row] : bounds[row + 1]]].tolist() for row in some)
         patients = list(zip(bags, map(by_row.__getitem__, some), strict=True))
-        for row, telling in zip(some, doubts.hang_on(model.predictor, patients), strict=True):
+        for row, telling in zip(some, checks.hang_on(model.predictor, patients), strict=True):
             if telling:
-                found[row] = doubts.doubtful_findings(telling, "give --unknown ignore")
+                found[row] = checks.doubtful_findings(telling, "give --unknown ignore")
     return found

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from itertools import combinations
 from pathlib import Path
 
-from service.inference.network.manifest import Manifest
-from service.parsing.errors import TableError
-from training.data.cohort import Cohort, read_cohort
-from training.pipeline.options import FitOptions
+from aminet.errors import TableError
+from aminet.model.manifest import Manifest
+from training.cohort.cohort import Cohort, read_cohort
+from training.options import FitOptions
 from training.runtime.progress import Progress
 
 # How a file spells things. Wrongly applied, each of these misreads it in silence.

@@ -1,7 +1,7 @@
 """The rows that `training.score` writes."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import IO
@@ -10,20 +10,24 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from service.inference.encoding.encoder import Bag, Reading, left_out
-from service.inference.findings.bags import Array, Bags
-from service.inference.model import Model
-from service.inference.network.manifest import Manifest
-from service.inference.network.predictor import Scores
-from service.inference.network.targets import Target
-from service.inference.prediction import OnUnknown, UnknownFinding
-from training.data.coverage import Coverage
-from training.data.history.results import LEFT_OUT
-from training.data.io.files import Source
-from training.data.reader import Reader
-from training.data.table import Encoded, Table
+from aminet.arrays import Array
+from aminet.findings.bags import Bags
+from aminet.findings.encoder import Bag, Reading, left_out
+from aminet.findings.prediction import OnUnknown, UnknownFinding
+from aminet.model.manifest import Manifest
+from aminet.model.network import Scores
+from aminet.model.scorer import Model
+from aminet.model.targets import Target
+from training.cohort.coverage import Coverage
+from training.cohort.history_findings import LEFT_OUT
+from training.cohort.listed import has_meds_labels, meds_labels
+from training.cohort.reader import Reader
+from training.cohort.table import Encoded, Table
+from training.options import CohortOptions
 from training.pipeline.patterns import incidence
 from training.pipeline.refusals import refusals_of
+from training.sources.files import Source
+from training.sources.source import whole
 
 LEADING = 3
 BLOCK = 1024
@@ -226,3 +230,38 @@ def _has_pair(bags: Bags, pairs: Mapping[int, list[int]], tokens: int) -> Array:
         paired[token, others] = 1
     has = incidence(bags.tokens, tokens)
     return np.asarray((has @ paired.tocsr() * has).sum(axis=1) > 0)
+
+
+def write_predictions(
+    parts: Sequence[pl.DataFrame],
+    file: IO[bytes],
+    options: CohortOptions,
+    inherited: Collection[str],
+) -> list[str]:
+    """Write `score_rows`'s rows, with their `prediction_time`, as Parquet. Returns warnings."""
+    rows, warnings = pl.concat(parts), []
+    labels = meds_labels(options, inherited) if has_meds_labels(options) else None
+    labels = rows.get_column("boolean_value", default=labels)
+    if labels is None or len(labels) != len(rows):
+        labels = pl.repeat(None, len(rows), dtype=pl.Boolean, eager=True)
+        warnings.append("meds-evaluation needs each row's boolean_value. Give it in --at.")
+    ids = rows.select(whole(pl.col("id"))).to_series()
+    numbers = ids.cast(pl.Int64, strict=False)
+    if numbers.cast(pl.String).equals(ids):
+        ids = numbers
+    else:
+        warnings.append("MEDS's subject_id is a whole number. These are not, and stay text.")
+    # An empty probability would stop meds-evaluation.
+    if len(unscored := rows.filter(pl.col("probability").is_null())):
+        warnings.append(
+            f"{len(unscored):,} records have no score, and are not in the file. --out FILE.csv "
+            f"says why for each. The first: {unscored['problem'][0]}"
+        )
+    rows.select(
+        subject_id=ids,
+        prediction_time=pl.col("prediction_time").dt.replace_time_zone(None),
+        boolean_value=labels,
+        predicted_boolean_value="flagged",
+        predicted_boolean_probability=pl.col("probability").cast(pl.Float64),
+    ).drop_nulls("predicted_boolean_probability").write_parquet(file)
+    return warnings

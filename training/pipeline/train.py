@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from service.inference.model import Model
-from service.inference.network.predictor import Predictor
-from training.data.cohort import Cohort
-from training.data.folds import Fold
-from training.data.follow_up import FollowUpLabels
-from training.evaluation.held_out import NETWORK, HeldOut
-from training.evaluation.overlap import cohort_sketch
-from training.evaluation.watched import Watched
+from aminet.model.network import Predictor
+from aminet.model.scorer import Model
+from training.cohort.cohort import Cohort
+from training.cohort.folds import Fold
+from training.cohort.follow_up import FollowUpLabels
+from training.options import FitOptions
 from training.pipeline.alerts import (
     FOR_A_THRESHOLD,
     already,
@@ -23,11 +21,12 @@ from training.pipeline.alerts import (
 )
 from training.pipeline.cross_validation import cross_validate, plan_folds
 from training.pipeline.learn import Learned, check_device
-from training.pipeline.options import FitOptions
 from training.pipeline.score_sheet import probability_columns
 from training.pipeline.versions import Draft, new_manifest
 from training.report.content import build_report
 from training.runtime.progress import Progress
+from training.validation.held_out import NETWORK, HeldOut, Watched
+from training.validation.overlap import cohort_sketch
 
 
 def train(

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.inference.findings.bags import Bags
-from service.inference.findings.vocabulary import Vocabulary
-from service.inference.model import ONNX_FILE, REPORT_FILE
-from service.inference.network.manifest import Check, Manifest, Profile, Scoring, new_version
-from service.inference.network.predictor import Predictor
-from service.inference.store.versions import ModelStore
-from training.data.cohort import Cohort
+from aminet.findings.bags import Bags
+from aminet.findings.vocabulary import Vocabulary
+from aminet.model.manifest import Check, Manifest, Profile, Scoring, new_version
+from aminet.model.network import Predictor
+from aminet.model.scorer import ONNX_FILE, REPORT_FILE
+from aminet.model.store import ModelStore
+from training.cohort.cohort import Cohort
 from training.pipeline.patterns import patterns_of
 from training.report import html
 from training.report.content import headline_figures

@@ -5,8 +5,9 @@ from scipy.sparse import csr_matrix, diags, vstack
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
-from service.inference.findings.bags import Array, Bags
-from service.inference.findings.vocabulary import Vocabulary
+from aminet.arrays import Array
+from aminet.findings.bags import Bags
+from aminet.findings.vocabulary import Vocabulary
 
 RIDGE, SMOOTHING = 3.0, 100.0
 ITERATIONS = 40

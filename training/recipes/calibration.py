@@ -5,12 +5,12 @@ from scipy.optimize import brentq, minimize
 from scipy.special import expit, log_softmax
 from sklearn.metrics import roc_curve
 
-from service.inference.findings.bags import Array
-from service.inference.network.manifest import Calibration
-from service.inference.network.targets import FollowUpTarget, Target
-from training.data.follow_up import FollowUpLabels, curve_days
-from training.data.labels import Labels
-from training.recipes.cox import censoring_weights
+from aminet.arrays import Array
+from aminet.model.manifest import Calibration
+from aminet.model.targets import FollowUpTarget, Target
+from training.cohort.follow_up import FollowUpLabels, curve_days
+from training.cohort.labels import Labels
+from training.recipes.survival import censoring_weights
 
 # An uninformative model is flattened, and its ranking never reversed.
 SMALLEST_SCALE = 0.01

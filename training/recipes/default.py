@@ -12,15 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from service.inference.findings.bags import Array, Bags
-from service.inference.findings.vocabulary import Vocabulary
-from training.nets.losses import log_probabilities
-from training.recipes.augment import drop_findings, swap_findings
+from aminet.arrays import Array
+from aminet.findings.bags import Bags
+from aminet.findings.vocabulary import Vocabulary
+from training.nets.blocks import log_probabilities
+from training.recipes.augment import Consultations, drop_findings, swap_findings
 from training.recipes.calibration import fit_calibration
-from training.recipes.consultations import Consultations
-from training.recipes.deep_sets import fit_deep_sets
+from training.recipes.distillation import fit_deep_sets, fit_student
 from training.recipes.matrix import Columns
-from training.recipes.student import fit_student
 from training.recipes.teacher import Teacher
 from training.recipes.training_set import Trained, TrainingSet
 

@@ -7,8 +7,9 @@ from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
 
-from service.inference.findings.bags import Array, Bags
-from service.inference.findings.vocabulary import PADDING, Vocabulary
+from aminet.arrays import Array
+from aminet.findings.bags import Bags
+from aminet.findings.vocabulary import PADDING, Vocabulary
 
 DENSE_COLUMNS = 500
 Encoding = Literal["linear", "ranks", "forest", "boosting"]

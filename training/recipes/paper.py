@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from service.inference.findings.bags import Array, Bags
-from training.data.folds import assign_folds
+from aminet.arrays import Array
+from aminet.findings.bags import Bags
+from training.cohort.folds import assign_folds
 from training.nets.ami_net import Architecture, FindingsNet
-from training.nets.losses import focal_loss
-from training.recipes.consultations import Consultations
+from training.nets.blocks import focal_loss
+from training.recipes.augment import Consultations
 from training.recipes.training_set import Trained, TrainingSet
 
 SHAPE = Architecture(width=512, heads=8, layers=(256, 128), gate=128, embedding_spread=0.03)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from service.inference.findings.bags import Array, Bags
-from service.inference.findings.vocabulary import Vocabulary
-from training.data.labels import Labels
+from aminet.arrays import Array
+from aminet.findings.bags import Bags
+from aminet.findings.vocabulary import Vocabulary
+from training.cohort.labels import Labels
 from training.nets.ami_net import FindingsNet
 from training.runtime.progress import Progress
 

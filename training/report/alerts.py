@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from service.inference.findings.bags import Array
-from service.inference.findings.small_cells import FEWEST_SHOWN, is_small, withheld
-from service.inference.findings.vocabulary import FEWEST_PATIENTS
-from service.inference.history.alerts import AlertCounts, Timeline
-from training.data.cohort import Cohort
-from training.evaluation import metrics
-from training.evaluation.watched import Watched
+from aminet.arrays import Array
+from aminet.findings.vocabulary import FEWEST_PATIENTS
+from aminet.metrics.alerts import AlertCounts, Timeline
+from aminet.metrics.small_cells import FEWEST_SHOWN, is_small, withheld
+from training.cohort.cohort import Cohort
 from training.report.subgroups import levels_of
+from training.validation import metrics
+from training.validation.held_out import Watched
 
 FIGURES = ("alert_rate", "events_caught", "lead_hours", "alerts_per_true")
 ROUND_RATES = np.outer(10.0 ** np.arange(-4, 5), [1, 2, 5]).ravel()

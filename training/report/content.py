@@ -1,30 +1,76 @@
 """Everything that a report says, as data. It holds counts and curves, and no patient's row."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
 
-from service.inference.findings.bags import Bags
-from service.inference.model import Model
-from service.inference.network.manifest import Manifest
-from service.inference.network.predictor import Predictor
-from service.inference.network.targets import duration
-from training.data.cohort import Cohort
-from training.data.summary import describe_finding
-from training.evaluation import metrics
-from training.evaluation.against import cohort_scores, is_finding
-from training.evaluation.held_out import HeldOut
-from training.evaluation.overlap import Overlap
-from training.evaluation.watched import Watched
+from aminet.arrays import Array
+from aminet.findings.bags import Bags
+from aminet.findings.vocabulary import Finding
+from aminet.model.manifest import Manifest
+from aminet.model.network import Predictor
+from aminet.model.scorer import Model
+from aminet.model.targets import duration
+from training.cohort.cautions import describe_finding
+from training.cohort.cohort import Cohort
+from training.options import ReportOptions
 from training.recipes.calibration import describe_threshold
 from training.report import against, alerts, participants, wording
-from training.report.against_active import against_active, verdict
-from training.report.influence import influential_findings
-from training.report.options import ReportOptions
+from training.report.against import active_verdict, against_active
+from training.report.participants import withheld_classes
 from training.report.performance import performance
-from training.report.small_cells import withheld_classes
-from training.report.study import describe_study
 from training.report.subgroups import subgroups
+from training.report.wording import describe_study
+from training.validation import metrics
+from training.validation.held_out import HeldOut, Watched, cohort_scores, is_finding
+from training.validation.overlap import Overlap
+
+SAMPLE = 4000
+FEWEST_HOLDERS = 10
+SHOWN = 15
+
+
+def influential_findings(predictor: Predictor, bags: Bags, patients: Array) -> list[dict[str, Any]]:
+    """Mean contributions to the logit, ranked by their size and by how many patients have them."""
+    step = -(-len(bags) // SAMPLE)
+    bags = bags[::step]
+    whose = np.repeat(patients[::step], bags.sizes)
+    scoring, mask = predictor.scoring, bags.mask
+    contributions = predictor.network(bags).contributions[mask] * scoring.calibration.scale
+    contributions, classes = scoring.target.centred(contributions), scoring.target.classes
+    places = bags.tokens[mask] + bags.fractions[mask].astype(np.float64)
+    order = np.argsort(places)
+    edges = np.searchsorted(places[order], scoring.vocabulary.first_tokens)
+    rows: list[dict[str, Any]] = []
+    for index, finding in enumerate(scoring.vocabulary.findings):
+        own = order[edges[index] : edges[index + 1]]
+        for label, chosen in _parts(finding, places[own] - scoring.vocabulary.first_tokens[index]):
+            if len(np.unique(whose[own[chosen]])) >= FEWEST_HOLDERS:
+                means = contributions[own[chosen]].mean(axis=0)
+                rows.append(
+                    {
+                        "finding": label,
+                        "share": float(chosen.sum() / len(bags)),
+                        "contribution": float(means.max()),
+                        "towards": classes[means.argmax()] if classes else None,
+                    }
+                )
+    return sorted(rows, key=lambda row: -abs(row["contribution"]) * row["share"] ** 0.5)[:SHOWN]
+
+
+def _parts(finding: Finding, places: Array) -> Iterator[tuple[str, Array]]:
+    name = finding.name
+    for index, state in enumerate(finding.states):
+        yield name if state == "present" else f"{name}: absent", places == index
+    for index, category in enumerate(finding.categories):
+        yield f"{name}: {category}", places == index
+    if len(finding.knots) > 1 and len(places):
+        low = min(int(np.quantile(places, 0.2)), finding.size - 2)
+        high = max(int(np.ceil(np.quantile(places, 0.8))), low + 1)
+        yield f"{name} up to {finding.knots[low]:g}", places <= low
+        yield f"{name} from {finding.knots[high]:g}", places >= high
+
 
 # A saved model's cohort is "external", or "apparent" if the model was fitted to some of it.
 Kind = Literal["cross-validation", "external", "apparent", "recalibration"]
@@ -114,7 +160,7 @@ def build_report(
     report["warnings"] += wording.own_warnings(report)
     if held is not None and active and cohort.table.records["version"].is_not_null().any():
         report["active"] = against_active(active, cohort, held, seed=options.seed)
-        report["verdict"].append(verdict(report["active"], target.headline))
+        report["verdict"].append(active_verdict(report["active"], target.headline))
     return report
 
 

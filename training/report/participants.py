@@ -7,17 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from service.censoring import COMPETING
-from service.inference.findings.bags import Array
-from service.inference.findings.small_cells import is_small, withheld
-from service.inference.findings.vocabulary import FEWEST_PATIENTS, Finding, Vocabulary
-from service.parsing.text import fold
-from training.data.cohort import Cohort
-from training.data.follow_up import FollowUpLabels
-from training.data.labels import Labels
-from training.data.summary import by_reason
-from training.data.table import Encoded
-from training.report.small_cells import patients_by_class, shown, withheld_classes
+from aminet.arrays import Array
+from aminet.findings.vocabulary import FEWEST_PATIENTS, Finding, Vocabulary
+from aminet.metrics.censoring import COMPETING
+from aminet.metrics.small_cells import is_small, withheld
+from aminet.text import fold
+from training.cohort.cautions import by_reason
+from training.cohort.cohort import Cohort
+from training.cohort.follow_up import FollowUpLabels
+from training.cohort.labels import Labels
+from training.cohort.table import Encoded
+
+
+def patients_by_class(cohort: Cohort, chosen: Array | slice = slice(None)) -> Array:
+    """Among the chosen records. A patient counts in each class of which they have a record."""
+    classes = len(cohort.labels.counts)
+    pairs = cohort.table.patients[chosen].astype(np.int64) * classes + cohort.y[chosen]
+    if cohort.patients < len(cohort):
+        pairs = np.unique(pairs)
+    return np.bincount(pairs % classes, minlength=classes)
+
+
+def withheld_classes(cohort: Cohort) -> Array:
+    return withheld(is_small(patients_by_class(cohort)), cohort.labels.counts)
+
+
+def shown(counts: Array, hidden: Array) -> list[int | None]:
+    return [None if hide else int(count) for count, hide in zip(counts, hidden, strict=True)]
+
 
 MOST_FINDINGS, MOST_CATEGORIES, MOST_CLASSES = 30, 6, 6
 CHOSEN = "by the analyst's choice"

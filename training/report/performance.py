@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from service.inference.findings.bags import Array
-from training.data.cohort import Cohort
-from training.evaluation import metrics
-from training.evaluation.held_out import NETWORK, REMOVED_SHARE, HeldOut
-from training.evaluation.scorecards import Scorecard, scorecard
-from training.report.small_cells import shown, withheld_classes
+from aminet.arrays import Array
+from training.cohort.cohort import Cohort
+from training.report.participants import shown, withheld_classes
 from training.report.wording import RATE_TOLERANCE
+from training.validation import metrics
+from training.validation.held_out import NETWORK, REMOVED_SHARE, HeldOut
+from training.validation.scorecards import Scorecard, scorecard
 
 
 def performance(cohort: Cohort, held: HeldOut, *, seed: int) -> dict[str, Any]:

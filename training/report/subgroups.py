@@ -7,22 +7,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from service.inference.findings.bags import Array
-from service.inference.findings.small_cells import (
-    FEWEST_SHOWN,
-    MOST_LEVELS,
-    NOT_RECORDED,
-    is_small,
-    withheld,
-)
-from service.parsing import text
-from training.data.cohort import Cohort
-from training.data.knots import shared_value
-from training.data.table import Table
-from training.evaluation import metrics
-from training.evaluation.held_out import HeldOut
-from training.evaluation.scorecards import scorecard
-from training.report.small_cells import patients_by_class
+from aminet import text
+from aminet.arrays import Array
+from aminet.metrics.small_cells import FEWEST_SHOWN, MOST_LEVELS, NOT_RECORDED, is_small, withheld
+from training.cohort.cohort import Cohort
+from training.cohort.table import Table
+from training.cohort.vocabulary import shared_value
+from training.report.participants import patients_by_class
+from training.validation import metrics
+from training.validation.held_out import HeldOut
+from training.validation.scorecards import scorecard
 
 
 def subgroups(cohort: Cohort, held: HeldOut, names: Sequence[str]) -> list[dict[str, Any]]:

@@ -7,30 +7,113 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
+import httpx
 import polars as pl
 
-from service.errors import AminetError
-from service.inference.encoding.encoder import Encoder
-from service.inference.history.events import DAY, HOUR, look_back_start, moment_of
-from service.inference.network.manifest import Manifest
-from service.inference.store.versions import ModelStore
-from service.origins import Origin
-from service.parsing.errors import TableError
-from service.parsing.fields import MAX_NAME
-from training.cli.client import ServiceError
-from training.cli.options import RunOptions
-from training.data.history import work
-from training.data.history.folders import scratch_folder
-from training.data.history.study.applied import AppliedStudy
-from training.data.history.study.frames import AS_OF
-from training.pipeline.options import for_scoring
-from training.running import follow_up
-from training.running.census import Period, take_census
+from aminet.errors import AminetError, TableError
+from aminet.events import DAY, HOUR, MAX_NAME, look_back_start, moment_of
+from aminet.findings.encoder import Encoder
+from aminet.model.manifest import Manifest
+from aminet.model.store import ModelStore
+from aminet.origins import Origin
+from training.cli.client import ServiceError, ask, route_of
+from training.cohort import history_findings
+from training.cohort.samples import AppliedStudy
+from training.cohort.study import AS_OF
+from training.options import RunOptions, for_scoring
+from training.running.due import (
+    KEY,
+    Period,
+    changed,
+    findings_of,
+    followed_up,
+    stays_of,
+    take_census,
+)
 from training.running.export import Export, is_hourly, stale_hours
-from training.running.findings import findings_of
-from training.running.follow_up import KEY
-from training.running.log import LOGGED, RunLog, iso
+from training.sources.folders import scratch_folder
+
+PATIENCE_SECONDS = 600
+PAGE, OUTCOMES_AT_ONCE = 5000, 1000
+TOO_LARGE = ("batch_too_large", "body_too_large", "too_much_work")
+LOGGED = pl.Schema(
+    {
+        "subject": pl.String,
+        "encounter": pl.String,
+        "as_of": pl.Int64,
+        "id": pl.String,
+        "version": pl.String,
+        "outcome": pl.Boolean,
+        "observed_at": pl.Int64,
+    }
+)
+_NAMES = {"subject": "patient_id", "encounter": "encounter_id"}
+
+
+def iso(time: int | None) -> str | None:
+    return None if time is None else moment_of(time).isoformat()
+
+
+class RunLog:
+    def __init__(
+        self, client: httpx.Client, model: str, every_minutes: float | None = None
+    ) -> None:
+        self._client, self.model, self._route = client, model, route_of(model)
+        self._every_minutes = every_minutes
+
+    def served(self) -> dict[str, Any]:
+        return dict(self._ask("GET", self._route))
+
+    def predictions(self, since: int) -> pl.DataFrame:
+        """As `LOGGED`."""
+        query, pages = {"since": iso(since), "limit": PAGE}, []
+        sent = {_NAMES.get(name, name): pl.String() for name in LOGGED} | {"outcome": pl.Boolean()}
+        while True:
+            page = self._ask("GET", f"{self._route}/runs/predictions?{urlencode(query)}")
+            pages.append(pl.DataFrame(page["predictions"], sent))
+            if page["next"] is None:
+                break
+            query["after"] = page["next"]
+        times = pl.col("as_of", "observed_at").str.to_datetime("%+", time_unit="us")
+        logged = pl.concat(pages).with_columns(times.dt.epoch("us"))
+        return logged.rename({theirs: ours for ours, theirs in _NAMES.items()})
+
+    def predict(self, requests: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+        """For each, a prediction or a problem."""
+        try:
+            yield from self._ask("POST", "/predict/batch", {"patients": requests})["results"]
+        except ServiceError as error:
+            if error.code not in TOO_LARGE or len(requests) == 1:
+                raise
+            half = len(requests) // 2
+            yield from self.predict(requests[:half])
+            yield from self.predict(requests[half:])
+
+    def report(self, outcomes: pl.DataFrame) -> list[str]:
+        """The code of each that was refused."""
+        refused = []
+        for some in outcomes.iter_slices(OUTCOMES_AT_ONCE):
+            rows = [row | {"observed_at": iso(row["observed_at"])} for row in some.to_dicts()]
+            answer = self._ask("POST", f"{self._route}/runs/outcomes", {"outcomes": rows})
+            refused += [each["code"] for each in answer["refused"]]
+        return refused
+
+    def end_cycle(self, as_of: int, stays: pl.DataFrame, unscored: pl.DataFrame) -> None:
+        listed = stays.rename(_NAMES).select(*_NAMES.values(), "open", "ended_at").to_dicts()
+        ended = [row | {"ended_at": iso(row["ended_at"])} for row in listed]
+        reasons = unscored.select(patient_id="subject", reason="reason", is_due="is_due").to_dicts()
+        cycle = {"as_of": iso(as_of), "problem": None, "stays": ended, "unscored": reasons}
+        self._ask("POST", f"{self._route}/runs", cycle | {"every_minutes": self._every_minutes})
+
+    def fail_cycle(self, as_of: int, problem: str) -> None:
+        cycle = {"as_of": iso(as_of), "problem": problem}
+        self._ask("POST", f"{self._route}/runs", cycle)
+
+    def _ask(self, method: str, path: str, body: object = None) -> Any:
+        return ask(self._client, method, path, body, keyed=False, patience=PATIENCE_SECONDS)
+
 
 PREDICTIONS_AT_ONCE = 200
 RECENT = 7 * DAY  # For how long past its horizon a prediction's stay is still reported.
@@ -130,7 +213,7 @@ class _Cycle:
         self._study = export.study(options)
         history, spans = manifest.vocabulary.history, manifest.vocabulary.result_spans
         assert history is not None
-        self._plan = work.Plan.of(self._study, history, spans, options)
+        self._plan = history_findings.Plan.of(self._study, history, spans, options)
         self._recent = period.as_of - RECENT - round((options.horizon or 0) * DAY)
 
     def run(self) -> str:
@@ -144,7 +227,7 @@ class _Cycle:
         made, refused = self._predict(due)
         logged = pl.concat([logged, made])
         followed = followed.join(logged, KEY, "semi", nulls_equal=True)
-        outcomes = follow_up.changed(followed, logged, as_of)
+        outcomes = changed(followed, logged, as_of)
         unreported = self._log.report(outcomes)
 
         erased = refused.filter(code="erased")
@@ -166,13 +249,15 @@ class _Cycle:
         due, current, followed = [], [], []
         start = look_back_start(self._period.as_of, self._plan.history.look_back_days).item()
         for events in export.partitions():
-            work.judge_units(self._plan, events.filter(pl.col("time") >= start), export.problems)
+            history_findings.judge_units(
+                self._plan, events.filter(pl.col("time") >= start), export.problems
+            )
             census = take_census(self._study, events, self._period, export.problems)
             current.append(census.current)
             due.append(census.due.join(logged, KEY, "anti", nulls_equal=True))
             for own, study in studies.items():
                 made = [logged.filter(version=own)[KEY], *[due[-1][KEY]] * (own == version)]
-                followed.append(follow_up.followed_up(study, events, pl.concat(made)))
+                followed.append(followed_up(study, events, pl.concat(made)))
         export.problems.units.check()
         return pl.concat(due), pl.concat(current), pl.concat(followed)
 
@@ -246,7 +331,7 @@ class _Cycle:
         self, followed: pl.DataFrame, current: pl.DataFrame, missing: pl.DataFrame
     ) -> pl.DataFrame:
         assert self._options.outcome is not None
-        stays = follow_up.stays_of(followed, first_only=self._options.outcome.first)
+        stays = stays_of(followed, first_only=self._options.outcome.first)
         start = min(self._recent, self._period.since or self._recent)
         stays = stays.filter(pl.col("open") | (pl.max_horizontal("as_of", "ended_at") >= start))
         # Absence from an export is no discharge.

@@ -9,21 +9,20 @@ from pathlib import Path
 
 import polars as pl
 
-from service.inference.findings.vocabulary import History
-from service.inference.history.events import ALWAYS, BIRTH, HOUR, instant, moment_of
-from service.parsing.delimited import TEXT_FORMATS
-from service.parsing.errors import TableError
-from training.cli.options import RunOptions
-from training.data.history.files import find_forms
-from training.data.history.form import PERIOD_END, File, Form, Problems
-from training.data.history.partitions import Partitions
-from training.data.history.reader import events_of, known_codes
-from training.data.history.study.applied import AppliedStudy
-from training.data.history.study.frames import NEVER, start_of
-from training.data.history.tables import is_named
-from training.data.io.files import JSON_LINES
-from training.data.options import CohortOptions
+from aminet.delimited import TEXT_FORMATS
+from aminet.errors import TableError
+from aminet.events import ALWAYS, BIRTH, HOUR, instant, moment_of
+from aminet.findings.vocabulary import History
+from training.cohort.history_reader import events_of, known_codes
+from training.cohort.samples import AppliedStudy
+from training.cohort.study import NEVER, start_of
+from training.options import CohortOptions, RunOptions
 from training.runtime.progress import Progress
+from training.sources.event_tables import is_named
+from training.sources.files import JSON_LINES
+from training.sources.history import find_forms
+from training.sources.shards import Partitions
+from training.sources.source import PERIOD_END, File, Form, Problems
 
 HOURLY_STALE_HOURS, STALE_HOURS = 6, 96  # The second outlasts a clinic's long weekend.
 TAIL_BYTES = 2**22

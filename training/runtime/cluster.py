@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from distributed import Client, KilledWorker, as_completed, get_worker
 
-from service.errors import AminetError
+from aminet.errors import AminetError
 from training.runtime.progress import News, Progress
 
 CONNECT_SECONDS = 10

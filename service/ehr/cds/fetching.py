@@ -11,9 +11,9 @@ from urllib.parse import unquote
 import httpx
 import orjson
 
+from aminet.errors import RefusalError
 from service.ehr.cds.prefetch import Prefetch, SearchResult
 from service.ehr.cds.queries import PATIENT_TOKEN, Query
-from service.errors import RefusalError
 from service.settings import Settings
 
 AT_ONCE = 4  # Requests, for one call.

@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from service.ehr import narrative
+from aminet.events import MAX_TEXT, Identifier, Time
+from aminet.fhir.resources import Coding, Element, Text
+from aminet.findings.prediction import SentPrediction
+from aminet.model.manifest import Manifest
+from aminet.model.targets import with_horizon
+from service.ehr import answers
+from service.ehr.answers import escaped
 from service.ehr.cds.queries import queries_of
 from service.ehr.charting.chart import Chart
-from service.ehr.narrative import escaped
-from service.ehr.reading.resources import Coding, Element, Text
-from service.inference.network.manifest import Manifest
-from service.inference.network.targets import with_horizon
-from service.inference.prediction import SentPrediction
-from service.parsing.fields import MAX_TEXT, Identifier, Time
 
 MAX_FEEDBACK, MAX_REASONS, MAX_KEYS = 1000, 20, 100
 # So that a summary stays under 140 characters.
@@ -87,13 +87,13 @@ def service(manifest: Manifest, today: date) -> dict[str, Any]:
 def card(prediction: SentPrediction, chart: Chart) -> dict[str, Any]:
     """The card for `prediction`, with what `chart` says was used and left out."""
     manifest = chart.model.manifest
-    earlier = ", ".join(map(narrative.risk_within, narrative.earlier_risks(prediction)))
+    earlier = ", ".join(map(answers.risk_within, answers.earlier_risks(prediction)))
     paragraphs = [
-        *(f"**{escaped(each)}**" for each in narrative.cautions(prediction, chart)),
-        escaped(narrative.risk(prediction)),
+        *(f"**{escaped(each)}**" for each in answers.cautions(prediction, chart)),
+        escaped(answers.risk(prediction)),
         *([f"This patient's earlier risk is {earlier}."] if earlier else []),
-        "\n".join(f"- {escaped(each)}" for each in narrative.leading(prediction)),
-        *map(escaped, narrative.coverage(chart)),
+        "\n".join(f"- {escaped(each)}" for each in answers.leading(prediction)),
+        *map(escaped, answers.coverage(chart)),
     ]
     return {
         "uuid": prediction["id"],
@@ -117,7 +117,7 @@ def _topic(model: str) -> dict[str, str]:
 def _summary(prediction: SentPrediction) -> str:
     name, share = (
         " ".join(prediction["target"].split()),
-        narrative.percent(prediction["probability"]),
+        answers.percent(prediction["probability"]),
     )
     if len(name) > LONGEST_NAME:
         name = name[: LONGEST_NAME - 1] + "…"
@@ -125,5 +125,5 @@ def _summary(prediction: SentPrediction) -> str:
     if prediction["threshold"] is None:
         return f"Likeliest: {name}, {share}"
     side = "above" if prediction["flagged"] else "below"
-    threshold = narrative.percent(prediction["threshold"])
+    threshold = answers.percent(prediction["threshold"])
     return f"Risk of {name}: {share}, {side} the threshold ({threshold})"

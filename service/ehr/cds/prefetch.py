@@ -4,21 +4,14 @@ import re
 from datetime import date
 from typing import Any, get_args
 
+from aminet.errors import RefusalError
+from aminet.fhir.bundles import BUNDLE_TYPES, Item, contents, deletions_in, item_of, matches_in
+from aminet.fhir.identity import Record
+from aminet.fhir.resources import ORDERED_DRUGS, Bundle, OperationOutcome, read
+from aminet.findings.vocabulary import ClinicalType
+from aminet.model.manifest import Manifest
 from service.ehr.cds.hooks import Call
 from service.ehr.cds.queries import KINDS, MEDICATIONS, NARROWED_KEY, Query, queries_of
-from service.ehr.reading.bundles import (
-    BUNDLE_TYPES,
-    Item,
-    contents,
-    deletions_in,
-    item_of,
-    matches_in,
-)
-from service.ehr.reading.identity import Record
-from service.ehr.reading.resources import ORDERED_DRUGS, Bundle, OperationOutcome, read
-from service.errors import RefusalError
-from service.inference.findings.aliases import ClinicalType
-from service.inference.network.manifest import Manifest
 
 
 class SearchResult:

@@ -11,14 +11,13 @@ from itertools import product
 from typing import NamedTuple, get_args
 from urllib.parse import quote
 
-from service.ehr.reading.codes import ASSERTIONS
-from service.ehr.reading.facts import kinds_read
-from service.ehr.reading.resources import CLINICAL, GIVEN_DRUGS, ORDERED_DRUGS
-from service.inference.findings.aliases import ClinicalType
-from service.inference.findings.vocabulary import Concept, History
-from service.inference.history.events import BIRTH, DEATH, GENDER, SYSTEMS, canonical
-from service.inference.history.interpreter import key_of, matcher, start_codes
-from service.inference.network.manifest import Manifest
+from aminet.events import BIRTH, DEATH, GENDER, SYSTEMS, canonical
+from aminet.fhir.codes import ASSERTIONS
+from aminet.fhir.facts import kinds_read
+from aminet.fhir.resources import CLINICAL, GIVEN_DRUGS, ORDERED_DRUGS
+from aminet.findings.interpreter import key_of, matcher, start_codes
+from aminet.findings.vocabulary import ClinicalType, Concept, History
+from aminet.model.manifest import Manifest
 
 PATIENT_TOKEN = "{{context.patientId}}"
 MEDICATIONS = (*ORDERED_DRUGS, *GIVEN_DRUGS)

@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
+from aminet.fhir.identity import Record
+from aminet.model.scorer import Model
 from service.ehr.charting.chart import Chart
 from service.ehr.charting.history import HistoryChart
 from service.ehr.charting.table import TableChart
-from service.ehr.reading.identity import Record
-from service.inference.model import Model
 
 
 def charted(record: Record, model: Model, now: datetime, as_of: datetime | None = None) -> Chart:

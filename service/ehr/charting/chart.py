@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from service.ehr.reading import codes
-from service.ehr.reading.facts import (
+from aminet import events
+from aminet.events import ALWAYS, BIRTH, DEATH, Event
+from aminet.fhir import codes
+from aminet.fhir.codes import LeftOutError
+from aminet.fhir.facts import (
     GENDERS,
     SUPERSEDED,
     SUPPORTING,
@@ -19,15 +22,12 @@ from service.ehr.reading.facts import (
     kinds_read,
     personal_events,
 )
-from service.ehr.reading.identity import Record
-from service.ehr.reading.resources import Person
-from service.ehr.reading.statuses import LeftOutError
-from service.inference.findings.aliases import FhirPolicy
-from service.inference.findings.plausibility import OLDEST
-from service.inference.history import events
-from service.inference.history.events import ALWAYS, BIRTH, DEATH, Event
-from service.inference.model import Model
-from service.parsing.units import same_unit
+from aminet.fhir.identity import Record
+from aminet.fhir.resources import Person
+from aminet.findings.plausibility import OLDEST
+from aminet.findings.vocabulary import FhirPolicy
+from aminet.model.scorer import Model
+from aminet.units import same_unit
 
 NOT_A_FINDING = "not a finding of the model"
 NOT_TAKEN = "a value that the model does not take"

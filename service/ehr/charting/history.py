@@ -9,15 +9,14 @@ from typing import Any, cast
 
 import numpy as np
 
+from aminet.events import Event, exact, has_happened, time_text
+from aminet.fhir.codes import LeftOutError, displays_by_code
+from aminet.fhir.facts import Fact, as_event, code_of
+from aminet.fhir.resources import CodeableConcept
+from aminet.findings.interpreter import ALSO, UNUSABLE, Events, key_of
+from aminet.findings.summariser import Summariser
+from aminet.findings.vocabulary import Concept
 from service.ehr.charting.chart import MOST_LOGGED, NOT_A_FINDING, NOT_TAKEN, Chart, Grouped
-from service.ehr.reading.codes import displays_by_code
-from service.ehr.reading.facts import Fact, as_event, code_of
-from service.ehr.reading.resources import CodeableConcept
-from service.ehr.reading.statuses import LeftOutError
-from service.inference.findings.vocabulary import Concept
-from service.inference.history.events import Event, exact, has_happened, time_text
-from service.inference.history.interpreter import ALSO, UNUSABLE, Events, key_of
-from service.inference.history.summariser import Summariser
 
 MOST_UNKNOWN_EVENTS = 500
 ONLY_PERSONAL = "Beyond age and sex, the record has nothing that the model knows in its look-back."

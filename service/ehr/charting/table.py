@@ -6,20 +6,19 @@ from typing import Any, cast
 
 import numpy as np
 
+from aminet.errors import RefusalError
+from aminet.events import BIRTH, Event, in_window
+from aminet.fhir.codes import LeftOutError, answer_of, key_of, names_of
+from aminet.fhir.facts import Fact
+from aminet.fhir.resources import CodeableConcept
+from aminet.findings.encoder import Encoder
+from aminet.findings.interpreter import IMPOSSIBLE, UNUSABLE
+from aminet.findings.plausibility import OLDEST
+from aminet.findings.vocabulary import Finding, Statement
+from aminet.model.targets import span
+from aminet.text import fold, test_result
+from aminet.units import convert, same_unit
 from service.ehr.charting.chart import MOST_LOGGED, NOT_TAKEN, Chart, FindingValue, Grouped
-from service.ehr.reading.codes import answer_of, key_of, names_of
-from service.ehr.reading.facts import Fact
-from service.ehr.reading.resources import CodeableConcept
-from service.ehr.reading.statuses import LeftOutError
-from service.errors import RefusalError
-from service.inference.encoding.encoder import Encoder
-from service.inference.findings.plausibility import OLDEST
-from service.inference.findings.vocabulary import Finding, Statement
-from service.inference.history.events import BIRTH, Event, in_window
-from service.inference.history.interpreter import IMPOSSIBLE, UNUSABLE
-from service.inference.network.targets import span
-from service.parsing.text import fold, test_result
-from service.parsing.units import convert, same_unit
 
 LONGEST_LOGGED = 64  # Characters of a value.
 _GENDERS = {"male": ["male", "m", "man", "男"], "female": ["female", "f", "woman", "女"]}

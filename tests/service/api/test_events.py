@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from aminet.events import MAX_EVENTS
 from service import RefusalError
-from service.inference.history.sent_events import MAX_EVENTS
 from tests.support import cohorts
 from tests.support.histories import requests_of
 from tests.support.server import ServerThread
@@ -209,7 +209,7 @@ def test_limits_on_events(service, serve, dated, monkeypatch):
     assert (refused.status_code, refused.json()["code"]) == (422, "too_many_findings")
     request = {"events": [{"code": f"local|{n}"} for n in range(1000)] + [WOMAN], "as_of": AS_OF}
     assert dated.encoder.encode(request).unlisted == 900
-    monkeypatch.setattr("service.serving.limits.MOST_WORK", 1_500_000)
+    monkeypatch.setattr("service.serving.scheduler.MOST_WORK", 1_500_000)
     service = serve(models_dir=dated.folder.parents[1], default_model="dated")
     assert service.post("/predict", json=request).is_success
     assert (

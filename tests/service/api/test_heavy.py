@@ -9,11 +9,11 @@ from threading import current_thread
 
 import pytest
 
+from aminet.errors import RefusalError
+from aminet.model import network
 from service.api import body as body_reader
 from service.db import database
-from service.errors import RefusalError
-from service.inference.network import predictor
-from service.serving import jobs, limits, scheduler
+from service.serving import jobs, scheduler
 from tests.support.cohorts import PATIENT
 from tests.support.server import eventually
 
@@ -36,19 +36,21 @@ def unknown(count, start=0):
 def endless_effects(monkeypatch):
     """Effects are heavy work, which does not end until `finish` is set."""
     started, finish = threading.Event(), threading.Event()
-    real = predictor.Predictor.effects
+    real = network.Predictor.effects
 
     def effects(*arguments):
         started.set()
         finish.wait()
         return real(*arguments)
 
-    monkeypatch.setattr(predictor.Predictor, "effects", effects)
+    monkeypatch.setattr(network.Predictor, "effects", effects)
     real_job = jobs.ScoringJob.of
 
     def job(model, bag, effects, asking):
         made = real_job(model, bag, effects, asking)
-        return made._replace(work=limits.MOST_WORK, cost=limits.MOST_WORK) if effects else made
+        return (
+            made._replace(work=scheduler.MOST_WORK, cost=scheduler.MOST_WORK) if effects else made
+        )
 
     monkeypatch.setattr(jobs.ScoringJob, "of", job)
     yield started, finish
@@ -67,7 +69,7 @@ def test_work_on_a_thread_gives_the_same_answers(server, monkeypatch):
     words, numbers = answers()
     for module, name in [
         (scheduler, "LIGHT_COST"),
-        (predictor, "STEP_CELLS"),
+        (network, "STEP_CELLS"),
         (jobs, "SMALL_VOCABULARY"),
     ]:
         monkeypatch.setattr(module, name, 0)
@@ -125,7 +127,7 @@ def test_a_worker_holds_only_so_much_heavy_work(serve, endless_effects):
 
 def test_misspellings_count_as_work_once_each(serve, trial, monkeypatch):
     monkeypatch.setattr(jobs, "SMALL_VOCABULARY", 0)
-    monkeypatch.setattr(limits, "MOST_WORK", 50 * trial.known_findings * jobs.COMPARISON_WORK)
+    monkeypatch.setattr(scheduler, "MOST_WORK", 50 * trial.known_findings * jobs.COMPARISON_WORK)
     server = serve()
     refused = batch(server, [unknown(20, start) for start in (0, 20, 40)])
     assert refusal(refused) == (413, "too_much_work")
@@ -154,7 +156,7 @@ def test_huge_lists_of_unknown_names_are_refused_and_not_logged(serve):
 
 
 def test_an_answer_has_a_greatest_size(serve, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_ANSWER_BYTES", 20_000)
+    monkeypatch.setattr(scheduler, "MOST_ANSWER_BYTES", 20_000)
     server = serve()
     assert refusal(batch(server, [PATIENT] * 100)) == (413, "too_much_work")
     assert server.logged_ids() == set()
@@ -173,17 +175,17 @@ def test_work_that_is_queued_when_its_caller_leaves_never_starts():
 
     async def main():
         shared, left = scheduler.Scheduler(), asyncio.Event()
-        first = asyncio.create_task(shared.run(finish.wait, limits.MOST_WORK))
+        first = asyncio.create_task(shared.run(finish.wait, scheduler.MOST_WORK))
         await asyncio.sleep(0)
         scheduler.disconnection.set(left.wait)
         left.set()
         with pytest.raises(RefusalError, match="caller left"):
-            await shared.run(lambda: ran.append("queued"), limits.MOST_WORK)
+            await shared.run(lambda: ran.append("queued"), scheduler.MOST_WORK)
         await asyncio.sleep(0)
         finish.set()
         await first
         left.clear()
-        await shared.run(lambda: ran.append("next"), limits.MOST_WORK)
+        await shared.run(lambda: ran.append("next"), scheduler.MOST_WORK)
         shared.close()
 
     asyncio.run(main())
@@ -199,7 +201,7 @@ def test_huge_records_are_each_answered_after_one_is_refused(server):
 
 def test_running_out_of_memory_is_a_503(server, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(predictor.Predictor, "score", lambda *_: bytearray(2**62))
+        patch.setattr(network.Predictor, "score", lambda *_: bytearray(2**62))
         assert refusal(server.predict()) == (503, "overloaded")
     assert server.predict().status_code == 200
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from fhirclient.models.riskassessment import RiskAssessment
 
+from aminet.model.targets import MulticlassTarget
 from service import load_model
-from service.inference.network.targets import MulticlassTarget
 from tests.support import cohorts
 from tests.support.records import bundle, condition, patient_view, person
-from training.pipeline.differential import with_differential
+from training.pipeline.learn import with_differential
 
 
 @pytest.mark.parametrize("sharpness", [0.5, 1, 2])

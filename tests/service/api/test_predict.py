@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from service.api import body as body_reader
 from service.api import schemas
-from service.serving import limits
+from service.serving import scheduler
 from tests.support.cohorts import PATIENT, read_csv
 
 
@@ -155,7 +155,7 @@ def test_metrics_count_and_logs_name_no_patient(spawn):
 
 
 def test_effects_past_the_limit_of_work_are_refused_and_not_logged(serve, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_WORK", 3 * 6**3)  # The patient has six findings.
+    monkeypatch.setattr(scheduler, "MOST_WORK", 3 * 6**3)  # The patient has six findings.
     server = serve()
 
     def send(count, **fields):

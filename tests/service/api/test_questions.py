@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 
+from aminet.findings.vocabulary import Finding, Vocabulary
+from aminet.model.manifest import Manifest
+from aminet.model.questions import topics
+from aminet.text import fold
 from service import RefusalError, load_model
-from service.inference.consultation.topics import topics
-from service.inference.findings.vocabulary import Finding, Vocabulary
-from service.inference.network.manifest import Manifest
-from service.parsing.text import fold
 from service.serving.jobs import ScoringJob
 from tests.release.pin import HERE
 from tests.support import cohorts

@@ -6,8 +6,8 @@ import warnings
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from service.auth.issuer import Issuer as FollowedIssuer
-from service.errors import AminetError
+from aminet.errors import AminetError
+from service.auth.people import Issuer as FollowedIssuer
 from service.settings import Settings, load_settings
 from tests.support.issuer import DISCOVERY, Issuer, jwk, new_key
 from tests.support.server import eventually
@@ -21,8 +21,8 @@ def issuer():
 
 @pytest.fixture
 def hurried(monkeypatch):
-    monkeypatch.setattr("service.auth.issuer.REFRESH_SECONDS", 0.1)
-    monkeypatch.setattr("service.auth.issuer.RETRY_SECONDS", 0.1)
+    monkeypatch.setattr("service.auth.people.REFRESH_SECONDS", 0.1)
+    monkeypatch.setattr("service.auth.people.RETRY_SECONDS", 0.1)
 
 
 def test_groups_give_scopes_and_the_records_name_the_person(serve, issuer, database_url):
@@ -152,7 +152,7 @@ def test_it_outlasts_an_outage_and_drops_a_withdrawn_key(serve, issuer):
 
 
 def test_an_issuer_that_hangs_holds_up_neither_the_start_nor_keys(serve, issuer, monkeypatch):
-    monkeypatch.setattr("service.auth.issuer.TIMEOUT_SECONDS", 3600)
+    monkeypatch.setattr("service.auth.people.TIMEOUT_SECONDS", 3600)
     issuer.answering.clear()
     server = serve(**issuer.settings)
     assert server.predict(server.key("system", "predict")).status_code == 200

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from service.inference.consultation.text_model import TextModel, TextModelError
+from aminet.consultation.text_model import TextModel, TextModelError
 from tests.support.server import ServerThread, eventually
 
 ROUTE = "/models/diabetes/suggestions"

@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 
 from service.db import backup, tables
-from service.db.migrate import migrated
+from service.db.engine import migrated
 from tests.support.cohorts import PATIENT
 from tests.support.commands import run_module
 from tests.support.server import eventually, query

@@ -5,8 +5,7 @@ from contextlib import closing
 import pytest
 
 from service.db import records, tables
-from service.db.engine import PAGE, writing
-from service.db.migrate import migrated
+from service.db.engine import PAGE, migrated, writing
 from tests.support.cohorts import PATIENT
 from tests.support.server import query
 

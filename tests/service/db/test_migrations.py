@@ -6,10 +6,10 @@ from alembic.migration import MigrationContext
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aminet.errors import AminetError
 from service.db import ids
-from service.db.migrate import migrated
+from service.db.engine import migrated
 from service.db.tables import metadata
-from service.errors import AminetError
 from tests.support.server import free_port, query
 
 

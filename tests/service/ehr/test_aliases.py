@@ -2,9 +2,9 @@
 
 import pytest
 
+from aminet.errors import AminetError
+from aminet.model.store import load_model
 from service.ehr.mapping import read_mapping, remapped
-from service.errors import AminetError
-from service.inference.store.catalog import load_model
 from tests.support import cohorts
 from tests.support.server import eventually
 

@@ -6,21 +6,20 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
+from aminet.events import SYSTEMS, time_text
+from aminet.fhir.bundles import UNORDERED, items_in, posted
+from aminet.fhir.codes import ACT_CODE
+from aminet.fhir.identity import Record
+from aminet.findings.vocabulary import Concept, History
+from aminet.model.checks import Warner
+from service.ehr.answers import coverage
 from service.ehr.cds.queries import queries_of
 from service.ehr.charting import charted
-from service.ehr.narrative import coverage
-from service.ehr.reading.bundles import items_in, posted
-from service.ehr.reading.codes import ACT_CODE
-from service.ehr.reading.identity import Record
-from service.ehr.reading.versions import UNORDERED
-from service.inference.findings.vocabulary import Concept, History
-from service.inference.history.events import SYSTEMS, time_text
-from service.inference.warnings import Warner
 from tests.service.ehr.test_events import act, stated
 from tests.support.records import bundle, coded, condition, measured, medication, person
-from training.data.history.fhir import Fhir
-from training.data.history.form import File, Problems
-from training.data.options import CohortOptions
+from training.options import CohortOptions
+from training.sources.fhir import Fhir
+from training.sources.source import File, Problems
 
 A, DAY, LATER = coded("a"), "2020-03-01", "2020-05-06T07:08:09+00:00"
 GIVEN, HANDED = "MedicationAdministration", "MedicationDispense"

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aminet.errors import RefusalError
+from aminet.fhir.bundles import items_in, posted
+from aminet.fhir.identity import Record
+from aminet.model.scorer import ONNX_FILE, Model
 from service.ehr.charting import charted
 from service.ehr.mapping import Mapping, remapped
-from service.ehr.reading.bundles import items_in, posted
-from service.ehr.reading.identity import Record
-from service.errors import RefusalError
-from service.inference.model import ONNX_FILE, Model
 from tests.support.records import (
     AGE,
     bundle,

@@ -5,12 +5,12 @@ from datetime import date, timedelta
 
 import pytest
 
+from aminet.fhir.codes import LeftOutError
+from aminet.fhir.facts import Fact
+from aminet.fhir.resources import MAX_PARTS, CodeableConcept
+from aminet.findings.encoder import Encoder
 from service.ehr.charting.chart import MOST_LOGGED
 from service.ehr.charting.table import value_of
-from service.ehr.reading.facts import Fact
-from service.ehr.reading.resources import MAX_PARTS, CodeableConcept
-from service.ehr.reading.statuses import LeftOutError
-from service.inference.encoding.encoder import Encoder
 from service.monitoring.drift import FEWEST_PATIENTS
 from tests.service.ehr.test_cds import HIGH, ISSUER, cards
 from tests.service.ehr.test_chart import chart_of, findings_in, mapped, model  # noqa: F401

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import polars as pl
 import pytest
 
-from service.ehr.reading.bundles import items_in, posted
-from service.ehr.reading.facts import as_event, code_of, facts_in, kinds_read
-from service.ehr.reading.identity import Record
-from service.ehr.reading.statuses import LeftOutError
-from service.inference.findings.aliases import FhirPolicy
-from service.inference.history.events import BIRTH, DEATH, GENDER, SYSTEMS, time_text
+from aminet.events import BIRTH, DEATH, GENDER, SYSTEMS, time_text
+from aminet.fhir.bundles import items_in, posted
+from aminet.fhir.codes import LeftOutError
+from aminet.fhir.facts import as_event, code_of, facts_in, kinds_read
+from aminet.fhir.identity import Record
+from aminet.findings.vocabulary import FhirPolicy
 from tests.support.records import (
     SNOMED,
     THEIRS,
@@ -24,10 +24,10 @@ from tests.support.records import (
     observation,
     person,
 )
-from training.data.cohort import read_cohort
-from training.data.history.files import find_forms
-from training.data.history.form import CONTACT, Problems
-from training.pipeline.options import FitOptions
+from training.cohort.cohort import read_cohort
+from training.options import FitOptions
+from training.sources.history import find_forms
+from training.sources.source import CONTACT, Problems
 
 LOINC, RXNORM, ICD = SYSTEMS["LOINC"], SYSTEMS["RxNorm"], SYSTEMS["ICD10"]
 ASTHMA, DRUG = coded("195967001", display="Asthma"), coded("29046", RXNORM)

@@ -9,9 +9,9 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from aminet.errors import AminetError
+from aminet.findings.vocabulary import Concept, History
 from service.ehr.cds.queries import queries_of
-from service.errors import AminetError
-from service.inference.findings.vocabulary import Concept, History
 from service.settings import load_settings
 from tests.support.fhir_server import BASE, FhirServer, outcome
 from tests.support.records import (

@@ -6,13 +6,12 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
+from aminet.events import BIRTH, read_events, time_text
+from aminet.fhir.bundles import items_in, posted
+from aminet.fhir.identity import Record
+from aminet.findings.encoder import Encoder
 from service.ehr.cds.queries import queries_of
 from service.ehr.charting import charted
-from service.ehr.reading.bundles import items_in, posted
-from service.ehr.reading.identity import Record
-from service.inference.encoding.encoder import Encoder
-from service.inference.history.events import BIRTH, time_text
-from service.inference.history.sent_events import read_events
 from tests.service.ehr.test_chart import mapped, model  # noqa: F401
 from tests.service.ehr.test_events import ASTHMA, EARLY, LATE, act, stated
 from tests.service.ehr.test_timeline import HEART_FAILURE, concept
@@ -24,9 +23,9 @@ from tests.support.records import (
     observation,
     person,
 )
-from training.data.history.files import find_forms
-from training.data.history.form import Problems
-from training.pipeline.options import FitOptions
+from training.options import FitOptions
+from training.sources.history import find_forms
+from training.sources.source import Problems
 from training.synthetic import CREATININE
 
 NOW = datetime(2026, 10, 5, 12, tzinfo=UTC)

@@ -7,17 +7,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from aminet.events import BIRTH, GENDER
+from aminet.model.store import load_model
 from service.ehr.cds.queries import queries_of
-from service.inference.history.events import BIRTH, GENDER
-from service.inference.store.catalog import load_model
 from tests.support import cohorts
 from tests.support.fhir_server import FhirServer
 from tests.support.records import SNOMED, bundle, coded, condition, measured, patient_view, person
 from tests.support.server import ServerThread
-from training.cli.options import ReplayOptions
-from training.data.cohort import read_cohort
-from training.data.history.requests import Requests
-from training.pipeline.options import FitOptions
+from training.cohort.cohort import read_cohort
+from training.cohort.requests import Requests
+from training.options import FitOptions, ReplayOptions
 
 HOUR, ADMITTED = timedelta(hours=1), datetime(2024, 3, 9, 8, tzinfo=UTC)
 MIDNIGHT = ADMITTED + 16 * HOUR

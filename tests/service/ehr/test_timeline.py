@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from service.inference.history.events import BIRTH, GENDER
-from service.inference.store.catalog import load_model
+from aminet.events import BIRTH, GENDER
+from aminet.model.store import load_model
 from tests.support import cohorts
 from tests.support.records import (
     bundle,

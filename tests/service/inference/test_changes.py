@@ -3,8 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from service.inference.store.changes import operator
-from service.inference.store.versions import ModelStore
+from aminet.model.store import ModelStore, operator
 from tests.service.inference.test_store import edit_manifest
 from tests.support.cohorts import another_version
 from tests.support.commands import run_module

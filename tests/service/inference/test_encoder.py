@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.errors import RefusalError
-from service.inference.encoding.encoder import Encoder
-from service.inference.findings.vocabulary import Finding, Vocabulary
-from service.parsing import text
+from aminet import text
+from aminet.errors import RefusalError
+from aminet.findings.encoder import Encoder
+from aminet.findings.vocabulary import Finding, Vocabulary
 
 
 def symptom(name, *states):

@@ -2,13 +2,12 @@ from collections import Counter
 
 import pytest
 
-from service.inference.consultation.conflicts import says_normal
-from service.inference.consultation.meanings import Meanings
-from service.inference.consultation.text_model import TextModel, TextModelError
-from service.inference.encoding.spelling import Suggester
-from service.inference.findings.vocabulary import Finding, Vocabulary
-from service.inference.findings.wordings import everyday_wordings, groups
-from service.parsing.text import fold, stems
+from aminet.consultation.meanings import Meanings, says_normal
+from aminet.consultation.text_model import TextModel, TextModelError
+from aminet.findings.spelling import Suggester
+from aminet.findings.vocabulary import Finding, Vocabulary
+from aminet.language.wordings import everyday_wordings, groups
+from aminet.text import fold, stems
 
 NAMES = [
     "SEROQUEL_0",

@@ -82,7 +82,7 @@ def test_warnings(trial, change, expected):
     assert [(warning["code"], warning.get("finding")) for warning in warnings] == expected
 
 
-@pytest.mark.parametrize("module", ["service.app", "training.pipeline.export"])
+@pytest.mark.parametrize("module", ["service.app", "training.pipeline.learn"])
 def test_telemetry_is_off_before_onnxruntime_is_imported(module):
     program = f"""
 import os, sys

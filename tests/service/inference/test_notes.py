@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aminet.consultation.notes import Note
+from aminet.errors import RefusalError
+from aminet.findings.encoder import Encoder
+from aminet.findings.vocabulary import Finding, Vocabulary
 from benchmarks.notes import negation
-from service.errors import RefusalError
-from service.inference.encoding.encoder import Encoder
-from service.inference.findings.vocabulary import Finding, Vocabulary
-from service.inference.notes.reader import Note
 
 SYMPTOMS = [
     *("Fever", "Cough", "Rash", "Sore throat", "Strep", "Nausea", "Vomiting", "Headache"),

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.inference.findings.plausibility import QUANTITIES, limits_of
+from aminet.findings.plausibility import QUANTITIES, limits_of
 
 # A finding, its unit, its training range, a bare number, and the unit that its refusal names.
 WRONG = [

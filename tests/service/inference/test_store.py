@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from service.errors import ModelError
-from service.inference.store.versions import ModelStore
+from aminet.errors import ModelError
+from aminet.model.store import ModelStore
 from tests.support.cohorts import another_version
 
 

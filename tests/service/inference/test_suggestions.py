@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.inference.encoding.encoder import Encoder
-from service.inference.findings.vocabulary import Finding, Vocabulary
+from aminet.findings.encoder import Encoder
+from aminet.findings.vocabulary import Finding, Vocabulary
 
 NAMES = [
     *("Fever", "Cough", "Rash", "Genital thrush", "Loss of appetite", "No sweating", "Polyuria"),

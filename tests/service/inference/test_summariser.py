@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.inference.findings.summaries import Windows
-from service.inference.findings.vocabulary import Concept, History
-from service.inference.history.events import ALWAYS, DAY, Event, in_window
-from service.inference.history.interpreter import Events
-from service.inference.history.summariser import Summariser
+from aminet.events import ALWAYS, DAY, Event, in_window
+from aminet.findings.interpreter import Events
+from aminet.findings.summaries import Windows
+from aminet.findings.summariser import Summariser
+from aminet.findings.vocabulary import Concept, History
 
 PLAIN = {"last": lambda values: values[-1], "lowest": min, "highest": max, "mean": fmean}
 PLAIN |= {"first": lambda v: v[0], "change": lambda v: v[-1] - v[0], "count": len}

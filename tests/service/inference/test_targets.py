@@ -3,7 +3,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
 
-from service.inference.network.targets import BinaryTarget, target_of
+from aminet.model.targets import BinaryTarget, target_of
 
 
 def target(days, name="relapse"):

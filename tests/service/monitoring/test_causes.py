@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from service.inference.findings.vocabulary import Finding
+from aminet.findings.vocabulary import Finding
 from service.monitoring.causes import changed_unit
 from tests.support import cohorts
 from tests.support.server import eventually

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
+from aminet.model.store import load_model
 from service.db import logged
 from service.db.engine import open_engine
-from service.inference.store.catalog import load_model
 from tests.support import cohorts
 from tests.support.histories import requests_of, with_history
 from tests.support.server import ServerThread, query

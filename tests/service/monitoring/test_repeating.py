@@ -10,14 +10,16 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from aminet.findings.encoder import Encoder
+from aminet.model.store import load_model
 from service.db.logged import Logged
 from service.db.outcomes import Observed
-from service.inference.encoding.encoder import Encoder
-from service.inference.store.catalog import load_model
-from service.monitoring.alerts import alert_figures
-from service.monitoring.estimates import effective_patients
-from service.monitoring.performance import ScoredVisits
-from service.monitoring.subgroups import _measured
+from service.monitoring.performance import (
+    ScoredVisits,
+    _measured,
+    alert_figures,
+    effective_patients,
+)
 from service.outcomes.horizon import Horizon
 from service.outcomes.visits import Labelled, moment_of, visits_of
 from tests.support import cohorts

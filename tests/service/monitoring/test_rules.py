@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from service.db import ids, refusals
+from aminet.model.targets import BinaryTarget
+from service.db import ids, monitoring
 from service.db.outcomes import Observed
 from service.db.runs import Cycle
-from service.inference.network.targets import BinaryTarget
 from service.monitoring import shadow
 from service.monitoring.performance import ScoredVisits
 from service.monitoring.report import Scored
@@ -39,7 +39,7 @@ def judged(hours_later=0, scored=0, **fields):
 
 
 def refused(cause, count, model="m"):
-    return Counter({refusals.Refused(model, refusals.slot_end(ids.now()), cause): count})
+    return Counter({monitoring.Refused(model, monitoring.slot_end(ids.now()), cause): count})
 
 
 @pytest.mark.parametrize(("allowed", "status"), [(2.9, "silent"), (3, "ok"), (0, "ok")])
@@ -50,8 +50,8 @@ def test_silence_is_counted_in_hours_and_zero_turns_it_off(allowed, status):
 @pytest.mark.parametrize(("hours", "count"), [(23.5, 25), (24.5, 0)])
 def test_refusals_count_for_a_day(connection, hours, count):
     for some in (20, 5):
-        refusals.add(connection, refused("invalid_request", some))
-    assert judged(hours, refused=refusals.read(connection)).refused == count
+        monitoring.add(connection, refused("invalid_request", some))
+    assert judged(hours, refused=monitoring.read(connection)).refused == count
 
 
 @pytest.mark.parametrize(

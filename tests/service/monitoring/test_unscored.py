@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from service.inference.model import ONNX_FILE
+from aminet.model.scorer import ONNX_FILE
 from tests.support import cohorts
 from tests.support.issuer import Issuer
 from tests.support.records import bundle, condition, patient_view, person

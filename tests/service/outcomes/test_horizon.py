@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aminet.time import iso_time
 from service.db.outcomes import Observed
 from service.outcomes.horizon import weigh
-from service.parsing.dates import iso_time
 from tests.service.outcomes.test_outcomes import put
 from tests.support import cohorts
 from tests.support.server import query

@@ -6,20 +6,18 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from service.censoring import CENSORED, COMPETING, EVENT
+from aminet.metrics.censoring import CENSORED, COMPETING, EVENT
+from aminet.model.targets import BinaryTarget
+from aminet.study.definition import Study
+from aminet.time import iso_time
 from service.db import ids, log, outcomes
-from service.db.engine import writing
+from service.db.engine import migrated, writing
 from service.db.logged import Logged, VersionLog
-from service.db.migrate import migrated
 from service.db.outcomes import Observed
-from service.inference.history.study import Study
-from service.inference.network.targets import BinaryTarget
 from service.outcomes import dataset, visits
 from service.outcomes.horizon import Horizon, standing, weigh
-from service.outcomes.matching import match
+from service.outcomes.importing import OutcomeRow, match
 from service.outcomes.reports import is_future
-from service.outcomes.sheet import OutcomeRow
-from service.parsing.dates import iso_time
 
 AS_OF, HORIZON = datetime(2025, 3, 1, 12, tzinfo=UTC), 30
 

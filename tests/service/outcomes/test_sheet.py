@@ -1,7 +1,7 @@
 import pytest
 
-from service.errors import AminetError
-from service.outcomes.sheet import read_outcomes
+from aminet.errors import AminetError
+from service.outcomes.importing import read_outcomes
 
 CLEAN = "patient_id,date,outcome\n042,2025-03-01,yes\nZoë,2025-04-02,no\n"
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from service.inference.store.catalog import bundled
+from aminet.model.store import bundled
 from tests.support.page import AXE, assert_accessible, needs_axe
 from tests.support.server import eventually, query
 

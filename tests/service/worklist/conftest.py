@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from service.inference.store.catalog import bundled
+from aminet.model.store import bundled
 
 MODEL = "ward-deterioration"  # Hourly, within 12 hours and the stay, with a snooze of 8.
 MIDNIGHT = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=5)

@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from aminet.time import iso_time, moment
 from service.db import backup
 from service.db.outcomes import Observed
 from service.outcomes.horizon import weigh
-from service.parsing.dates import iso_time, moment
 from tests.release.test_release import RELEASES, restore
 from tests.service.worklist.conftest import MODEL, Ward, asked, at, stay
 from tests.support.server import query

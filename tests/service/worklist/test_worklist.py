@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from aminet.model.store import ModelStore
 from service.db import ids, reviews
 from service.db.engine import open_engine
-from service.inference.store.versions import ModelStore
-from service.worklist.listing import worklist
+from service.worklist import worklist
 from tests.service.worklist.conftest import MODEL, Ward, asked, at, stay
 from tests.support.cohorts import another_version
 from tests.support.server import eventually

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aminet.errors import TableError
+from aminet.findings.bags import Bags
 from benchmarks.cohorts import studies
-from service.inference.findings.bags import Bags
-from service.parsing.errors import TableError
 from tests.support import cohorts
 from tests.support.cohorts import read, write_csv
-from training.data.cautions import cautions
-from training.data.folds import assign_folds, find_groups, same_bags
+from training.cohort.cautions import cautions
+from training.cohort.folds import assign_folds, find_groups, same_bags
 
 ROWS = cohorts.trial(200)
 

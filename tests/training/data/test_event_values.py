@@ -2,9 +2,9 @@
 
 import pytest
 
-from service.inference.encoding.encoder import MAX_BAG, Encoder
-from service.parsing.answers import answer_in
-from service.parsing.errors import TableError
+from aminet.errors import TableError
+from aminet.findings.encoder import MAX_BAG, Encoder
+from aminet.language.answers import answer_in
 from tests.support.cohorts import write_csv
 from tests.training.data.test_histories import (
     BLEED,

@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from service.parsing.errors import TableError
+from aminet.errors import TableError
 from tests.support import cohorts
 from tests.support.cohorts import read, understood, write_csv, write_jsonl
-from training.data.io import chunk
+from training.sources import cells
 
 ROWS = [
     row
@@ -30,12 +30,12 @@ def grid(rows=ROWS):
     return [list(rows[0]), *(list(row.values()) for row in rows)]
 
 
-def cells(change):
+def with_cells(change):
     return [{name: change(name, cell) for name, cell in row.items()} for row in ROWS]
 
 
 def answers(yes, no):
-    return cells(lambda _, cell: {"yes": yes, "no": no}.get(cell, cell))
+    return with_cells(lambda _, cell: {"yes": yes, "no": no}.get(cell, cell))
 
 
 SPELLINGS = {
@@ -44,10 +44,10 @@ SPELLINGS = {
     "true/false": answers("TRUE", "false"),
     "t/f": answers("t", "f"),
     "1.0/0.0": answers("1.0", "0.0"),
-    "question marks": cells(lambda _, cell: cell or "?"),
-    "NA among numbers": cells(lambda name, cell: cell or ("NA" if name == "sodium" else "")),
+    "question marks": with_cells(lambda _, cell: cell or "?"),
+    "NA among numbers": with_cells(lambda name, cell: cell or ("NA" if name == "sodium" else "")),
     "case and spaces": [{f" {k.upper()} ": f" {v.upper()}  " for k, v in r.items()} for r in ROWS],
-    "decimal commas": cells(lambda n, c: c.replace(".", ",") if n in ("sodium", "crp") else c),
+    "decimal commas": with_cells(lambda n, c: c.replace(".", ",") if n in ("sodium", "crp") else c),
     "columns reversed": [dict(reversed(row.items())) for row in ROWS],
     "an empty column": [row | {"notes": ""} for row in ROWS],
 }
@@ -126,7 +126,7 @@ def test_every_layout(clean, tmp_path, layout):
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_zipped_gzipped_and_in_small_chunks(clean, tmp_path, form, monkeypatch):
-    monkeypatch.setattr(chunk, "CHUNK_CELLS", 500)
+    monkeypatch.setattr(cells, "CHUNK_CELLS", 500)
     path = FORMATS[form](tmp_path, ROWS)
     packed = path.with_name(f"{path.name}.gz")
     packed.write_bytes(gzip.compress(path.read_bytes()))
@@ -146,7 +146,7 @@ def test_typed_cells(clean, tmp_path):
             return float(cell) if cell else None
         return {"yes": True, "no": False}.get(cell, cell or None)
 
-    rows = cells(typed)
+    rows = with_cells(typed)
     lines = write_jsonl(tmp_path / "t.jsonl", rows)
     lines.write_bytes(b"\xef\xbb\xbf" + lines.read_bytes().replace(b"\n", b"\r\n\r\n"))
     assert (

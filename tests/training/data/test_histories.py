@@ -10,15 +10,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from service.censoring import CENSORED, COMPETING, EVENT
-from service.inference.encoding.encoder import Encoder
-from service.inference.history.events import event_time
-from service.parsing.errors import TableError
+from aminet.errors import TableError
+from aminet.events import event_time
+from aminet.findings.encoder import Encoder
+from aminet.metrics.censoring import CENSORED, COMPETING, EVENT
 from tests.support import cohorts
 from tests.support.cohorts import read_csv, run, understood, write_csv
-from training.data.cohort import read_cohort
-from training.data.history.form import event_times
-from training.data.options import CohortOptions
+from training.cohort.cohort import read_cohort
+from training.options import CohortOptions
+from training.sources.source import event_times
 
 CREATININE, ULCER = "http://loinc.org|2160-0", "http://snomed.info/sct|13200003"
 DRUG, BLEED = "http://www.nlm.nih.gov/research/umls/rxnorm|1", "http://snomed.info/sct|2"
@@ -295,7 +295,7 @@ def test_every_form_gives_the_same_cohort(tmp_path, monkeypatch):
     for form, ending in (("zip", "zip"), ("gztar", "tar.gz")):
         shutil.make_archive(tmp_path / "packed", form, tmp_path / "cdm")
         assert whole(tmp_path / f"packed.{ending}") == expected
-    monkeypatch.setattr("training.data.history.partitions.EVENTS_AT_ONCE", 70)
+    monkeypatch.setattr("training.sources.shards.EVENTS_AT_ONCE", 70)
     shuffled = np.random.default_rng(0).permutation(history()).tolist()
     assert whole(write_csv(tmp_path / "meds.csv", shuffled)) == expected
 
@@ -343,7 +343,7 @@ def test_codes_can_be_merged_or_dropped(listed):
 def test_an_archive_that_unpacks_too_large_is_refused(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "big.zip", "w") as archive:
         archive.writestr("events.csv", "x" * 2000)
-    monkeypatch.setattr("training.data.history.folders.MAX_UNPACKED", 1000)
+    monkeypatch.setattr("training.sources.folders.MAX_UNPACKED", 1000)
     with pytest.raises(TableError, match="Unpack it first"):
         read_history(tmp_path / "big.zip", **STUDY)
 

@@ -5,13 +5,13 @@ import pyreadstat
 import pytest
 import xlsxwriter
 
-from service.inference.encoding.encoder import Encoder
-from service.inference.store.catalog import load_model
-from service.parsing.dates import typed_time
-from service.parsing.errors import TableError
+from aminet.errors import TableError
+from aminet.findings.encoder import Encoder
+from aminet.model.store import load_model
+from aminet.time import typed_time
 from tests.support import cohorts
 from tests.support.cohorts import read, run, understood, write_csv
-from training.data.cautions import cautions
+from training.cohort.cautions import cautions
 
 ROWS = [
     {"age": 40 + n % 60, "fever": ["no", "yes"][n % 3 == 0], "relapse": ["no", "yes"][n % 4 == 0]}
@@ -254,7 +254,7 @@ def test_statistical_packages_files_with_their_labels_and_missing_codes(tmp_path
 
 
 def test_one_decimal_mark_holds_for_a_whole_file(table, monkeypatch):
-    monkeypatch.setattr("training.data.io.chunk.CHUNK_CELLS", 200)
+    monkeypatch.setattr("training.sources.cells.CHUNK_CELLS", 200)
     path = table(lambda n: {"x": "1,020" if n < 200 else "0,5"}, delimiter=";")
     assert findings(read(path))["x"].knots == [0.5, 1.02]
 

@@ -11,18 +11,16 @@ import openpyxl
 import polars as pl
 import pytest
 
-from service.censoring import COMPETING, EVENT
-from service.inference.history.events import BIRTH, DEATH, event_of, event_time
-from service.inference.history.interpreter import OTHER_UNIT, Events, Interpreter
-from service.inference.history.sent_events import read_events
-from service.parsing.errors import TableError
+from aminet.errors import TableError
+from aminet.events import BIRTH, DEATH, event_of, event_time, read_events
+from aminet.findings.interpreter import OTHER_UNIT, Events, Interpreter
+from aminet.metrics.censoring import COMPETING, EVENT
 from tests.support.cohorts import write_csv
 from training.cli import command
-from training.cli.options import ReplayOptions
-from training.data.cohort import read_cohort
-from training.data.history.reader import open_reader
-from training.pipeline.meds_predictions import write_predictions
-from training.pipeline.options import FitOptions
+from training.cohort.cohort import read_cohort
+from training.cohort.history_reader import open_reader
+from training.options import FitOptions, ReplayOptions
+from training.pipeline.score_sheet import write_predictions
 from training.replay import replay
 
 PATIENTS, LAB, LOINC = range(60), "LAB//50912//mg/dL", "http://loinc.org|2160-0"

@@ -2,10 +2,10 @@ import tomllib
 
 import pytest
 
-from service.errors import RefusalError
-from service.inference.encoding.encoder import Encoder
+from aminet.errors import RefusalError
+from aminet.findings.encoder import Encoder
 from tests.support.cohorts import read, understood, write_csv, write_jsonl
-from training.data.cautions import cautions
+from training.cohort.cautions import cautions
 
 ALIASES = {"Dizzy": "Dizziness"}
 # Under each of the two names: present, denied, or not recorded.

@@ -6,18 +6,18 @@ import numpy as np
 import polars as pl
 import pytest
 
+from aminet.errors import TableError
+from aminet.events import Event, event_time
+from aminet.findings.encoder import Encoder
+from aminet.findings.interpreter import Events
 from service.ehr.cds.queries import _wanted
-from service.inference.encoding.encoder import Encoder
-from service.inference.history.events import Event, event_time
-from service.inference.history.interpreter import Events
-from service.parsing.errors import TableError
 from tests.support.cohorts import write_csv
-from training.data.cautions import cautions
-from training.data.cohort import read_cohort
-from training.data.history.form import CONTACT, File, Problems
-from training.data.history.omop import Omop
-from training.data.history.omop_tables import Tables
-from training.data.options import CohortOptions
+from training.cohort.cautions import cautions
+from training.cohort.cohort import read_cohort
+from training.options import CohortOptions
+from training.sources.omop import Omop
+from training.sources.omop_tables import Tables
+from training.sources.source import CONTACT, File, Problems
 
 ICD, ACT = "http://hl7.org/fhir/sid/icd-10-cm", "http://terminology.hl7.org/CodeSystem/v3-ActCode"
 CONCEPTS = [

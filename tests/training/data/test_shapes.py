@@ -5,13 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.errors import RefusalError
-from service.inference.encoding.encoder import Encoder
-from service.parsing.errors import TableError
+from aminet.errors import RefusalError, TableError
+from aminet.findings.encoder import Encoder
 from tests.service.inference.test_encoder import ENCODER
 from tests.support import cohorts
 from tests.support.cohorts import read, understood, write_csv, write_jsonl
-from training.data.table import Table
+from training.cohort.table import Table
 from training.synthetic import SYMPTOMS
 
 ROWS = cohorts.trial(150)

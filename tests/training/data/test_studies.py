@@ -6,16 +6,15 @@ from random import Random
 
 import pytest
 
-from service.errors import AminetError
-from service.inference.history.study import Study
-from service.inference.store.catalog import load_model
-from service.parsing.errors import TableError
+from aminet.errors import AminetError, TableError
+from aminet.model.store import load_model
+from aminet.study.definition import Study
 from tests.support import cohorts
 from tests.support.cohorts import read_csv, run, write_csv
-from training.data.history.reader import open_reader
-from training.data.history.study import frames
-from training.data.made_up_ward import make_ward
-from training.data.options import CohortOptions
+from training.cohort import study
+from training.cohort.history_reader import open_reader
+from training.options import CohortOptions
+from training.sources.synthetic import make_ward
 from training.synthetic import write_ward
 
 START = datetime(2024, 3, 1)
@@ -91,7 +90,7 @@ def test_readmission_counts_after_the_discharge_and_up_to_the_horizon(apply):
         "late": [(10, False)],
         "transfer": [(10, False), (20, False)],
     }
-    assert found.left_out == {"still_in": [(None, frames.NO_INDEX)]}
+    assert found.left_out == {"still_in": [(None, study.NO_INDEX)]}
     assert not found.notes
 
 
@@ -110,8 +109,8 @@ def test_a_delay_needs_the_stay_to_be_going_on(apply):
         "at_as_of": [(24, False)],
     }
     assert found.left_out == {
-        "just_left": [(24, frames.TOO_SHORT)],
-        "still_in": [(24, frames.NOT_OVER)],
+        "just_left": [(24, study.TOO_SHORT)],
+        "still_in": [(24, study.NOT_OVER)],
     }
 
 
@@ -126,8 +125,8 @@ def test_an_interval_stops_before_the_end_and_at_each_stays_first_outcome(apply)
         "still_in": [(20, False), (22, False)],
     }
     assert found.left_out == {
-        "twice": [(6, frames.AFTER_FIRST)],
-        "still_in": [(24, frames.NOT_OVER)],
+        "twice": [(6, study.AFTER_FIRST)],
+        "still_in": [(24, study.NOT_OVER)],
     }
 
 
@@ -146,9 +145,9 @@ def test_both_ages_are_included(apply):
     found = apply(READMISSION | {"index": index}, **patients, unknown=stay)
     assert set(found.kept) == {"18", "65"}
     assert found.left_out == {
-        "17": [(10, frames.TOO_YOUNG)],
-        "66": [(10, frames.TOO_OLD)],
-        "unknown": [(10, frames.NO_AGE)],
+        "17": [(10, study.TOO_YOUNG)],
+        "66": [(10, study.TOO_OLD)],
+        "unknown": [(10, study.NO_AGE)],
     }
 
 
@@ -165,10 +164,10 @@ def test_prior_days_with_and_without_include_the_as_of_time(apply):
     )
     assert set(found.kept) == {"kept"}
     assert {who: own[0][1] for who, own in found.left_out.items()} == {
-        "new": frames.TOO_NEW,
-        "later": frames.LACKING,
-        "denied": frames.LACKING,
-        "hospice": frames.HAVING,
+        "new": study.TOO_NEW,
+        "later": study.LACKING,
+        "denied": study.LACKING,
+        "hospice": study.HAVING,
     }
 
 

@@ -5,10 +5,10 @@ import random
 import pytest
 import xlsxwriter
 
-from service.parsing.errors import TableError
+from aminet.errors import TableError
 from tests.support import cohorts
 from tests.support.cohorts import read, read_csv, run, understood, write_csv
-from training.data.cautions import cautions
+from training.cohort.cautions import cautions
 
 ROWS = cohorts.trial(200)
 

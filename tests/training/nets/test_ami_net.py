@@ -6,16 +6,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.errors import ModelError
-from service.inference.findings.bags import Bags
-from training.nets.ami_net import Architecture, FindingsNet
-from training.nets.attention import GatedAttention, SelfAttention
-from training.nets.deep_sets import DeepSets
-from training.nets.embedding import FindingEmbedding
-from training.nets.losses import focal_loss
-from training.nets.pooling import SelfAdaptivePooling
-from training.nets.summing import SummingNet
-from training.pipeline.export import check_parity, export
+from aminet.errors import ModelError
+from aminet.findings.bags import Bags
+from training.nets.ami_net import Architecture, FindingsNet, SummingNet
+from training.nets.blocks import (
+    FindingEmbedding,
+    GatedAttention,
+    SelfAdaptivePooling,
+    SelfAttention,
+    focal_loss,
+)
+from training.pipeline.learn import check_parity, export
+from training.recipes.distillation import DeepSets
 
 
 def network(outputs=1, seed=0, kind=SummingNet):

@@ -6,12 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from training.nets.ami_net import AmiNetPlus, Architecture, Explained
-from training.nets.attention import SlotGate
-from training.nets.attention_net import AttentionNet
-from training.nets.layers import HalfDropout
-from training.nets.losses import cross_entropy
-from training.nets.mi_net import DeeplySupervisedMiNet, InstanceMiNet, MiNet, ResidualMiNet
-from training.nets.pooling import OneViewPooling, pool_bags
+from training.nets.blocks import HalfDropout, OneViewPooling, SlotGate, cross_entropy, pool_bags
+from training.nets.mi_nets import (
+    AttentionNet,
+    DeeplySupervisedMiNet,
+    InstanceMiNet,
+    MiNet,
+    ResidualMiNet,
+)
 
 MI_NETS = (InstanceMiNet, MiNet, DeeplySupervisedMiNet, ResidualMiNet)
 # The instances 1 and 3, and a slot of padding.

@@ -7,7 +7,7 @@ import pytest
 
 from service import load_model
 from tests.support.cohorts import read, train, write_jsonl
-from training.recipes.consultations import Consultations
+from training.recipes.augment import Consultations
 
 SIGNS = {"lung": ["cough", "wheeze", "phlegm"], "gut": ["nausea", "cramps", "bloating"]}
 SIGNS["head"] = ["aura", "vertigo", "stiff neck"]

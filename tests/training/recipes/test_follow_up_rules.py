@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from service.censoring import CENSORED, COMPETING, EVENT, FollowUp
-from training.data.follow_up import FollowUpLabels
+from aminet.metrics.censoring import CENSORED, COMPETING, EVENT, FollowUp
+from training.cohort.follow_up import FollowUpLabels
 from training.recipes.calibration import calibrate, choose_threshold, with_curve
-from training.recipes.cox import Cox, censoring_weights
+from training.recipes.survival import Cox, censoring_weights
 
 
 def followed(*rows):

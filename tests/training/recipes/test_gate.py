@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from aminet.findings.bags import Bags
+from aminet.model.runtime import OnnxNetwork
 from benchmarks.accuracy import without
 from service import load_model
-from service.inference.findings.bags import Bags
-from service.inference.network.runtime import OnnxNetwork
 from tests.support.cohorts import PATIENT, read, write_csv
-from training.pipeline.export import export
-from training.pipeline.learn import training_set
-from training.pipeline.options import FitOptions
+from training.options import FitOptions
+from training.pipeline.learn import export, training_set
 from training.recipes import default
 from training.runtime.progress import Progress
 from training.runtime.torch_state import training_state

@@ -6,23 +6,22 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
-from service.inference.store.catalog import load_model
+from aminet.model.store import load_model
 from tests.support import cohorts
 from tests.support.cohorts import read, train, write_csv
-from training.data.folds import held_out_folds
-from training.evaluation.held_out import NETWORK, predict_held_out
-from training.nets.ami_net import Architecture
-from training.nets.summing import SummingNet
+from training.cohort.folds import held_out_folds
+from training.nets.ami_net import Architecture, SummingNet
+from training.options import FitOptions
 from training.pipeline.cross_validation import cross_validate
 from training.pipeline.learn import learn
-from training.pipeline.options import FitOptions
 from training.recipes.additive import main_effects
 from training.recipes.augment import drop_findings, swap_findings
 from training.recipes.calibration import choose_threshold, fit_calibration
+from training.recipes.distillation import Optimiser
 from training.recipes.matrix import Columns
-from training.recipes.optimiser import Optimiser
 from training.runtime.progress import Progress
 from training.synthetic import SYMPTOMS, true_logit
+from training.validation.held_out import NETWORK, predict_held_out
 
 
 def test_training_finds_the_planted_factors(trial):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.alarms import Case, trials
-from training.evaluation import metrics
+from training.validation import metrics
 
 
 def test_equal_learners_seldom_raise_the_alarm_where_resampling_alone_would():

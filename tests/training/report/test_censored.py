@@ -6,12 +6,12 @@ from sksurv.metrics import brier_score, cumulative_dynamic_auc
 from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
-from service.censoring import FollowUp
+from aminet.metrics.censoring import FollowUp
 from tests.support.cohorts import FOLLOW_UP, read, run, write_csv
-from training.data.follow_up import FollowUpLabels
-from training.evaluation.held_out import NETWORK, HeldOut
-from training.evaluation.scorecards import scorecard
+from training.cohort.follow_up import FollowUpLabels
 from training.synthetic import make_followed_cohort
+from training.validation.held_out import NETWORK, HeldOut
+from training.validation.scorecards import scorecard
 
 HORIZON = 100
 

@@ -6,7 +6,7 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from training.evaluation import metrics
+from training.validation import metrics
 
 
 def sample(seed, count=200):

@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from service.inference.findings.bags import Bags
+from aminet.findings.bags import Bags
 from tests.support import cohorts
 from tests.support.cohorts import run, write_csv
-from training.evaluation.overlap import _counted, _counters, _marks, overlap, sketch
+from training.validation.overlap import _counted, _counters, _marks, overlap, sketch
 
 
 def made_up(count, seed, *, symptoms=8, number=True):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import cohorts
 from tests.support.cohorts import run, write_csv, write_jsonl
-from training.data.sample_size import patients_needed, sample_size_cautions
+from training.cohort.cautions import patients_needed, sample_size_cautions
 from training.report.wording import for_readers
 
 

@@ -1,0 +1,1 @@
+"""The core that the service and training share. It is private, and knows no HTTP, SQL or torch."""

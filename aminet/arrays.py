@@ -1,0 +1,7 @@
+"""NumPy's arrays, as annotations name them."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]

@@ -1,0 +1,1 @@
+"""From what is said of a patient to the findings that a model knows."""

@@ -1,0 +1,204 @@
+"""The findings that a model knows, as stored in its manifest."""
+
+from functools import cached_property
+from itertools import accumulate
+from typing import Annotated, Literal, NamedTuple, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from aminet.findings.plausibility import Limits, Span, limits_of
+from aminet.findings.summaries import SUMMARIES, SummaryName
+from aminet.text import fold, similar
+
+Kind = Literal["symptom", "category", "number"]
+Answer = Literal["present", "absent"]
+State = Literal["present", "absent", "value"]
+Statement = tuple[str, State, str]  # A name, its state and, for a value, its text.
+Days = int | float  # A fraction for a time in hours. Whole days stay an integer in JSON.
+Denials = Literal["evidence", "as-recorded"]
+
+PADDING = 0
+# A version stores, and a report shows, nothing that fewer patients than this have.
+FEWEST_PATIENTS = 5
+
+
+class Stored(BaseModel):
+    """Part of a model version, which never changes once written."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Finding(Stored):
+    """One finding. It owns a run of embedding rows: one per state, category or knot."""
+
+    name: str
+    kind: Kind
+    states: list[Answer] = []
+    categories: list[str] = []
+    knots: list[float] = []
+    unit: str | None = None
+    # Share of training patients on each row; a number counts at its nearest knot.
+    shares: list[float]
+
+    @property
+    def size(self) -> int:
+        return len(self.shares)
+
+    @property
+    def span(self) -> Span:
+        """Of a number: its range in training."""
+        return self.knots[0], self.knots[-1]
+
+    @property
+    def limits(self) -> Limits | None:
+        return limits_of(self.name, self.unit, self.span)
+
+
+class Part(NamedTuple):
+    """One of the findings that a concept gives."""
+
+    name: str
+    kind: Kind
+    unit: str | None
+    summary: str
+
+
+class Concept(Stored):
+    """What some codes of a history stand for, and the findings that their events become."""
+
+    name: str
+    kind: Kind
+    codes: list[str]
+    unit: str | None = None
+    summaries: list[SummaryName] = []  # With none, its last value has its plain name.
+    answers: dict[str, str] = {}  # Of a category: the names of coded values.
+    resources: list[str] = []  # The kinds of FHIR resource that hold it, where that is known.
+    lasts: bool = False  # Whether its events count however long ago they were.
+    is_clock: bool = False  # The time since a stay's start. Its codes may be another concept's too.
+    is_dated: bool | None = None  # Whether its events had times. None in an earlier version.
+
+    @property
+    def parts(self) -> list[Part]:
+        parts = []
+        for summary in self.summaries or ["last"]:
+            is_own = summary == "last" and not (self.kind == "number" and self.summaries)
+            name = self.name if is_own or self.is_clock else f"{self.name}, {summary}"
+            unit = self.unit if SUMMARIES[summary].unit is None else SUMMARIES[summary].unit
+            parts.append(Part(name, self.kind if is_own else "number", unit or None, summary))
+        return parts
+
+    @property
+    def findings(self) -> list[str]:
+        return [each.name for each in self.parts]
+
+
+class History(Stored):
+    """How dated events become findings."""
+
+    look_back_days: Days | None  # None for no limit.
+    recent_hours: float | None = None  # A second, short look-back.
+    concepts: list[Concept]
+    may_be_empty: bool = False  # Whether training had patients with nothing in the look-back.
+    at_moments: bool = False  # Whether an as-of time of midnight is that moment, and not a date.
+
+    @property
+    def look_backs(self) -> tuple[float | None, float | None]:
+        return self.look_back_days, self.recent_hours
+
+
+class Vocabulary(Stored):
+    findings: list[Finding]
+    # Columns of the training table that are no finding of the model, so that a whole row is
+    # understood when it is sent.
+    unused: list[str] = []
+    list_columns: dict[str, Answer] = {}
+    beside_lists: list[str] = []  # In a table of lists or long rows, the findings with a column.
+    list_separator: str | None = None
+    missing_words: list[str] = []
+    codes: dict[str, dict[str, str]] = {}  # By column, what each code stands for; "" is missing.
+    aliases: dict[str, str] = {}
+    merged: list[str] = []  # Names in the training table that share a finding with another.
+    history: History | None = None
+    denials: Denials | None = None  # None in a version from before there was a choice.
+
+    @cached_property
+    def lists_denials(self) -> bool:
+        return any("absent" in finding.states for finding in self.findings)
+
+    @cached_property
+    def result_spans(self) -> dict[str, Span]:
+        """By the name of each concept that is a number, the range of its results in training."""
+        spans, found = {each.name: each.span for each in self.findings if each.knots}, {}
+        for concept in self.history.concepts if self.history else ():
+            own = [
+                spans[part.name]
+                for part in concept.parts
+                if part.name in spans and SUMMARIES[part.summary].is_a_result
+            ]
+            if own:
+                found[concept.name] = min(low for low, _ in own), max(high for _, high in own)
+        return found
+
+    @cached_property
+    def denial_tokens(self) -> frozenset[int]:
+        """The denials that were learned from simulated consultations. How many of them a bag has
+        says what was asked, and nothing about the patient."""
+        return frozenset(
+            first + finding.states.index("absent")
+            for finding, first in zip(self.findings, self.first_tokens, strict=False)
+            if "absent" in finding.states and self.denials == "evidence"
+        )
+
+    @cached_property
+    def first_tokens(self) -> list[int]:
+        """Each finding's first embedding row, then the number of rows."""
+        return list(accumulate((finding.size for finding in self.findings), initial=PADDING + 1))
+
+    @property
+    def size(self) -> int:
+        return self.first_tokens[-1]
+
+
+ClinicalType = Literal["Condition", "Observation", "MedicationRequest", "MedicationStatement"]
+
+
+def _unambiguous(aliases: dict[str, str]) -> dict[str, str]:
+    meanings: dict[str, str] = {}
+    for alias, name in aliases.items():
+        if not (fold(alias) and fold(name)):
+            raise ValueError("An alias and its finding must both have a name")
+        if meanings.setdefault(fold(alias), fold(name)) != fold(name):
+            raise ValueError(f"{alias!r} is given for two findings")
+    for alias, name in aliases.items():
+        if meanings.get(fold(name), fold(name)) != fold(name):
+            raise ValueError(f"{alias!r} stands for {name!r}, which is an alias itself")
+    return aliases
+
+
+Aliases = Annotated[dict[str, str], AfterValidator(_unambiguous)]
+
+
+class FhirPolicy(BaseModel):
+    """Which resources are read, and the doubtful statuses that count as present."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    resources: list[ClinicalType] = list(get_args(ClinicalType))
+    conditions: list[
+        Literal["unconfirmed", "provisional", "differential", "inactive", "remission", "resolved"]
+    ] = []
+    observations: list[Literal["preliminary", "unknown"]] = []
+    medications: list[Literal["completed", "stopped", "on-hold", "unknown"]] = []
+    look_back_days: Annotated[int, Field(gt=0, le=100_000)] = 365  # For a table's results.
+
+
+def stray_aliases(aliases: dict[str, str], vocabulary: Vocabulary) -> list[str]:
+    """A sentence for each alias of something that is neither a finding nor a column left out."""
+    findings = [finding.name for finding in vocabulary.findings]
+    known = {fold(name) for name in (*findings, *vocabulary.unused)}
+    return [
+        f"The alias {alias!r} stands for {name!r}, which is no finding."
+        + "".join(f" Did you mean {each!r}?" for each in similar(name, findings)[:1])
+        for alias, name in aliases.items()
+        if fold(name) not in known
+    ]

@@ -1,0 +1,1 @@
+"""What clinical words mean, whichever model reads them."""

@@ -1,0 +1,1 @@
+"""Measures of predictions, for the training report and for live monitoring alike."""

@@ -1,0 +1,148 @@
+"""Which flagged predictions of a repeating study are alerts, and what those cost and catch."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from aminet.arrays import Array
+
+SECONDS_AN_HOUR = 3600
+
+
+@dataclass(frozen=True)
+class AlertCounts:
+    """Counts by patient. Each figure takes (patient,) weights, so a bootstrap only changes those,
+    and is NaN where there is nothing to divide by."""
+
+    days: Array  # At risk.
+    alerts: Array
+    settled: Array  # Alerts whose outcome is known.
+    true: Array  # Alerts with the event in the horizon after them.
+    events: Array
+    caught: Array  # Events with an alert in the horizon before them.
+    leads: Array  # By caught event, ascending: the hours from the first such alert.
+    lead_patients: Array
+
+    def of_those_present(self) -> "AlertCounts":
+        """Without the patients who have no time at risk here, whom a bootstrap must not draw."""
+        kept = self.days > 0
+        counts = (self.days, self.alerts, self.settled, self.true, self.events, self.caught)
+        days, alerts, settled, true, events, caught = (each[kept] for each in counts)
+        lead_patients = (np.cumsum(kept) - 1)[self.lead_patients]
+        return AlertCounts(days, alerts, settled, true, events, caught, self.leads, lead_patients)
+
+    def alert_rate(self, weights: Array) -> float:
+        """Alerts for each 100 patient-days at risk."""
+        return 100 * _ratio(self.alerts, self.days, weights)
+
+    def events_caught(self, weights: Array) -> float:
+        return _ratio(self.caught, self.events, weights)
+
+    def alerts_per_true(self, weights: Array) -> float:
+        return _ratio(self.settled, self.true, weights)
+
+    def lead_hours(self, weights: Array) -> float:
+        """The median."""
+        running = np.cumsum(weights[self.lead_patients])
+        if not running.any():
+            return np.nan
+        half = running[-1] / 2
+        middle = [np.searchsorted(running, half), np.searchsorted(running, half, "right")]
+        return float(self.leads[middle].mean())
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """All of some patients' predictions, in order of patient and time. Arrays are (prediction,)."""
+
+    patients: Array  # Numbered from 0.
+    seconds: Array  # The as-of time, as an integer from any origin.
+    hours_to_event: Array  # To the next event. NaN where there is none within the horizon.
+    is_known: Array  # False where follow-up is censored before the horizon.
+    interval_days: float  # The time at risk that each prediction stands for.
+    snooze_hours: float = 0
+
+    def alerts(self, flagged: Array) -> Array:
+        """The indices of the flagged predictions that are a patient's first, or come
+        `snooze_hours` or more after their last alert."""
+        candidates = np.flatnonzero(flagged)
+        if not self.snooze_hours:
+            return candidates
+        owners = np.r_[self.patients[candidates], -1]
+        following = np.searchsorted(candidates, self._snooze_ends[candidates])
+        is_alert = np.zeros(len(candidates), bool)
+        # Each turn takes every patient's next alert.
+        current = np.flatnonzero(np.diff(owners[:-1], prepend=-1))
+        while len(current):
+            is_alert[current] = True
+            later = following[current]
+            current = later[owners[later] == owners[current]]
+        return candidates[is_alert]
+
+    def rate(self, flagged: Array) -> float:
+        """Alerts for each 100 patient-days at risk."""
+        return 100 * len(self.alerts(flagged)) / (len(flagged) * self.interval_days)
+
+    def threshold_for(self, risks: Array, rate: float) -> float:
+        """The lowest threshold that gives no more than `rate`, or else the highest risk.
+
+        A lower threshold never gives fewer alerts, so it is found by bisection. A NaN in `risks`
+        is never flagged.
+        """
+        cuts = np.unique(risks[~np.isnan(risks)])
+        place = bisect_left(cuts, True, key=lambda cut: self.rate(risks >= cut) <= rate)
+        place = min(place, len(cuts) - 1)
+        # Halfway to the next risk, so that rounding cannot move a prediction across.
+        return float(cuts[max(place - 1, 0) : place + 1].mean())
+
+    def tally(self, alerts: Array, among: Array | None = None) -> AlertCounts:
+        """Of these `alerts`, by index. A subgroup is a mask, `among`, of the predictions: an
+        event belongs to that of the first prediction whose horizon holds it."""
+        among = np.ones(len(self.patients), bool) if among is None else among
+        event_of, openers = self._events
+        true = alerts[event_of[alerts] >= 0]
+        caught, firsts = np.unique(event_of[true], return_index=True)
+        firsts = true[firsts[among[openers[caught]]]]
+        firsts = firsts[np.argsort(self.hours_to_event[firsts])]
+
+        def by_patient(rows: Array) -> Array:
+            return np.bincount(self.patients[rows], minlength=self.patients[-1] + 1).astype(float)
+
+        alerts = alerts[among[alerts]]
+        return AlertCounts(
+            days=by_patient(among) * self.interval_days,
+            alerts=by_patient(alerts),
+            settled=by_patient(alerts[self.is_known[alerts]]),
+            true=by_patient(true[among[true]]),
+            events=by_patient(openers[among[openers]]),
+            caught=by_patient(firsts),
+            leads=self.hours_to_event[firsts],
+            lead_patients=self.patients[firsts],
+        )
+
+    @cached_property
+    def _snooze_ends(self) -> Array:
+        """The first prediction that an alert at each would not silence. It may be a later
+        patient's, or one past the end."""
+        snooze = max(round(self.snooze_hours * SECONDS_AN_HOUR), 1)
+        elapsed = self.seconds - self.seconds.min()
+        keys = self.patients.astype(np.int64) * (elapsed.max() + snooze + 1) + elapsed
+        return np.asarray(np.searchsorted(keys, keys + snooze))
+
+    @cached_property
+    def _events(self) -> tuple[Array, Array]:
+        """By prediction, the number of its event or -1. By event, its first prediction."""
+        rows = np.flatnonzero(~np.isnan(self.hours_to_event))
+        times = self.seconds[rows] + self.hours_to_event[rows] * SECONDS_AN_HOUR
+        is_first = np.diff(self.patients[rows], prepend=-1) != 0
+        is_first[1:] |= np.diff(times) > 1  # As-of times are cut to the second.
+        event_of = np.full(len(self.patients), -1)
+        event_of[rows] = np.cumsum(is_first) - 1
+        return event_of, rows[is_first]
+
+
+def _ratio(counts: Array, totals: Array, weights: Array) -> float:
+    total = weights @ totals
+    return float(weights @ counts / total) if total else np.nan

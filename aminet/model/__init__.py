@@ -1,0 +1,1 @@
+"""A model version: what is stored of it, and how it scores."""

@@ -1,0 +1,1 @@
+"""Who is predicted for and when, and what counts as the outcome."""

@@ -1,0 +1,163 @@
+"""A study: who is predicted for, when, from which events, and what counts as the outcome."""
+
+import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from aminet.findings.interpreter import matcher
+from aminet.findings.summaries import SummaryOption
+from aminet.options import Options, option, split_commas
+
+MOST_DAYS = 100_000
+LAST_EVENT = "last event"
+Codes = Annotated[list[str], BeforeValidator(lambda c: [c] if isinstance(c, str) else c)]
+Hours = Annotated[float | None, Field(ge=0, le=24 * MOST_DAYS)]
+
+
+class StayRule(Options):
+    """A stay runs from a start event to the next end event or, with no `end`, to its own end."""
+
+    start: Annotated[Codes, Field(min_length=1)]
+    end: Codes = []
+
+
+class IndexRule(Options):
+    """When predictions are made, and for whom."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    codes: Codes = []  # At each patient's first such event or, with `every`, at each.
+    every: bool = False
+    at: Literal["start", "end"] | None = None  # Of each stay.
+    after_hours: Hours = None
+    every_hours: Annotated[Hours, Field(gt=0)] = None
+    every_days: Annotated[float | None, Field(gt=0, le=MOST_DAYS)] = None
+    min_age: Annotated[int | None, Field(ge=0)] = None
+    max_age: Annotated[int | None, Field(ge=0)] = None
+    prior_days: Annotated[int | None, Field(ge=0, le=MOST_DAYS)] = None
+    having: Annotated[Codes, Field(alias="with")] = []
+    without: Codes = []
+
+    @property
+    def interval_days(self) -> float | None:
+        return _in_days(self.every_days, self.every_hours)
+
+
+class OutcomeRule(Options):
+    codes: Annotated[Codes, Field(min_length=1)]
+    # The day up to which every record is complete, or that a patient is lost when theirs ends.
+    until: datetime.date | Literal["last event"] | None = None
+    first: bool = False  # No prediction at or after the first, or the stay's first.
+    during_stay: bool = False  # Leaving without it is no event, and is not censoring.
+
+
+class Study(Options):
+    """A table's study has only its horizon.
+
+    >>> Study.of({"horizon_hours": 12, "stay": {"start": "ICU_IN"}, "index": {"at": "end"}}).horizon
+    0.5
+    """
+
+    horizon_days: Annotated[int | None, Field(gt=0)] = option(
+        None, "N", "The time within which the event counts."
+    )
+    horizon_hours: Annotated[Hours, Field(gt=0)] = option(None, "N", "The same, in hours.")
+    look_back_days: Annotated[int | None, Field(ge=0, le=MOST_DAYS)] = option(
+        None, "N", "For a history: how long an event still counts. Default: for ever."
+    )
+    look_back_hours: Hours = option(None, "N", "The same, in hours.")
+    summaries: Annotated[list[SummaryOption], BeforeValidator(split_commas)] = option(
+        [], "A,B", "Of repeated numbers: last, lowest, highest, mean, first, change, count, since."
+    )
+    recent_hours: Annotated[Hours, Field(gt=0)] = option(None, "N", "A second, short look-back.")
+    snooze_hours: Hours = option(None, "N", "After an alert, how long the next one waits.")
+    stay: StayRule | None = None
+    index: IndexRule | None = None
+    outcome: OutcomeRule | None = None
+
+    @property
+    def horizon(self) -> float | None:
+        """In days, as is `look_back`."""
+        return _in_days(self.horizon_days, self.horizon_hours)
+
+    @property
+    def look_back(self) -> float | None:
+        return _in_days(self.look_back_days, self.look_back_hours)
+
+    @property
+    def interval_days(self) -> float | None:
+        """Between a patient's predictions, if they repeat."""
+        return self.index.interval_days if self.index else None
+
+    @property
+    def needs_history(self) -> bool:
+        return bool(self.stay or self.index or self.outcome) or self.look_back is not None
+
+    @property
+    def code_lists(self) -> dict[str, list[str]]:
+        """Each list of codes, by the name of its key."""
+        index, stay, outcome = self.index or IndexRule(), self.stay, self.outcome
+        lists = {"[index]": index.codes, "[index] with": index.having}
+        lists |= {"[index] without": index.without, "[outcome]": outcome.codes if outcome else []}
+        lists |= {"[stay] start": stay.start, "[stay] end": stay.end} if stay else {}
+        return {key: codes for key, codes in lists.items() if codes}
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        index, has_index = self.index or IndexRule(), self.index is not None
+        is_timed = index.after_hours is not None or index.interval_days is not None
+        faults = {
+            "Give horizon_days or horizon_hours, not both": (
+                None not in (self.horizon_days, self.horizon_hours)
+            ),
+            "Give look_back_days or look_back_hours, not both": (
+                None not in (self.look_back_days, self.look_back_hours)
+            ),
+            "recent_hours must be shorter than the look-back": (
+                self.recent_hours
+                and self.look_back is not None
+                and self.recent_hours >= 24 * self.look_back
+            ),
+            "[index]: give every_days or every_hours, not both": (
+                None not in (index.every_days, index.every_hours)
+            ),
+            "[index]: give `codes` or `at`, not both": index.codes and index.at,
+            "[index]: `at` needs a [stay]": index.at and not self.stay,
+            "[index] needs `codes` or, with a [stay], `at`, `after_hours` or `every_hours`": (
+                has_index and not (index.codes or (self.stay and (index.at or is_timed)))
+            ),
+            '[index]: with at = "end" the stay is over, so there is no delay or interval': (
+                index.at == "end" and is_timed
+            ),
+            "[index]: `every` is at every event of `codes`, and takes no interval": (
+                index.every and (not index.codes or index.interval_days)
+            ),
+            "[index]: min_age is above max_age": (
+                index.max_age is not None and (index.min_age or 0) > index.max_age
+            ),
+            "[index]: a code is in both `with` and `without`": (
+                index.having and all(map(matcher(index.without), index.having))
+            ),
+            "[stay]: a code is both a start and an end": (
+                self.stay and _share_a_code(self.stay.start, self.stay.end)
+            ),
+        }
+        if self.outcome and self.outcome.during_stay:
+            faults["[outcome]: during_stay needs a [stay]"] = not self.stay
+            faults['[outcome]: nothing comes during_stay after at = "end"'] = index.at == "end"
+        for message, is_found in faults.items():
+            if is_found:
+                raise ValueError(message)
+        return self
+
+
+def _share_a_code(some: list[str], others: list[str]) -> bool:
+    return any(map(matcher(some), others)) or any(map(matcher(others), some))
+
+
+def _in_days(days: float | None, hours: float | None) -> float | None:
+    """Whole days stay an int, as they are stored and shown."""
+    if hours is None:
+        return days
+    return int(hours // 24) if hours % 24 == 0 else hours / 24

@@ -1,1 +1,0 @@
-"""From a patient's findings to an explained prediction. It knows nothing of HTTP or SQL."""

@@ -1,1 +1,0 @@
-"""What to ask next, and which findings a phrase may mean."""

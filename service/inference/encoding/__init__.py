@@ -1,1 +1,0 @@
-"""From what was said about a patient to a bag."""

@@ -1,1 +1,0 @@
-"""What a model knows of a patient: its vocabulary, and bags of findings."""

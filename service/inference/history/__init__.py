@@ -1,1 +1,0 @@
-"""From dated events to findings."""

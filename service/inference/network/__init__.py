@@ -1,1 +1,0 @@
-"""From bags to calibrated probabilities: a version's manifest and its ONNX network."""

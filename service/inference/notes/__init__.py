@@ -1,1 +1,0 @@
-"""From a clinician's note to the findings that it mentions."""

@@ -1,1 +1,0 @@
-"""The typed options that a version stores. Each field is a flag and a key of the config file."""

@@ -1,1 +1,0 @@
-"""Text, dates and files as people write them. The service and training read them alike."""

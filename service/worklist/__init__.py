@@ -1,1 +1,0 @@
-"""A model at work on a ward: whom to see now, and the service's side of `training.run`."""

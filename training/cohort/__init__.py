@@ -1,0 +1,1 @@
+"""From a table or from events to labelled samples and their findings."""

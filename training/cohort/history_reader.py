@@ -1,0 +1,311 @@
+"""Reads a history into a record for each of a study's predictions."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from aminet.errors import TableError
+from aminet.findings.interpreter import key_of, matcher
+from aminet.findings.summariser import Summariser
+from aminet.findings.vocabulary import FEWEST_PATIENTS, History, Vocabulary
+from training.cohort import history_findings
+from training.cohort.concepts import chosen, learn_concepts, merged, stay_clock, with_score
+from training.cohort.history_findings import LEFT_OUT, Sampling
+from training.cohort.listed import AT_COLUMNS, read_listed, with_splits
+from training.cohort.reader import Provenance, Reader
+from training.cohort.samples import AppliedStudy, billing_warnings
+from training.cohort.study import DEAD, DIED, NOTHING_YET, OUTCOME, STEPS, TWO_BIRTHS, UNKNOWN
+from training.cohort.table import Table
+from training.cohort.table_reader import TableReader
+from training.options import CohortOptions
+from training.runtime.progress import Progress
+from training.sources.cells import TIME
+from training.sources.files import Source
+from training.sources.folders import scratch_folder
+from training.sources.history import find_forms
+from training.sources.shards import Partitions
+from training.sources.source import Form, Problems
+
+NEEDS_STUDY = (
+    "a history needs its predictions. List them with --at FILE, or give [index] in the --config."
+)
+# What the labels that a study finds are called, also in an export of the log beside them.
+FOUND_LABELS = {"label": "the outcome", "positive": [OUTCOME]}
+FOUND_FOLLOW_UP = {"follow_up": "the time to it", "competing": [DIED]}
+
+
+class HistoryReader(Reader):
+    """Files that hold no history, such as an export of the log, go to a `TableReader`."""
+
+    def __init__(
+        self,
+        options: CohortOptions,
+        *,
+        optional: Collection[str],
+        model: Vocabulary | None,
+        labelled: bool,
+        learns: bool,
+        samples: bool,
+        share: float,
+        progress: Progress,
+    ) -> None:
+        earlier = model.history if model else None
+        if model and not earlier and not learns:
+            raise TableError("This model was trained on a table, so it cannot read a history.")
+        if earlier and not learns and options.look_back not in (None, earlier.look_back_days):
+            raise TableError("--look-back-days is the model's own, and cannot be changed.")
+        self._finds_labels = labelled and bool(options.outcome) and not options.label
+        self._in_stay = bool(options.outcome and options.outcome.during_stay)
+        self._study = options.model_copy(
+            update={
+                "index": None if options.at else options.index,
+                # Without labels to find, it may still say who is predicted for.
+                "outcome": options.outcome if self._finds_labels or not options.at else None,
+            }
+        )
+        if self._finds_labels and not (options.horizon or self._in_stay):
+            raise TableError("[outcome] needs horizon_days: the time within which it counts.")
+        self._samples, self._share = samples, share
+        self._given, self._inherited, self._progress = options, optional, progress
+        self._labelled, self._learns = labelled, learns
+        self._spans = model.result_spans if model else {}
+        named: dict[str, Any] = {"label": options.label or AT_COLUMNS["label"]}
+        if self._finds_labels:
+            named = FOUND_LABELS | ({} if self._in_stay else FOUND_FOLLOW_UP)
+        optional = {*optional, "drop", "keep", "numeric", *named.keys() - {"label"}}
+        optional |= set() if labelled else {"label"}
+        super().__init__(options.model_copy(update=named), optional, Provenance(history=earlier))
+        self._tables = TableReader(self.options, optional=optional, model=model, met=self.met)
+
+    def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
+        problems, files = Problems(), [path for path in paths if isinstance(path, Path)]
+        with scratch_folder() as scratch:
+            knows = known_codes(self._given.aliases, self.met.history)
+            forms, flat = find_forms(files, self._given, scratch, problems, knows)
+            if flat:
+                self._check_summarised(flat[0], beside_events=bool(forms))
+            if forms:
+                self.met.has_events = True
+                self._tables.optional = {*self.optional, "subgroups", "folds_by", "against"}
+                self.met.sources |= {str(path): [] for path in files if path not in flat}
+                yield from self._read(forms, scratch, problems)
+                problems.units.check()
+                self.met.notes += problems.notes()
+        if flat:
+            yield from self._tables.stream(flat)
+
+    def _check_summarised(self, path: Path, *, beside_events: bool) -> None:
+        """A file with no events must be a table of the model's own findings."""
+        history, options = self.met.history, self._given
+        if not history or (options.at and not beside_events):
+            raise TableError(
+                f"{path}: no history. It has no rows, or it is not FHIR or OMOP and lacks "
+                "MEDS's subject_id, time and code. Name its own columns in the config: "
+                f'[events."{path.name}"].'
+            )
+        if options.look_back not in (None, history.look_back_days):
+            raise TableError(f"{path} was summarised with another --look-back-days.")
+
+    def _read(self, forms: Sequence[Form], scratch: Path, problems: Problems) -> Iterator[Table]:
+        options, met, where = self._given, self.met, ", ".join(self.met.sources)
+        if not (options.at or options.index):
+            raise TableError(f"{where}: {NEEDS_STUDY}")
+        splits = {patient: split for form in forms for patient, split in form.splits.items()}
+        at = self._listed(splits) if options.at else None
+        partitions = Partitions(scratch, events_of(forms, problems), self._progress, self._share)
+        if not len(partitions):
+            raise TableError(f"{where}: no event. {' '.join(problems.notes())}")
+        workload = history_findings.Workload(partitions, at, options.scheduler, self._progress)
+        study = AppliedStudy.of(
+            self._study,
+            forms,
+            partitions,
+            met.notes,
+            needs_labels=self._finds_labels,
+            learns=self._learns,
+        )
+        history = met.history or History(look_back_days=None, concepts=[])
+        if not self._learns:
+            history = with_score(history, getattr(options, "against", None))
+        plan = history_findings.Plan.of(study, history, self._spans, options, learns=self._learns)
+        if self._learns:
+            plan = self._with_concepts(plan, workload, forms)
+        if self._samples and self._finds_labels and self._study.interval_days:
+            counts = sum(workload.map(history_findings.count, plan), Counter[bool]())
+            plan = replace(plan, sampling=Sampling.of(counts, learns=self._learns))
+        met.role_columns.setdefault("id", AT_COLUMNS["id"])
+        met.counts.append(f"{len(partitions):,} events")
+        beside_splits = partial(
+            with_splits, splits=splits, options=options, inherited=self._inherited, met=met
+        )
+        tables = self._summarised(workload, plan, problems)
+        if not (at or self._learns or self._samples):
+            yield from (beside_splits(self._records(table, None, problems)) for table in tables)
+            return
+        table = Table.concat(list(tables))
+        if self._finds_labels and not self._in_stay:
+            study.check_record_ends(table.records)
+        table = self._records(table, at, problems)
+        if self._learns:
+            is_empty = np.bincount(table.rows, minlength=len(table)) == 0
+            is_empty &= table.records["excluded"].is_null().to_numpy()
+            if plan.sampling:
+                is_empty &= table.records["is_sampled"].to_numpy()
+            may_be_empty = len(set(table.patients[is_empty])) >= FEWEST_PATIENTS
+            met.history = plan.history.model_copy(update={"may_be_empty": may_be_empty})
+        yield table.beside(at) if at else beside_splits(table)
+
+    def _summarised(
+        self, workload: history_findings.Workload, plan: history_findings.Plan, problems: Problems
+    ) -> Iterator[Table]:
+        for table, found in chain.from_iterable(workload.map(history_findings.summarise, plan)):
+            problems.update(found)
+            yield table
+
+    def _with_concepts(
+        self,
+        plan: history_findings.Plan,
+        workload: history_findings.Workload,
+        forms: Sequence[Form],
+    ) -> history_findings.Plan:
+        """With the concepts that these events call for, beside any that the plan has."""
+        options, met = self._given, self.met
+        history = plan.history.model_copy(
+            update={"look_back_days": options.look_back, "recent_hours": options.recent_hours}
+        )
+        surveys = workload.map(history_findings.survey, replace(plan, history=history))
+        usages, patients, stays = zip(*surveys, strict=True)
+        met.notes += billing_warnings(sum(stays, Counter()))
+
+        def synonyms(code: str) -> list[str]:
+            return [each for form in forms for each in form.synonyms(code)]
+
+        concepts, met.rare = learn_concepts(
+            merged(usages),
+            sum(patients),
+            options,
+            history.concepts,
+            synonyms,
+        )
+        if options.stay and not any(each.is_clock for each in concepts):
+            starts = [*options.stay.start, *plan.study.codes["[stay] start"]]
+            concepts.append(stay_clock(options, [*starts, *chain(*map(synonyms, starts))]))
+        met.left_out |= chosen(concepts, met.rare, options, self._inherited)
+        shown = matcher(options.breakdowns)  # A report needs these, even if they are no findings.
+        concepts = [
+            each
+            for each in concepts
+            if not met.left_out.keys() >= set(each.findings)
+            or any(map(shown, [each.name, *each.codes]))
+        ]
+        index = options.index
+        at_moments = bool(index and (index.every_hours or index.after_hours))
+        learned = {"concepts": concepts, "at_moments": at_moments}
+        return replace(plan, history=history.model_copy(update=learned))
+
+    def _listed(self, splits: Mapping[str, str]) -> Table:
+        labelled = self._labelled and not self._finds_labels
+        table, met = read_listed(self._given, self._inherited, splits, labelled=labelled)
+        self.met.role_columns = met.role_columns
+        self.met.notes += met.notes
+        if self._learns:
+            beside = "beside the predictions, not in the history"
+            self.met.left_out |= {
+                name: why if why.startswith("the ") else beside
+                for name, why in met.left_out.items()
+            }
+        return table
+
+    def _records(self, table: Table, at: Table | None, problems: Problems) -> Table:
+        """In the order of --at, or else by patient and time, with those left out last."""
+        found, options = table.records.with_row_index("place"), self._given
+        if at:
+            found = found.sort("row")
+            own = ["excluded", *["label", "days"] * self._finds_labels]
+            own += [LEFT_OUT] * (LEFT_OUT in found)
+            records = at.records.with_columns(found[own])
+            for reason in (UNKNOWN, NOTHING_YET, TWO_BIRTHS, DEAD):
+                if len(rows := records.filter(excluded=reason)):
+                    place = f"{rows['source'][0]}, line {rows['line'][0]}"
+                    problems.add(
+                        f"rows of --at cannot be used ({reason})",
+                        place,
+                        len(rows),
+                    )
+        else:
+            day = pl.col("as_of").cast(TIME).dt.date()
+            outside = ~day.is_between(options.since or day, options.until or day)
+            steps = {reason: step for step, reason in enumerate(STEPS, start=1)}
+            found = found.with_columns(
+                excluded=pl.coalesce(
+                    "excluded", pl.when(outside).then(pl.lit("outside the period"))
+                )
+            ).sort(pl.col("excluded").replace_strict(steps, default=None), "subject", "as_of")
+            if not self._labelled:
+                self.met.rows_left_out.update(found["excluded"].drop_nulls())
+                found = found.filter(pl.col("excluded").is_null())
+            none = pl.lit(None, pl.String)
+            if not self._finds_labels:
+                found = found.with_columns(label=none, days=pl.lit(None, pl.Float64))
+            more = [name for name in ("truth", "is_sampled", "is_extra", LEFT_OUT) if name in found]
+            records = found.select(
+                "source", "line", *more, id="subject", encounter=none, label="label",
+                follow_up=none, version=none, days="days",
+                date=pl.col("as_of").cast(TIME), day=day, excluded="excluded",
+            )  # fmt: skip
+            if self._labelled and not self._finds_labels:
+                raise TableError(
+                    "[index] needs [outcome] to find the labels. Or list them in --at."
+                )
+        return table.arranged(found["place"].to_numpy(), records)
+
+
+def known_codes(aliases: Mapping[str, str], history: History | None) -> Callable[[str], bool]:
+    """Whether a code is an alias, or one of a model's own."""
+    keys = set(map(key_of, aliases))
+    model = Summariser(history, aliases) if history else None
+    return lambda code: key_of(code) in keys or bool(model and model.concept(code))
+
+
+def events_of(forms: Sequence[Form], problems: Problems) -> Iterator[pl.DataFrame]:
+    for form in forms:
+        for part in form.events():
+            yield problems.without(part, pl.col("subject").is_null(), "events name no patient")
+
+
+def open_reader(
+    options: CohortOptions,
+    *,
+    optional: Collection[str] = (),
+    model: Vocabulary | None = None,
+    labelled: bool,
+    learns: bool = False,
+    samples: bool = False,
+    share: float = 1,
+    progress: Progress | None = None,
+) -> Reader:
+    """For tables, or for a history.
+
+    With `learns`, codes that the `model` lacks may be added. With `samples`, only some of a
+    repeating study's predictions may get findings. With neither, a history's records stream.
+    Only about a `share` of its patients is read.
+    """
+    if not (options.reads_history or (model and model.history)):
+        return TableReader(options, optional=optional, model=model)
+    return HistoryReader(
+        options,
+        optional=optional,
+        model=model,
+        labelled=labelled,
+        learns=learns,
+        samples=samples,
+        share=share,
+        progress=progress or Progress(),
+    )

@@ -1,0 +1,318 @@
+"""What each column holds: a symptom, a category, a number, or nothing that a model should see."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from aminet import text
+from aminet.consultation.synonyms import public_synonyms
+from aminet.delimited import UNNAMED
+from aminet.errors import TableError, listed
+from aminet.findings.vocabulary import Finding, Kind, Statement
+from aminet.text import fold, stems
+from training.cohort.table import Table
+from training.options import CohortOptions
+
+FEW = 10  # With no more distinct numbers than this, words beside them make a set of categories.
+ENOUGH = 20  # Fewer cells than this may all differ by chance.
+
+_SUBJECT = (
+    r"(patient|pat|pt|subject|person|member|participant|record|row|case|encounter|visit|admission"
+    r"|hadm|stay|study|unique)"
+)
+_PLACE = r"(ward|unit|hospital|site|clinic|centre|center|provider|doctor|physician|room|bed|item)"
+_PATIENT_NAME = re.compile(
+    rf"(.* )?(mrn|uuid|ssn)|{_SUBJECT} ?(id|no\.?|nr|num|number|key|name|#)|\w*{_SUBJECT}p?id"
+    r"|(pat|participant|patient|subject|person)|(p|usubj|subj)id|(first |last |sur)name|.*姓名"
+)
+_ID_NAME = re.compile(rf"(.* )?(id|nbr|identifier)|{_SUBJECT}|name|index|no\.?|#|unnamed: \d+|.*号")
+_CODE_NAME = re.compile(
+    r"(.* )?(id|codes?|zip|postcode|icd ?\d*|cpt|drg|snomed|loinc)( .*)?|(diag|dx|diagnosis) ?\d*"
+    rf"|\w*({_PLACE}(id|code|no|nr)|(zip|post|icd\d*|diagnosis|drug)code)"
+)
+# Such as 007-41000 or MR00123, but not a negative amount.
+_SERIAL = re.compile(r"(?!-\d{1,7}$)(?=.*[a-z-])[a-z]*-?[\d-]*\d{4}[a-z\d-]*")
+_DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|dob|日期)( .*)?")
+_FOLLOW_UP_NAME = re.compile(
+    r"(.* )?(follow.?up|fu ?time|surv(ival)? ?(time|days|months|years)|tte)( .*)?"
+    r"|(.* )?time ?to (event|death|relapse|recurrence|progression|readmission)( .*)?"
+    r"|(os|dfs|rfs|pfs|dss|efs|surv|survival|fu|[rd])?[ .]?(time|days|months)"
+    r"|os|dfs|rfs|pfs|survival"
+)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(\d{{1,4}}[-/.年]\d\d?[-/.月]\d{{1,4}}日?|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}"
+    rf"|{_MONTH}[- ](\d\d?,? )?\d{{2,4}}|(19|20)\d\d(-[01]\d|[01]\d[0-3]\d))([t ].*)?"
+    r"|\d\d?:\d\d(:\d\d)?( ?[ap]m)?"
+)
+_DAY_NUMBER = re.compile(r"(3[6-9]|4\d)\d{3}(\.\d+)?")  # The years 1998 to 2036.
+_POINT_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_HUNDREDS = re.compile(r"[1-9]\d\d")  # Beside 950, 1.250 is likelier a thousand and more.
+_CODE = re.compile(r"0\d+(\.\d+)?|[a-z]\d{2,}(\.\w+)?")
+_TWO_NUMBERS = re.compile(r"\d{2,3} ?/ ?\d{2,3}")
+_LIST = re.compile(r"\[[\"'].*\]|[^;|]+[;|].+")
+_UNIT = re.compile(r"[^\W\d].*|[%°/{\[(×*].*|10[*^e]\d.*|1\d*/\D.*")
+MOST_UNITS = 3  # More different words after its numbers make a column text, as of addresses.
+
+
+class Column(NamedTuple):
+    name: str
+    kind: Kind
+    unit: str | None = None
+    unanswered: float = 0.0  # The share of a yes/no column that is missing.
+    may_be_thousands: bool = False  # Every point in it has three digits after it.
+    denials: bool = True  # Whether a symptom that was denied is a finding.
+
+
+class NoFindingError(Exception):
+    """With the reason, which `fit` prints."""
+
+
+@dataclass
+class Tally:
+    """All that a table says under one name."""
+
+    name: str
+    states: Counter[str] = field(default_factory=Counter)
+    cells: Counter[str] = field(default_factory=Counter)  # Folded, in order of appearance.
+    examples: dict[str, Statement] = field(default_factory=dict)
+    patients: Counter[str] = field(default_factory=Counter)  # By folded cell, or by state.
+    holders: int = 0  # The patients who have any of them.
+
+
+def tally(table: Table, options: CohortOptions) -> dict[str, Tally]:
+    """By folded name, in alphabetical order, so that the order of columns changes nothing."""
+    missing = text.MISSING | set(map(text.fold, options.missing))
+    aliases = {text.fold(alias): name for alias, name in options.aliases.items()}
+    keys: dict[str, Tally] = {}
+    tallies: dict[str, Tally] = {}
+    numbers: dict[str, int] = {}
+    subjects = np.zeros(len(table.statements), np.int64)  # 0 where nothing is recorded.
+    patients = table.patient_counts(np.arange(len(subjects))).tolist()
+    for index, count in enumerate(table.counts().tolist()):
+        name, state, cell = statement = table.statements[index]
+        if not count:
+            continue
+        if name not in keys:
+            shown = aliases.get(text.fold(name), name)
+            keys[name] = tallies.setdefault(text.fold(shown), Tally(shown))
+        seen, folded = keys[name], text.fold(cell) if state == "value" else state
+        if state != "value":
+            seen.states[state] += count
+        elif folded in missing:
+            continue
+        else:
+            seen.cells[folded] += count
+            seen.examples.setdefault(folded, statement)
+        seen.patients[folded] += patients[index]
+        subjects[index] = numbers.setdefault(seen.name, len(numbers) + 1)
+    holders = table.patient_counts(subjects)
+    for seen in tallies.values():
+        seen.holders = int(holders[numbers[seen.name]]) if seen.name in numbers else 0
+    return dict(sorted(tallies.items()))
+
+
+def infer_columns(
+    table: Table, tallies: Mapping[str, Tally], options: CohortOptions, known: Mapping[str, Column]
+) -> tuple[dict[str, Column], dict[str, str]]:
+    """The findings by folded name, and why each other column is none."""
+    declared: dict[str, Kind] = {key: column.kind for key, column in known.items()}
+    declared.update((text.fold(name), "category") for name in options.categorical)
+    declared.update((text.fold(name), "number") for name in options.numeric)
+    units = {key: column.unit for key, column in known.items()}
+    units.update((text.fold(name), unit) for name, unit in options.units.items())
+    columns, left_out = {}, {}
+    for key, seen in tallies.items():
+        try:
+            kind = declared.get(key) or _guess(key, seen)
+        except NoFindingError as reason:
+            left_out[seen.name] = str(reason)
+            continue
+        unit = _checked_unit(table, seen, units.get(key)) if kind == "number" else None
+        answers = [n for folded, n in seen.cells.items() if text.yes_no(folded) is not None]
+        is_yes_no = kind == "symptom" and len(answers) > 1 and not seen.states
+        unanswered = 1 - sum(answers) / len(table) if is_yes_no else 0.0
+        pointed = [folded for folded in seen.cells if "." in folded and kind == "number"]
+        unsure = (
+            bool(pointed) and not options.decimal and all(map(_POINT_THOUSANDS.fullmatch, pointed))
+        )
+        if unsure and any(_HUNDREDS.fullmatch(folded) for folded in seen.cells):
+            statement = seen.examples[pointed[0]]
+            raise TableError(
+                f"{table.place_of(statement)}: {statement[2]!r} in {seen.name!r} may have a "
+                "decimal mark or a thousands separator. Say --decimal point or comma."
+            )
+        name = known[key].name if key in known else seen.name
+        columns[key] = Column(name, kind, unit, unanswered, unsure)
+    return columns, left_out
+
+
+def _guess(key: str, seen: Tally) -> Kind:
+    cells = {folded: n for folded, n in seen.cells.items() if folded not in text.MISSING_NUMBER}
+    if not cells:
+        if seen.states:
+            return "symptom"
+        raise NoFindingError("empty")
+    if seen.name.startswith(UNNAMED.partition("{")[0]):
+        raise NoFindingError("no header")
+    if all(text.yes_no(folded) is not None for folded in cells) and set(cells) != {"f"}:
+        return "symptom"
+    total, many = sum(cells.values()), len(cells) > FEW
+    if _share(cells, _DATE) > 0.8 or (many and _DATE_NAME.fullmatch(key)):
+        raise NoFindingError("dates")
+    key = text.fold(re.sub(r"(?<=[a-z])(?=(ID|Id|Code)$)", " ", seen.name))
+    is_serial = _share(cells, _SERIAL) > 0.9 and not _CODE_NAME.fullmatch(key)
+    is_varied = len(cells) > total / 10 and (_ID_NAME.fullmatch(key) or is_serial)
+    if many and (is_varied or _PATIENT_NAME.fullmatch(key)):
+        raise NoFindingError("identifiers")
+    if many and _share(cells, _TWO_NUMBERS) > 0.8:
+        raise NoFindingError("two numbers in each cell; split them")
+    if many and _share(cells, _LIST) > 0.3:
+        raise NoFindingError("lists; name the column with --symptoms")
+    if _holds_numbers(key, seen, cells):
+        _check_amounts(key, cells)
+        return "number"
+    # Chinese has no spaces, so length counts too.
+    words = sum(
+        n * max(len(folded.split()), len(folded.encode()) // 12) for folded, n in cells.items()
+    )
+    words_each = words / total
+    if total >= ENOUGH and len(cells) > total * (0.4 if words_each >= 2 else 0.9):
+        raise NoFindingError("free text" if words_each >= 2 else "identifiers")
+    if many and words_each >= 8:
+        raise NoFindingError("free text")
+    return "category"
+
+
+def _check_amounts(key: str, cells: Mapping[str, int]) -> None:
+    many = len(cells) > FEW
+    if many and all(map(_DAY_NUMBER.fullmatch, cells)):
+        raise NoFindingError("dates, as a spreadsheet's day numbers")
+    if counts_rows(cells):
+        raise NoFindingError("row numbers or identifiers")
+    if many and _FOLLOW_UP_NAME.fullmatch(key):
+        raise NoFindingError("named as the length of follow-up (see --follow-up)")
+
+
+def is_code_name(key: str) -> bool:
+    return any(each.fullmatch(key) for each in (_CODE_NAME, _ID_NAME, _PATIENT_NAME))
+
+
+def _share(cells: Mapping[str, int], pattern: re.Pattern[str]) -> float:
+    return sum(n for folded, n in cells.items() if pattern.fullmatch(folded)) / sum(cells.values())
+
+
+def _holds_numbers(key: str, seen: Tally, cells: Mapping[str, int]) -> bool:
+    """True also where a few cells are not numbers, so that they are reported, not hidden."""
+    if _CODE_NAME.fullmatch(key) or any(map(_CODE.fullmatch, cells)):
+        return False
+    numbers = {folded for folded in cells if text.number(folded) is not None}
+    if len(cells) <= FEW:
+        # A score from 0 to 5 may have a unit too. Without a space, "1st" and "2a" are categories.
+        units = {text.unit_key(found[1]) for f in cells if " " in f and (found := text.quantity(f))}
+        if len(units) == 1 and _UNIT.fullmatch(unit := units.pop()):
+            numbers = {folded for folded in cells if text.number(folded, unit) is not None}
+        has_plain = any(folded[0] not in "<>≤≥" for folded in numbers)
+        unsure = any(re.fullmatch(r"\d+,\d{3}", folded) for folded in cells)
+        return unsure or (has_plain and len(numbers) == len(cells) and "none" not in seen.cells)
+    numeric = [folded for folded in cells if folded in numbers or _looks_measured(folded)]
+    words = Counter(parsed[1] for folded in numeric if (parsed := text.quantity(folded)))
+    phrases = [word for word in words if re.search(r"[^\W\d]{3} [^\W\d]{2}", word)]
+    is_text = len(words) > MOST_UNITS or len(phrases) > 1
+    if is_text and 5 * (words[""] + max(words.values())) < 4 * words.total():
+        return False
+    return 2 * len(numeric) > len(cells)
+
+
+def _looks_measured(folded: str) -> bool:
+    parsed = text.quantity(folded)
+    if parsed is None or (parsed[1][:1] in ".,'0123456789" and not _UNIT.fullmatch(parsed[1])):
+        return re.fullmatch(r"[+-]?\d[\d,.' ]*[^\d-]*|-?inf", folded) is not None
+    return _UNIT.fullmatch(parsed[1]) is not None
+
+
+def counts_rows(cells: Mapping[str, int]) -> bool:
+    whole = [folded.removesuffix(".0") for folded in cells]
+    total = sum(cells.values())
+    if total < ENOUGH or not all(folded.isdecimal() for folded in whole):
+        return False
+    if min(map(len, whole)) >= 8 and len(cells) > total / 10:
+        return True
+    numbers = list(map(float, whole))
+    in_order = numbers in (sorted(numbers), sorted(numbers, reverse=True))
+    dense = max(numbers) - min(numbers) < 2 * total
+    return len(cells) > 0.95 * total and (in_order or dense)
+
+
+def _checked_unit(table: Table, seen: Tally, unit: str | None) -> str | None:
+    """The column's one unit. Any cell that is not a number in it stops the run."""
+    parsed = {
+        folded: text.quantity(folded) for folded in seen.cells if folded not in text.MISSING_NUMBER
+    }
+    units: Counter[str] = Counter()
+    for folded, found in parsed.items():
+        if found and _UNIT.fullmatch(found[1]):
+            units[found[1]] += seen.cells[folded]
+    if unit is None and 2 * units.total() > seen.cells.total():
+        commonest = units.most_common(1)[0][0]
+        example = next(
+            folded for folded, found in parsed.items() if found and found[1] == commonest
+        )
+        unit = text.tidy(seen.examples[example][2])[-len(commonest) :]
+    unread = [folded for folded in parsed if text.number(folded, text.fold(unit or "")) is None]
+    if not unread:
+        return unit
+    statement = seen.examples[unread[0]]
+    found = parsed[unread[0]]
+    if found and found[1] in units:
+        cause = f"is not in the unit of the rest ({unit or 'none'}). Convert them to one unit"
+    elif re.search(r"\d[.,]\d{3}", unread[0]):
+        cause = "may have a decimal mark or a thousands separator. Say --decimal point or comma"
+    else:
+        words = listed(seen.examples[folded][2] for folded in unread)
+        cause = f"is not a number. If {words} means 'not recorded', say so with --missing"
+    raise TableError(
+        f"{table.place_of(statement)}: {statement[2]!r} in {seen.name!r} {cause}. "
+        "If the column holds codes, name it in --categorical."
+    )
+
+
+MOST_PAIRS = 12
+
+
+def merged_names(names: Iterable[str], aliases: Mapping[str, str]) -> list[str]:
+    """Those of a table's names that share a finding with another, folded."""
+    if not aliases:
+        return []
+    subjects = {fold(alias): fold(name) for alias, name in aliases.items()}
+    alike = defaultdict(set)
+    for key in map(fold, set(names)):
+        alike[subjects.get(key, key)].add(key)
+    return sorted(key for keys in alike.values() if len(keys) > 1 for key in keys)
+
+
+def likely_pairs(findings: Iterable[Finding], *, with_synonyms: bool) -> Iterator[str]:
+    """A doubt about symptoms with the same stems, or that the ontology calls one thing."""
+    symptoms = sorted((f for f in findings if f.kind == "symptom"), key=lambda f: -sum(f.shares))
+    names = [finding.name for finding in symptoms]
+    synonyms = public_synonyms(names).by_name if with_synonyms and len(names) > 1 else {}
+    commonest: dict[tuple[str, ...], str] = {}
+    pairs = []
+    for name in names:
+        if (key := stems(fold(name))) in commonest:
+            pairs.append((name, commonest[key]))
+        else:
+            for each in (fold(name), *synonyms.get(name, ())):
+                commonest.setdefault(stems(each), name)
+    if shown := pairs[:MOST_PAIRS]:
+        lines = (" = ".join(json.dumps(n, ensure_ascii=False) for n in pair) for pair in shown)
+        yield (
+            "Some findings may be one thing under two names, such as {!r} and {!r}. "
+            "To merge a pair, add its line under [aliases] in the config:".format(*shown[0])
+            + "".join(f"\n    {line}" for line in lines)
+        )

@@ -1,0 +1,362 @@
+"""The rules of a study: stays, as-of times, who is eligible, and how follow-up ends."""
+
+from collections.abc import Collection
+from typing import Literal
+
+import polars as pl
+
+from aminet.errors import TableError
+from aminet.events import ALWAYS, BIRTH, DAY, DEATH, HOUR, age_in_years
+from aminet.language.answers import affirms
+from aminet.metrics import censoring
+from aminet.study.definition import IndexRule, OutcomeRule
+from training.sources.cells import each
+from training.sources.source import PERIOD_END, PERIOD_START, Problems
+
+# What the rules of a study share: its events, and lookups by the as-of time.
+# A frame of predictions has `subject`, `as_of` and `excluded`, and is sorted by the first two.
+
+NEVER = 2**62
+AS_OF = pl.col("as_of")
+# Why a prediction is left out, in the order in which that is decided.
+STEPS = (
+    NO_INDEX := "no index event",
+    UNKNOWN := "the patient is not in the history",
+    NOTHING_YET := "no event by the as-of time",
+    TOO_SHORT := "the stay ended before its first prediction",
+    NO_STAY := "not during a stay",
+    TWO_BIRTHS := "two dates of birth",
+    NO_AGE := "age is not known",
+    TOO_YOUNG := "under min_age",
+    TOO_OLD := "over max_age",
+    TOO_NEW := "observed for under prior_days",
+    LACKING := "has no code of `with`",
+    HAVING := "has a code of `without`",
+    AFTER_FIRST := "at or after the first outcome",
+    UNOBSERVED := "outside the observation period",
+    DEAD := "died by the as-of time",
+    SAME_DAY := "the outcome is on the as-of day, with no time",
+    NOT_OVER := "the stay goes on, and its outcome is not yet known",
+)
+
+
+def is_date(times: pl.Expr) -> pl.Expr:
+    return (times + 1) % DAY == 0
+
+
+def start_of(times: pl.Expr) -> pl.Expr:
+    """A date with no time as its first instant."""
+    return pl.when(is_date(times)).then(times + 1 - DAY).otherwise(times)
+
+
+def affirmed(events: pl.DataFrame, codes: Collection[str]) -> pl.DataFrame:
+    """The events with these codes whose value is no denial, and is not a result still unknown."""
+    own = events.filter(pl.col("code").is_in(list(codes)), pl.col("number").ne_missing(0))
+    return own.filter(*(each(own[name], affirms, pl.Boolean) for name in ("text", "answer")))
+
+
+def dated(events: pl.DataFrame, codes: Collection[str]) -> pl.DataFrame:
+    """The affirmed ones that have a time. `start` is the earliest that each can have been."""
+    own = affirmed(events, codes).filter(pl.col("time") != ALWAYS)
+    return own.with_columns(start=start_of(pl.col("time")))
+
+
+def nearest(
+    found: pl.DataFrame,
+    others: pl.DataFrame,
+    on: str,
+    value: pl.Expr,
+    side: Literal["<", "<=", ">", ">="],
+    to: pl.Expr = AS_OF,
+) -> pl.Series:
+    """By prediction, `value` of the patient's nearest row whose `on` is on that `side` of `to`.
+
+    `value` is computed over each patient's rows in order, so it may be a running total.
+    """
+    others = others.sort("subject", on).select("subject", key=on, value=value.over("subject"))
+    keys = found.select("subject", key=to.fill_null(ALWAYS)).with_row_index()
+    return (
+        keys.sort("subject", "key")
+        .join_asof(
+            others,
+            on="key",
+            by="subject",
+            strategy="backward" if side[0] == "<" else "forward",
+            allow_exact_matches=side.endswith("="),
+            check_sortedness=False,
+        )
+        .sort("index")["value"]
+    )
+
+
+def by_patient(found: pl.DataFrame, others: pl.DataFrame, figure: pl.Expr) -> pl.Series:
+    """By prediction, `figure` of all the patient's rows."""
+    own = others.group_by("subject").agg(figure=figure)
+    return found.select("subject").join(own, "subject", "left", maintain_order="left")["figure"]
+
+
+def has_happened(times: pl.Series) -> pl.Expr:
+    """By prediction. As of a date, that date's events with no time count too."""
+    time = pl.lit(times)
+    return (time <= AS_OF) | (pl.col("is_date") & (time == AS_OF + DAY - 1))
+
+
+def any_has_happened(found: pl.DataFrame, events: pl.DataFrame) -> pl.Expr:
+    """By prediction. A date is apart from a time, which may be earlier and yet not count."""
+    time = pl.col("time")
+    dates, times = (
+        has_happened(by_patient(found, events.filter(kind), time.min()))
+        for kind in (is_date(time), ~is_date(time))
+    )
+    return (dates | times).fill_null(False)
+
+
+def leave_out(found: pl.DataFrame, rows: pl.Expr, reason: str) -> pl.DataFrame:
+    return found.with_columns(excluded=pl.coalesce("excluded", pl.when(rows).then(pl.lit(reason))))
+
+
+_TIME, _END = pl.col("time"), pl.col("end")
+
+
+def find_stays(
+    events: pl.DataFrame, starts: Collection[str], ends: Collection[str] | None, problems: Problems
+) -> pl.DataFrame:
+    """Each has its start event's `time`, `start`, `source` and `line`, and an `end`, which is
+    `NEVER` while it is open. With no `ends`, that is the start event's own."""
+    stays = dated(events, starts)
+    if ends is not None:
+        stays = _with_ends(stays, dated(events, ends), problems)
+    is_reversed = pl.col("start") > _END
+    stays = problems.without(stays, is_reversed.fill_null(False), "stays end before they start")
+    stays = stays.with_columns(_END.fill_null(NEVER)).sort("subject", "time", "end", "line")
+    stays = stays.unique(["subject", "time"], keep="last", maintain_order=True)
+    # The earlier stay goes on, since nothing later may decide who was predicted for.
+    overlaps = (_END.cum_max().shift().over("subject") > _TIME).fill_null(False)
+    stays = stays.with_columns(overlaps=overlaps).with_columns(number=(~overlaps).cum_sum())
+    stays = stays.with_columns(_END.max().over("number"))
+    what = "stays start before an earlier one has ended. Each is joined to that one."
+    stays = problems.without(stays, pl.col("overlaps"), what)
+    return stays.select("subject", "source", "line", "time", "start", "end")
+
+
+def _with_ends(stays: pl.DataFrame, ended: pl.DataFrame, problems: Problems) -> pl.DataFrame:
+    # One row of a table may give both, and then they belong together.
+    row = ["subject", "source", "line"]
+    stays = stays.join(ended.group_by(row).agg(own=_TIME.max()), row, "left")
+    stays = stays.join(_day_cases(stays, ended), ["subject", "time"], "left")
+    following = nearest(stays, ended, "time", _TIME, ">", to=_TIME)
+    stays = stays.with_columns(end=pl.coalesce("own", "same_day", following))
+    unused = ended.join(stays.select("subject", time=_END), ["subject", "time"], "anti")
+    what = "ends of a stay have no start before them, so they end nothing."
+    problems.without(unused.sort("source", "line"), pl.lit(True), what)
+    return stays
+
+
+def _day_cases(stays: pl.DataFrame, ended: pl.DataFrame) -> pl.DataFrame:
+    """By the `time` of a start that has only a date, the end on the `same_day` that is its own.
+
+    A date does not say which came first. The end is an earlier stay's only if one was going on.
+    """
+    day = (_TIME // DAY + 1) * DAY - 1
+    starts = stays.group_by("subject", day).agg(is_vague=is_date(_TIME).any())
+    ends = ended.group_by("subject", day).agg(same_day=_TIME.max())
+    days = starts.join(ends, ["subject", "time"], "full", coalesce=True).sort("subject", "time")
+    has_start, has_end = pl.col("is_vague").is_not_null(), pl.col("same_day").is_not_null()
+    is_open = pl.when(has_start != has_end).then(has_start).forward_fill()
+    was_open = is_open.shift().over("subject").fill_null(False)
+    return days.filter("is_vague", ~was_open).select("subject", "time", "same_day")
+
+
+def as_of_times(
+    anchors: pl.DataFrame, rule: IndexRule, records_end: int, most: int
+) -> pl.DataFrame:
+    """The predictions that follow from each index event or stay.
+
+    Args:
+        anchors: With the `time` of each, and the `end` of its stay, which may be `NEVER`.
+        records_end: The last time at which there may be a prediction.
+        most: How many is too many.
+
+    Returns:
+        `as_of`, and `is_date` where that is a date with no time, as its anchor is.
+    """
+    anchors = anchors.with_columns(as_of=start_of(_TIME), excluded=pl.lit(None, pl.String))
+    if rule.at == "end":
+        # As of its last date, a stay that began at some hour of that date would be still to come.
+        is_early = start_of(_END) < AS_OF
+        return anchors.filter(_END != NEVER).with_columns(
+            as_of=pl.when(is_early).then(_END).otherwise(start_of(_END)),
+            is_date=is_date(_END) & ~is_early,
+        )
+    if not (rule.after_hours or rule.interval_days):
+        return anchors.with_columns(is_date=is_date(_TIME))
+    interval = max(round((rule.interval_days or 0) * DAY), 1)
+    first = AS_OF + (interval if rule.after_hours is None else round(rule.after_hours * HOUR))
+    # A stay that ends on a date with no time may have ended at any hour of it.
+    last = pl.when(_END == NEVER).then(records_end).otherwise(start_of(_END) - 1 + is_date(_END))
+    count = ((last - first) // interval + 1).clip(0, None if rule.interval_days else 1)
+    anchors = anchors.with_columns(as_of=first, count=count, is_date=False)
+    if (total := anchors["count"].cast(pl.Float64).sum()) > most:
+        raise TableError(
+            f"[index]: this interval would make over {total:,.0f} predictions, which is too many. "
+            "Give a longer every_hours or every_days, and check that the stays have ends."
+        )
+    anchors = anchors.filter((pl.col("count") > 0) | (_END != NEVER))
+    anchors = leave_out(anchors, pl.col("count") == 0, TOO_SHORT)
+    steps = anchors.with_columns(step=pl.int_ranges(pl.col("count").clip(1))).explode("step")
+    steps = steps.with_columns(AS_OF + pl.col("step") * interval).drop("count", "step")
+    return steps.filter(AS_OF >= _TIME)  # An anchor with only a date is known when that is over.
+
+
+# Who is predicted for. Only what was known at the as-of time decides.
+
+_CODE = pl.col("code")
+
+
+def with_a_record(found: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
+    first = by_patient(found, events, _TIME.min())
+    found = leave_out(found, pl.lit(first.is_null()), UNKNOWN)
+    return leave_out(found, ~any_has_happened(found, events), NOTHING_YET)
+
+
+def eligible(
+    found: pl.DataFrame,
+    events: pl.DataFrame,
+    rule: IndexRule,
+    having: Collection[str] | None,
+    without: Collection[str] | None,
+) -> pl.DataFrame:
+    """`having` and `without` are the rule's codes, as the events spell them."""
+    births = dated(events, [BIRTH]).unique(["subject", "start"])
+    second = by_patient(found, births, _TIME.sort().slice(1).first())
+    found = leave_out(found, has_happened(second), TWO_BIRTHS)
+    if rule.min_age is not None or rule.max_age is not None:
+        age = pl.lit(_ages(found, events, births))
+        found = leave_out(found, age.is_null(), NO_AGE)
+        found = leave_out(found, age < pl.lit(rule.min_age), TOO_YOUNG)
+        found = leave_out(found, age > pl.lit(rule.max_age), TOO_OLD)
+    if rule.prior_days:
+        seen = events.filter(_TIME != ALWAYS, _CODE != BIRTH)
+        period = nearest(found, dated(events, [PERIOD_START]), "start", pl.col("start"), "<=")
+        since = period.fill_null(by_patient(found, seen, start_of(_TIME).min()))
+        is_known = pl.lit(since) + rule.prior_days * DAY <= AS_OF
+        found = leave_out(found, ~is_known.fill_null(False), TOO_NEW)
+
+    def has_any(codes: Collection[str]) -> pl.Expr:
+        return any_has_happened(found, affirmed(events, codes))
+
+    if having is not None:
+        found = leave_out(found, ~has_any(having), LACKING)
+    return found if without is None else leave_out(found, has_any(without), HAVING)
+
+
+def _ages(found: pl.DataFrame, events: pl.DataFrame, births: pl.DataFrame) -> pl.Series:
+    """In whole years, from the birth or else from the latest number under the code "age"."""
+    born = nearest(found, births, "start", _TIME, "<=")
+    years = age_in_years(born.fill_null(0).to_numpy(), found["as_of"].fill_null(0).to_numpy())
+    told = events.filter(_CODE.str.to_lowercase() == "age")
+    number = pl.coalesce("number", pl.col("text").cast(pl.Float64, strict=False))
+    told = told.with_columns(number=number, start=start_of(_TIME)).drop_nulls("number")
+    by_date, by_moment = (
+        nearest(found, told, on, pl.col("number").floor(), "<=") for on in ("start", "time")
+    )
+    stated = by_date.zip_with(found["is_date"].fill_null(False), by_moment)
+    return pl.Series(years, dtype=pl.Float64).zip_with(born.is_not_null(), stated)
+
+
+OUTCOME, DIED, CENSORED, NO_OUTCOME = "outcome", "death", "end of record", "no outcome"
+_START = pl.col("start")
+
+
+def with_deaths(found: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
+    """`died` is the earliest that the death can have been, and `death` the latest."""
+    deaths = _dated(events, [DEATH])
+    return found.with_columns(
+        died=by_patient(found, deaths, _START.min()), death=by_patient(found, deaths, _TIME.min())
+    )
+
+
+def _dated(events: pl.DataFrame, codes: Collection[str]) -> pl.DataFrame:
+    """A death with no time of day came no earlier than that day's last timed event.
+    `earliest` keeps the `start` that its own date gives."""
+    own = dated(events, codes).with_columns(earliest=_START)
+    is_vague = (pl.col("code") == DEATH) & (_START % DAY == 0)
+    if not len(vague := own.filter(is_vague)):
+        return own
+    timed = events.join(vague, "subject", "semi").filter(~is_date(_TIME))
+    last = pl.lit(nearest(own, timed, "time", _TIME, "<", to=_START + DAY))
+    later = pl.when(is_vague).then(pl.max_horizontal(_START, last)).otherwise(_START)
+    return own.with_columns(start=later).with_columns(time=pl.max_horizontal(_TIME, _START))
+
+
+def with_outcomes(
+    found: pl.DataFrame, events: pl.DataFrame, rule: OutcomeRule, codes: Collection[str]
+) -> pl.DataFrame:
+    """`event` is the next one's time. `unsure` is whether one with no time is on the as-of day."""
+    own = _dated(events, codes)
+    if rule.first:
+        latest = pl.lit(nearest(found, own, "start", _TIME.cum_max(), "<="))
+        found = leave_out(found, latest >= pl.col("stay_start").fill_null(-NEVER), AFTER_FIRST)
+    return found.with_columns(
+        event=nearest(found, own, "start", _START, ">"),
+        earliest=nearest(found, own, "start", pl.col("earliest"), ">"),
+        unsure=pl.lit(nearest(found, own, "start", _TIME.cum_max(), "<")) > AS_OF,
+    )
+
+
+def with_record_ends(
+    found: pl.DataFrame, events: pl.DataFrame, until: int | None, *, has_periods: bool
+) -> pl.DataFrame:
+    """`end` is when the record ends. The as-of time may be outside it: `unobserved`."""
+    if has_periods:
+        starts, ends = (dated(events, [code]) for code in (PERIOD_START, PERIOD_END))
+        begun = nearest(found, starts, "start", _TIME.cum_count(), "<=").fill_null(0)
+        ended = nearest(found, ends, "time", _TIME.cum_count(), "<").fill_null(0)
+        end = nearest(found, ends, "time", _TIME, ">=")
+        found = found.with_columns(end=end, unobserved=(begun <= ended) | end.is_null())
+    else:
+        surely = pl.max_horizontal(start_of(_TIME), start_of(_END))
+        last = by_patient(found, events, surely.max())
+        found = found.with_columns(end=last, unobserved=False)
+    if until is None:
+        return found
+    return found.with_columns(
+        end=pl.min_horizontal(_END, until) if has_periods else pl.lit(until),
+        unobserved=pl.col("unobserved") | (until < AS_OF),
+    )
+
+
+def followed(found: pl.DataFrame, horizon: float) -> pl.DataFrame:
+    """Follow-up ends with the outcome, with death, which competes, or with the record."""
+    has_event = pl.col("event") <= pl.min_horizontal(_END, "death")
+    has_died = pl.col("died") <= _END
+    stop = pl.when(has_event).then("event").when(has_died).then("died")
+    label = pl.when(has_event).then(pl.lit(OUTCOME)).when(has_died).then(pl.lit(DIED))
+    length, due = (stop.otherwise(start_of(_END)) - AS_OF).clip(0), round(horizon * DAY)
+    found = found.with_columns(label=label.otherwise(pl.lit(CENSORED)), days=length / DAY)
+    is_known = (pl.col("label") != CENSORED) | (length >= due)
+    is_event = (pl.col("label") == OUTCOME) & (length <= due)
+    return found.with_columns(truth=pl.when(is_known).then(is_event), pending=False)
+
+
+def incidence(found: pl.DataFrame, horizon: float) -> float:
+    """Of predictions as `followed` gives them."""
+    ends = {OUTCOME: censoring.EVENT, DIED: censoring.COMPETING, CENSORED: censoring.CENSORED}
+    days, labels = found["days"].to_numpy(), found["label"].replace_strict(ends).to_numpy()
+    return censoring.FollowUp(days, labels).incidence(horizon)
+
+
+def followed_in_stay(found: pl.DataFrame, horizon: float | None, records_end: int) -> pl.DataFrame:
+    """Follow-up ends with the stay or the horizon, and nothing is censored."""
+    due = pl.min_horizontal("death", AS_OF + round(horizon * DAY) if horizon else NEVER)
+    # A death that has only the date of the stay's last day is in it, whatever is charted later.
+    is_in_stay = pl.col("earliest") <= pl.col("stay_end")
+    is_event = ((pl.col("event") <= due) & is_in_stay).fill_null(False)
+    # With an event or without, or else the last stays would seem to have too many.
+    pending = (pl.col("stay_end") == NEVER) & pl.col("death").is_null() & (due > records_end)
+    return found.with_columns(
+        label=pl.when(is_event).then(pl.lit(OUTCOME)).otherwise(pl.lit(NO_OUTCOME)),
+        days=pl.when(is_event).then((pl.col("event") - AS_OF) / DAY),
+        truth=pl.when(is_event | ~pending).then(is_event),
+        pending=pending,
+    )

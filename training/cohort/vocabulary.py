@@ -1,0 +1,178 @@
+"""Learns a vocabulary from the training rows alone."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from itertools import compress
+
+import numpy as np
+
+from aminet import text
+from aminet.arrays import Array
+from aminet.findings.plausibility import limits_of
+from aminet.findings.vocabulary import FEWEST_PATIENTS, Answer, Finding, Vocabulary
+from training.cohort.kinds import Column, Tally, tally
+from training.cohort.table import Table
+from training.options import CohortOptions
+
+# Where a number's embedding bends. A knot is stored, so none may be one patient's result.
+
+KNOTS = 16
+
+
+def place_knots(values: Array, held: Array) -> Array:
+    """At quantiles of the sorted `values`. `held` has each value once for each patient with it."""
+    knots = np.unique(values)
+    if len(knots) > KNOTS:
+        distinct, knots = knots, np.unique(_quantiles(values, KNOTS))
+        # Where most patients share a few values, the spare knots go to the rest of the range.
+        knots = np.union1d(knots, _quantiles(distinct, KNOTS - len(knots) + 2))
+    return np.unique([shared_value(knot, held) for knot in knots.tolist()])
+
+
+def _quantiles(values: Array, count: int) -> Array:
+    return np.asarray(np.quantile(values, np.linspace(0, 1, count), method="nearest"))
+
+
+def shared_value(knot: float, held: Array) -> float:
+    """The knot if enough patients have it. Otherwise a round number that stands for several."""
+    first, stop = np.searchsorted(held, knot), np.searchsorted(held, knot, side="right")
+    if stop - first >= FEWEST_PATIENTS:
+        return knot
+    # An end moves outwards, so that no training patient is out of range.
+    margin = (held[-1] - held[0]) / 10
+    if stop == len(held):
+        return _roundest(knot, knot + max(margin, knot - held[-FEWEST_PATIENTS]))
+    if first == 0:
+        low = knot - max(margin, held[FEWEST_PATIENTS - 1] - knot)
+        return _roundest(max(low, 0) if knot >= 0 else low, knot)
+    start = int(np.clip(first - FEWEST_PATIENTS // 2, 0, len(held) - FEWEST_PATIENTS))
+    return _roundest(held[start], held[start + FEWEST_PATIENTS - 1])
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits between the two."""
+    if low <= 0 <= high:
+        return 0.0
+    coarsest = -math.ceil(math.log10(max(abs(low), abs(high))))
+    candidates = (
+        round(float(low / 2 + high / 2), digits) for digits in range(coarsest, coarsest + 18)
+    )
+    return next((each for each in candidates if low <= each <= high), float(low))
+
+
+MAX_FINDINGS = 5000
+MAX_CATEGORIES = 1000
+
+
+def learn_vocabulary(
+    table: Table, columns: Mapping[str, Column], options: CohortOptions, blank: Vocabulary
+) -> Vocabulary:
+    """`blank` has no findings yet, and says how the table was laid out."""
+    tallies = tally(table, options)
+    learners = {"symptom": _symptom, "category": _category, "number": _number}
+    learned = [
+        learners[column.kind](column, tallies[key], len(table))
+        for key, column in columns.items()
+        if key in tallies and tallies[key].holders >= FEWEST_PATIENTS
+    ]
+    useful = [f for f in learned if f.shares and not (f.size == 1 and f.shares[0] >= 1)]
+    if options.denials == "evidence" and any("absent" in f.states for f in useful):
+        listed = {seen.name for seen in tallies.values() if seen.states}
+        useful = [
+            _deniable(f) if f.states == ["present"] and f.name in listed else f for f in useful
+        ]
+    commonest = sorted(useful, key=lambda finding: -sum(finding.shares))[:MAX_FINDINGS]
+    names = {finding.name for finding in commonest}
+    unused = [column.name for column in columns.values() if column.name not in names]
+    return blank.model_copy(
+        update={
+            "findings": [finding for finding in useful if finding.name in names],
+            "unused": sorted({*blank.unused, *unused}),
+            "denials": options.denials,
+        }
+    )
+
+
+def _shares(counts: list[int], records: int) -> list[float]:
+    return [round(min(count / records, 1.0), 7) for count in counts]
+
+
+def _symptom(column: Column, seen: Tally, records: int) -> Finding:
+    """Absent is a state only where it was listed: an unticked box says nothing."""
+    answers, patients = Counter[bool | None](), Counter[bool | None]()
+    for folded, count in seen.patients.items():
+        patients[text.yes_no(folded)] += count
+    for folded, count in seen.cells.items():
+        answers[text.yes_no(folded)] += count
+    counts: dict[Answer, int] = {
+        "present": seen.states["present"] + answers[True],
+        "absent": column.denials
+        and seen.states["absent"]
+        and seen.states["absent"] + answers[False],
+    }
+    states = [s for s, n in counts.items() if n and patients[s == "present"] >= FEWEST_PATIENTS]
+    shares = _shares([counts[state] for state in states], records)
+    return Finding(name=column.name, kind="symptom", states=states, shares=shares)
+
+
+def _deniable(symptom: Finding) -> Finding:
+    """A user may deny any symptom, even one that no record does."""
+    return symptom.model_copy(
+        update={"states": ["present", "absent"], "shares": [*symptom.shares, 0]}
+    )
+
+
+def _category(column: Column, seen: Tally, records: int) -> Finding:
+    cells = seen.cells + Counter(yes=seen.states["present"], no=seen.states["absent"])
+    keys = {folded: text.category_key(folded) for folded in cells}
+    same = text.same_categories(keys.values())
+    counts, patients = Counter[object](), Counter[object]()
+    holders = seen.patients + Counter(
+        yes=seen.states["present"] and seen.patients["present"],
+        no=seen.states["absent"] and seen.patients["absent"],
+    )
+    names: dict[object, str] = {}
+    for folded, count in cells.most_common():
+        counts[same(keys[folded])] += count
+        patients[same(keys[folded])] += holders[folded]
+        shown = text.tidy(seen.examples[folded][2]) if folded in seen.examples else folded
+        names.setdefault(same(keys[folded]), shown)
+    ranked = sorted(counts, key=lambda key: (-counts[key], str(key)))[:MAX_CATEGORIES]
+    kept = sorted((key for key in ranked if patients[key] >= FEWEST_PATIENTS), key=str)
+    return Finding(
+        name=column.name,
+        kind="category",
+        categories=[names[key] for key in kept],
+        shares=_shares([counts[key] for key in kept], records),
+    )
+
+
+def _number(column: Column, seen: Tally, records: int) -> Finding:
+    unit = text.fold(column.unit or "")
+    read = {folded: text.number(folded, unit) for folded in seen.cells}
+    numbers = {folded: value for folded, value in read.items() if value is not None}
+    if limits := limits_of(column.name, column.unit):
+        # A slip or two must not widen the range, inside which nothing is ever doubted.
+        slips = set(compress(numbers, limits.is_impossible(np.array(list(numbers.values())))))
+        if sum(seen.patients[folded] for folded in slips) < FEWEST_PATIENTS:
+            numbers = {folded: value for folded, value in numbers.items() if folded not in slips}
+    values, held = (
+        np.sort(np.repeat(list(numbers.values()), [counts[folded] for folded in numbers]))
+        for counts in (seen.cells, seen.patients)
+    )
+    if len(held) < FEWEST_PATIENTS:
+        return Finding(name=column.name, kind="number", shares=[])
+    knots = place_knots(values, held)
+    if limits:  # Nor must the rounding of its ends.
+        for low, high in (limits.possible, limits.met):
+            ends = low if low <= values[0] else -np.inf, high if values[-1] <= high else np.inf
+            knots = np.unique(knots.clip(*ends))
+    nearest = np.searchsorted((knots[1:] + knots[:-1]) / 2, values, side="right")
+    return Finding(
+        name=column.name,
+        kind="number",
+        knots=knots.tolist(),
+        unit=column.unit,
+        shares=_shares(np.bincount(nearest, minlength=len(knots)).tolist(), records),
+    )

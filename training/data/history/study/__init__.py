@@ -1,1 +1,0 @@
-"""Applies a study to events: its stays, its predictions, who is left out, and their outcomes."""

@@ -1,1 +1,0 @@
-"""Files and frames, to records and what is stated of each."""

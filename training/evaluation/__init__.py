@@ -1,1 +1,0 @@
-"""Out-of-fold predictions, their metrics, and the baselines."""

@@ -1,0 +1,214 @@
+"""What a run owes: who is current, which predictions are due, their findings and outcomes."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from aminet.events import DAY, MAX_NAME, time_text
+from aminet.findings.encoder import LISTED_CODES, Encoder
+from aminet.findings.vocabulary import Statement
+from training.cohort import history_findings
+from training.cohort.history_findings import LEFT_OUT
+from training.cohort.samples import AppliedStudy
+from training.cohort.study import AFTER_FIRST, AS_OF, DIED, NEVER, NO_STAY, by_patient, start_of
+from training.running.export import IS_DATED
+from training.sources.source import Problems
+
+KEY = ["subject", "encounter", "as_of"]  # Of a model's predictions, in the log.
+_STAY_END, _TRUTH = pl.col("stay_end"), pl.col("truth")
+
+
+def at_times(study: AppliedStudy, events: pl.DataFrame, times: pl.DataFrame) -> pl.DataFrame:
+    """`AppliedStudy.predictions` at each `subject` and `as_of`, whether or not the study would
+    still choose that time: a corrected admission moves every hour of its stay."""
+    index = study.rules.index
+    at_moments = bool(index and (index.after_hours or index.interval_days))
+    is_date = (AS_OF % DAY == 0) & (not at_moments)
+    given = times.with_columns(excluded=pl.lit(None, pl.String), is_date=is_date)
+    return study.predictions(events, given, Problems())
+
+
+def followed_up(study: AppliedStudy, events: pl.DataFrame, made: pl.DataFrame) -> pl.DataFrame:
+    """A row for each of the predictions `made` that these events reach back to.
+
+    Args:
+        made: With the columns of `KEY`.
+
+    Returns:
+        `outcome`, `observed_at` and `competing` as the service takes them. The outcome is null
+        while it is pending, and where the study would no longer count the prediction. `event`,
+        `died` and `left` are when the patient stopped being at risk, and `is_open` is their stay's.
+    """
+    first = by_patient(made, events.filter(IS_DATED), start_of(pl.col("time")).min())
+    found = at_times(study, events, made.filter(pl.lit(first) <= AS_OF))
+    rule, horizon = study.rules.outcome, study.rules.horizon
+    assert rule is not None
+    due = AS_OF + round(horizon * DAY) if horizon else pl.lit(NEVER)
+    if rule.during_stay:
+        outcome, competing = _TRUTH, pl.lit(False)
+        followed_to = pl.min_horizontal(due, _STAY_END, "death")
+    else:
+        competing = (pl.col("label") == DIED) & (pl.col("died") <= due)
+        # An observation period that has closed censors. The service reads that from the date.
+        is_lost = (pl.col("end") < study.records_end - DAY) & ~pl.col("unobserved")
+        is_lost &= ~pl.col("unsure").fill_null(False)
+        outcome = pl.coalesce(_TRUTH, pl.when(is_lost).then(False))
+        followed_to = pl.when(competing).then("died").otherwise(pl.min_horizontal(due, "end"))
+    outcome = pl.when(pl.col("excluded").is_null()).then(outcome)
+    return found.select(
+        *KEY,
+        "excluded",
+        "event",
+        "died",
+        outcome=outcome,
+        observed_at=pl.when(outcome).then("event").when(~outcome).then(followed_to),
+        competing=(competing & ~outcome).fill_null(False),
+        left=pl.when(pl.lit(rule.during_stay) & (_STAY_END != NEVER)).then(_STAY_END),
+        is_open=(_STAY_END == NEVER).fill_null(False),
+    )
+
+
+def stays_of(followed: pl.DataFrame, *, first_only: bool) -> pl.DataFrame:
+    """For each patient and encounter: `as_of` of the latest prediction, `open` and `ended_at`.
+
+    With `first_only` any event ends it. Otherwise only one that follows the latest prediction.
+    """
+    event = pl.col("event").min() if first_only else pl.col("event").last()
+    dated = pl.min_horizontal(event, pl.col("died").min(), pl.col("left").min())
+    # As when an admission is cancelled, or an event is charted before the first prediction.
+    is_void = pl.col("excluded").last().is_in([NO_STAY, AFTER_FIRST])
+    stays = followed.sort("as_of").group_by("subject", "encounter")
+    return stays.agg(
+        AS_OF.last(),
+        open=pl.col("is_open").last(),
+        ended_at=pl.coalesce(dated, pl.when(is_void).then(AS_OF.last())),
+    )
+
+
+def changed(followed: pl.DataFrame, logged: pl.DataFrame, as_of: int) -> pl.DataFrame:
+    """The outcomes that differ from the log's, with each prediction's `id`."""
+    both = followed.join(logged, KEY, nulls_equal=True, suffix="_logged")
+    observed_at = pl.col("observed_at")
+    differs = pl.col("outcome").ne_missing(pl.col("outcome_logged"))
+    differs |= observed_at.is_not_null() & observed_at.ne_missing(pl.col("observed_at_logged"))
+    # A run as of an earlier time knows less, and must not take back what a later one reported.
+    is_later = (pl.col("observed_at_logged") > start_of(pl.lit(as_of))).fill_null(False)
+    is_later &= observed_at.is_null() & pl.col("excluded").is_null()
+    return both.filter(differs & ~is_later).select("id", "outcome", "observed_at", "competing")
+
+
+NOT_YET = "no prediction is due yet"
+_EXCLUDED = pl.col("excluded")
+
+
+class Period(NamedTuple):
+    since: int | None  # Predictions that fell due after it are wanted.
+    as_of: int
+    with_latest: bool  # So is each current patient's latest, whenever it fell due.
+
+
+class Census(NamedTuple):
+    due: pl.DataFrame  # The columns of `KEY`, and `is_date`.
+    # A row for each patient: `KEY` of their latest prediction, why they have none (`excluded`),
+    # whether their stay is `open`, and the time of their `last_event`.
+    current: pl.DataFrame
+
+
+def take_census(
+    study: AppliedStudy, events: pl.DataFrame, period: Period, problems: Problems
+) -> Census:
+    found = study.predictions(events, None, problems).drop_nulls("as_of")
+    # As of a date, that whole day's events count, so the prediction waits for the day's end.
+    due_at = AS_OF + pl.when("is_date").then(DAY - 1).otherwise(0)
+    found = found.filter(due_at <= period.as_of).with_columns(encounter=_encounter("stay_start"))
+    current = _current(study, events, found.unique("subject", keep="last"))
+    found = found.filter(_EXCLUDED.is_null())
+    wanted = [found.filter(due_at > (NEVER if period.since is None else period.since))]
+    if period.with_latest:
+        wanted.append(found.join(current, ["subject", "as_of"], "semi"))
+    last_event = by_patient(current, events.filter(IS_DATED), pl.col("time").max())
+    due = pl.concat(wanted).select(*KEY, "is_date").unique(KEY)
+    return Census(due, current.with_columns(last_event=last_event))
+
+
+def _encounter(start: str) -> pl.Expr:
+    return pl.col(start).cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+
+
+def _current(study: AppliedStudy, events: pl.DataFrame, latest: pl.DataFrame) -> pl.DataFrame:
+    """Those in a stay, if the study predicts during stays, and those whose latest prediction was
+    made outside one and still holds. Neither after their death, nor after their event."""
+    rules, now = study.rules, study.records_end
+    assert rules.index is not None
+    assert rules.outcome is not None
+    in_stays = bool(rules.stay) and rules.index.at != "end"
+    goes_on = bool(rules.interval_days) and not rules.outcome.first
+    is_at_risk = pl.col("died").is_null() & (pl.col("event").is_null() | goes_on)
+    lasts = round(max(rules.horizon or 1, rules.interval_days or 0) * DAY)
+    outside = latest.filter(
+        _STAY_END.is_null() | (not in_stays), is_at_risk, _EXCLUDED.is_null(), AS_OF + lasts > now
+    ).select(*KEY, "excluded", open=False)
+    if not in_stays:
+        return outside
+    stays = study.stays(events, Problems()).filter(pl.col("end") == NEVER)
+    present = at_times(study, events, stays.select("subject", as_of=pl.lit(now, pl.Int64)))
+    present = present.filter(pl.col("died").is_null(), _EXCLUDED.ne_missing(AFTER_FIRST))
+    own = latest.filter(_STAY_END == NEVER).select("subject", "as_of", "excluded", risk=is_at_risk)
+    inside = present.select("subject", encounter=_encounter("stay_start"), now="excluded")
+    inside = inside.join(own, "subject", "left").filter(pl.col("risk").fill_null(True))
+    why_none = pl.when(AS_OF.is_null()).then(pl.coalesce("now", pl.lit(NOT_YET)))
+    inside = inside.select(*KEY, excluded=pl.coalesce("excluded", why_none), open=True)
+    return pl.concat([inside, outside]).unique("subject", keep="first")
+
+
+Key = tuple[str, str | None, int]
+
+
+def findings_of(
+    plan: history_findings.Plan,
+    encoder: Encoder,
+    events: pl.DataFrame,
+    due: pl.DataFrame,
+    problems: Problems,
+) -> Iterator[tuple[Key, dict[str, Any]]]:
+    """For those of the `due` predictions whose patients have these events."""
+    own = due.join(events, "subject", "semi").sort("subject", "as_of")
+    own = own.with_columns(excluded=pl.lit(None, pl.String))
+    for table, met in history_findings.in_batches(
+        plan, *history_findings.numbered(events, own), Problems()
+    ):
+        problems.update(met)
+        sent = [_as_sent(encoder, each) for each in table.statements]
+        bounds = np.searchsorted(table.rows, np.arange(1, len(table)))
+        rows = zip(table.records[KEY].rows(), np.split(table.statement_ids, bounds), strict=True)
+        left_out = table.records.get_column(LEFT_OUT, default=[None] * len(table))
+        for (key, numbers), unused in zip(rows, left_out, strict=True):
+            # The service leaves these out too, and so its answer says that they were.
+            beside = {} if unused is None else {"events": list(map(_as_event, unused))}
+            known = [each for number in numbers.tolist() if (each := sent[number])]
+            if known:
+                symptoms = [name for name, value in known if value is None]
+                values = {name: value for name, value in known if value is not None}
+                yield key, {"symptoms": symptoms, "values": values} | beside
+            else:
+                # The service decides, as for `score`, whether such a record has a risk.
+                strange = [table.statements[number][0] for number in numbers[:LISTED_CODES]]
+                yield key, {"symptoms": strange, "events": []} | beside
+
+
+def _as_event(unused: dict[str, Any]) -> dict[str, Any]:
+    text, unit = (unused[name] and unused[name][:MAX_NAME] for name in ("text", "unit"))
+    value = text if unused["number"] is None else unused["number"]
+    return {"time": time_text(unused["time"]), "code": unused["name"], "value": value, "unit": unit}
+
+
+def _as_sent(encoder: Encoder, statement: Statement) -> tuple[str, float | str | None] | None:
+    """None for what is no finding: it would move no risk, and only fill the log."""
+    name, state, value = statement
+    if (finding := encoder.finding(name)) is None:
+        return None
+    if state != "value":
+        return name, None
+    return name, float(value) if finding.kind == "number" else value

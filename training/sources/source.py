@@ -1,0 +1,146 @@
+"""What each form of history is read into."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from aminet.errors import TableError
+from aminet.events import DAY, event_time
+from aminet.text import fold
+from aminet.time import shown_order
+from training.cohort.unit_faults import UnitFaults
+from training.options import CohortOptions
+from training.sources.cells import LINE, Chunk, each
+from training.sources.files import read_chunks
+
+# An observation period's ends, and a sign that the record goes on. None is ever a finding.
+PERIOD_START, PERIOD_END, CONTACT = "aminet|period start", "aminet|period end", "aminet|contact"
+
+# As `Event`, with its value as `number` or `text`: "no" is a denial. `name` and `answer` are the
+# words for its code and for a coded text, and `resource` its kind of FHIR resource.
+SCHEMA = pl.Schema(
+    {
+        "subject": pl.String,
+        "time": pl.Int64,
+        "code": pl.String,
+        "number": pl.Float64,
+        **dict.fromkeys(("text", "unit", "name", "answer", "resource", "source"), pl.String),
+        "line": pl.Int64,
+        "lasts": pl.Boolean,  # Whether it holds from its time on, past any look-back.
+        "end": pl.Int64,  # Of an event that lasts, such as a visit. It is never a finding.
+    }
+)
+
+
+class File(NamedTuple):
+    path: Path
+    name: str  # What messages call it: in an archive, not where it was unpacked.
+
+
+class Problems:
+    """What was passed over: how often, and where first."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._places: dict[str, str] = {}
+        self.remarks: list[str] = []
+        self.units = UnitFaults()
+
+    def add(self, what: str, place: str, count: int = 1) -> None:
+        """`what` follows a number, as in "events have no time". Those were left out, unless it
+        goes on to say what became of them, and ends in a full stop."""
+        self.counts[what] += count
+        self._places.setdefault(what, place)
+
+    def without(self, frame: pl.DataFrame, faulty: pl.Expr, what: str) -> pl.DataFrame:
+        """The rows that are not faulty. `frame` has `source` and `line`."""
+        if len(found := frame.filter(faulty)):
+            self.add(what, f"{found['source'][0]}, line {found['line'][0]}", len(found))
+            return frame.remove(faulty)
+        return frame
+
+    def update(self, other: "Problems") -> None:
+        for what, count in other.counts.items():
+            self.add(what, other._places[what], count)
+        self.units.results += other.units.results
+
+    def notes(self) -> list[str]:
+        return self.remarks + [
+            f"{count:,} {what}{'' if what.endswith('.') else ', and were left out.'} "
+            f"The first is {self._places[what]}."
+            for what, count in self.counts.items()
+        ]
+
+
+class Form(ABC):
+    """Some files in one form."""
+
+    files: Sequence[File]
+    splits: Mapping[str, str] = {}  # By patient, the part of the data that they were put in.
+
+    @abstractmethod
+    def events(self) -> Iterator[pl.DataFrame]:
+        """In bounded parts, in any order. Each has `subject`, `time`, `code`, `source` and `line`,
+        and any other column of `SCHEMA`."""
+
+    def covered(self, codes: Sequence[str]) -> list[str]:
+        """The codes of the events that a study's codes stand for."""
+        return list(codes)
+
+    def synonyms(self, code: str) -> list[str]:
+        """Other codes for the same thing, for a model to keep."""
+        return []
+
+
+def event_times(cells: pl.Series, date_format: str | None = None) -> pl.Series:
+    """`event_time` of each cell. Null where it is empty or cannot be read."""
+    cells = cells.str.strip_chars()
+    # Nearly every file is in ISO 8601, which Polars reads far faster.
+    plain = cells.clear(len(cells)) if date_format else cells.str.strip_suffix("Z")
+    times = plain.str.replace("T", " ").str.to_datetime(
+        "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False
+    )
+    days = plain.str.to_date("%Y-%m-%d", strict=False).cast(pl.Int64)
+    is_iso = plain.str.contains(r"^[12]\d{3}-")
+    fast = pl.select(
+        pl.when(is_iso).then(pl.coalesce(times.cast(pl.Int64), (days + 1) * DAY - 1))
+    ).to_series()
+    rest = pl.select(pl.when(fast.is_null()).then(cells)).to_series()
+    if rest.null_count() == len(rest):
+        return fast
+    form = date_format or shown_order(rest.unique())
+    return fast.fill_null(each(rest, lambda cell: event_time(cell, form), pl.Int64))
+
+
+def rows_of(file: File, options: CohortOptions, expected: Collection[str]) -> Iterator[Chunk]:
+    """With its columns' names folded."""
+    try:
+        for chunk in read_chunks(file.path, options, set(map(fold, expected))):
+            names = {name: fold(name) for name in chunk.frame.columns if name != LINE}
+            numbers = [fold(name) for name in chunk.numbers]
+            spellings = {folded: name for name, folded in names.items()}
+            yield replace(
+                chunk, frame=chunk.frame.rename(names), numbers=numbers, spellings=spellings
+            )
+    except TableError as error:
+        raise TableError(str(error).replace(str(file.path), file.name)) from None
+
+
+def header_of(file: File, options: CohortOptions, expected: Collection[str]) -> list[str]:
+    """Folded. Empty if the file has no rows."""
+    if file.path.suffix.lower() == ".parquet":
+        with suppress(pl.exceptions.PolarsError):  # Reading it will say what is wrong.
+            return list(map(fold, pl.read_parquet_schema(file.path)))
+    first = next(rows_of(file, options, expected), None) if file.path.stat().st_size else None
+    return first.frame.drop(LINE).columns if first else []
+
+
+def whole(cells: pl.Expr) -> pl.Expr:
+    """Ids as text, whether or not a program has made them decimals."""
+    return cells.str.strip_chars().str.replace(r"^(-?\d+)\.0$", "$1").replace("", None)

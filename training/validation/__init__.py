@@ -1,0 +1,1 @@
+"""Out-of-fold predictions, their baselines, and what is measured of them."""
