@@ -1,199 +1,54 @@
-"""A dated event, as every form of history gives it, and the times and codes that they share.
+"""Dated events: as a request gives them, and as the columns that every source becomes."""
 
-A time is in microseconds since 1970, in UTC. A date with no time is its last microsecond,
-since the event may have come at any hour of it. An as-of time of midnight means that whole date.
-The moment of midnight is one microsecond later.
-"""
-
-import calendar
-import math
-import re
-from collections.abc import Mapping
-from datetime import UTC, date, datetime, time, timedelta
-from typing import Annotated, Any, NamedTuple, TypeGuard
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field, PlainValidator, StringConstraints, WithJsonSchema
-from pydantic_core import PydanticCustomError
 
 from aminet.arrays import Array
+from aminet.codes import BIRTH, birth_or_death
+from aminet.dates import iso_time, last_day, mid_span
 from aminet.errors import RefusalError
-from aminet.time import aware, in_utc, iso_time, typed_time
+from aminet.fields import MAX_TEXT, is_finite, is_text
+from aminet.time import ALWAYS, UNDATED, Time, Times, When
 
-HOUR = 3_600_000_000
-DAY = 24 * HOUR
-ALWAYS = -(2**62)  # The time of what has none, such as sex.
-UNDATED = ALWAYS + 1  # A time that is blank. It is ALWAYS only for a code that never has one.
-BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
-GENDER = "http://hl7.org/fhir/administrative-gender"
-# By their names in OMOP and MEDS, in the order in which one of several codings is preferred.
-SYSTEMS = {
-    "LOINC": "http://loinc.org",
-    "SNOMED": "http://snomed.info/sct",
-    "RxNorm": "http://www.nlm.nih.gov/research/umls/rxnorm",
-    "CVX": "http://hl7.org/fhir/sid/cvx",
-    "ICD10CM": "http://hl7.org/fhir/sid/icd-10-cm",
-    "ICD10": "http://hl7.org/fhir/sid/icd-10",
-    "ICD9CM": "http://hl7.org/fhir/sid/icd-9-cm",
-    "CPT4": "http://www.ama-assn.org/go/cpt",
-    "NDC": "http://hl7.org/fhir/sid/ndc",
-    "ATC": "http://www.whocc.no/atc",
-}
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SYSTEMS = {name.casefold(): system for name, system in SYSTEMS.items()}
-_GENDER = re.compile(r"(?:gender|sex)/+(?:(f)(?:emale)?|(m)(?:ale)?)", re.IGNORECASE)
-# MEDS lets a source qualify these codes, and its first versions used SNOMED's.
-_VITAL = re.compile(rf"({BIRTH}(?://.*)?|SNOMED/+184099003)|{DEATH}(?://.*)?|SNOMED/+419620001")
-_CLOCK = re.compile(r"\d:\d|\dT\d|\d ?[ap]\.?m\b|^\d{8}\d+", re.IGNORECASE)
+Label = tuple[str, str | None, str | None]  # An event's code, text and unit.
 
 
 class Event(NamedTuple):
-    time: int
+    time: When | int  # As it was written, or else an instant, such as `ALWAYS`.
     code: str  # `system|code`, or any text.
     value: float | str | bool | None = None  # False is a denial.
     unit: str | None = None
 
 
-def instant(moment: datetime) -> int:
-    return (aware(moment) - _EPOCH) // timedelta(microseconds=1)
+class Events(NamedTuple):
+    """The events of several patients, as columns."""
+
+    patients: Array
+    times: Times  # From the earliest that each can have happened to when it was surely known.
+    numbers: Array  # NaN where there is none.
+    label_ids: Array
+    labels: Sequence[Label]
+
+    @classmethod
+    def of(cls, events: Sequence[Event], times: Iterable[Time]) -> "Events":
+        """Of one patient."""
+        labels: dict[Label, int] = {}
+        numbers, label_ids = [], []
+        for _, code, value, unit in events:
+            number, word = split_value(value)
+            label_ids.append(labels.setdefault((code, word, unit), len(labels)))
+            numbers.append(number)
+        columns = np.array(numbers, np.float64), np.array(label_ids, np.int64)
+        return cls(np.zeros(len(events), np.int64), Times.of(times), *columns, list(labels))
 
 
-def exact(as_of: Array | int) -> Array:
-    """An as-of time on the clock, without the microsecond that marks a moment."""
-    return np.asarray(as_of - (as_of % DAY == 1))
-
-
-def look_back_start(as_of: Array | int, days: float | None) -> Array:
-    return np.full(np.shape(as_of), ALWAYS) if days is None else exact(as_of) - round(days * DAY)
-
-
-def end_of(day: date) -> int:
-    return instant(datetime.combine(day, time.max))
-
-
-def moment_of(when: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=when)
-
-
-def time_text(when: int) -> str | None:
-    """What `event_time` reads back as the same."""
-    if when == ALWAYS:
-        return None
-    return (moment_of(when).date() if (when + 1) % DAY == 0 else moment_of(when)).isoformat()
-
-
-def event_time(text: str, date_format: str | None = None) -> int | None:
-    """None if it cannot be read. A year or a month alone is its last day."""
-    if partial := re.fullmatch(r"(1[89]\d\d|2\d{3})(?:-(0[1-9]|1[0-2]))?", text):
-        year, month = int(partial[1]), int(partial[2] or 12)
-        return end_of(date(year, month, calendar.monthrange(year, month)[1]))
-    moment = typed_time(text, date_format) or typed_time(text)
-    if not (moment and 1 < moment.year < 9999):
-        return None
-    has_clock = moment.time() != time.min or _CLOCK.search(text)
-    return instant(moment) if has_clock else end_of(moment.date())
-
-
-def mid_span(born: str) -> str:
-    """A date of birth, with a bare year or month at its midpoint, so that age has no bias."""
-    if found := re.fullmatch(r"\d{4}(-\d\d)?", born.strip()):
-        return found[0] + ("-15" if found[1] else "-07-01")
-    return born
-
-
-def no_time(sent: Mapping[str, Any]) -> int:
-    """An event that has no `time` field is meant to hold always. A null is a gap in a record."""
-    return UNDATED if "time" in sent else ALWAYS
-
-
-def event_of(sent: Mapping[str, Any]) -> Event:
-    """From a request's JSON."""
-    when, value = sent.get("time"), sent.get("value")
-    text = when if when is None or isinstance(when, str) else when.isoformat()
-    code = birth_or_death(sent["code"]) or sent["code"]
-    at = no_time(sent) if text is None else event_time(mid_span(text) if code == BIRTH else text)
-    if at is None:
-        raise RefusalError("invalid_request", "An event's `time` is an ISO 8601 date or time.")
-    return Event(at, code, value, sent.get("unit"))
-
-
-def start_of(times: Array) -> Array:
-    """A date with no time as its first instant, which is what such an as-of time means."""
-    return np.where((times + 1) % DAY == 0, times + 1 - DAY, times)
-
-
-def has_happened(times: Array, as_of: Array | int) -> Array:
-    """A date with no time counts once its day is over, or as of that same date."""
-    return np.asarray((times <= as_of) | ((as_of % DAY == 0) & (times == as_of + DAY - 1)))
-
-
-def in_window(times: Array, as_of: Array | int, look_back_days: float | None) -> Array:
-    """Both ends are included."""
-    is_recent = times >= look_back_start(as_of, look_back_days)
-    return np.asarray(has_happened(times, as_of) & (is_recent | (times == ALWAYS)))
-
-
-def age_in_years(births: Array, now: Array) -> Array:
-    """Completed years, by the calendar. `births` and `now` are times, in arrays of one shape."""
-
-    def as_number(times: Array) -> Array:
-        days = times.astype("datetime64[us]").astype("datetime64[D]")
-        months = days.astype("datetime64[M]")
-        return np.asarray(months.astype(np.int64) * 31 + (days - months).astype(np.int64))
-
-    return np.asarray((as_number(now) - as_number(start_of(births))) // (12 * 31))
-
-
-def birth_or_death(code: str) -> str | None:
-    """`BIRTH` or `DEATH`, if the code is one of MEDS's ways to write it."""
-    found = _VITAL.fullmatch(code.strip())
-    return (BIRTH if found[1] else DEATH) if found else None
-
-
-def canonical(code: str) -> str:
-    """`LOINC/2160-0` and `GENDER//F`, as MEDS has them, in FHIR's spelling."""
-    code = birth_or_death(code) or code.strip()
-    if gender := _GENDER.fullmatch(code):
-        return f"{GENDER}|{'female' if gender[1] else 'male'}"
-    name, _, rest = code.partition("/")
-    system = _SYSTEMS.get(name.casefold())
-    return f"{system}|{rest.lstrip('/')}" if system and rest else code
-
-
-MAX_NAME = 256
-MAX_TEXT = 10_000
-
-# PostgreSQL cannot store NUL. A lone surrogate fails any constraint, so it is refused here too.
-Name = Annotated[str, StringConstraints(max_length=MAX_NAME, pattern=r"^[^\x00]*$")]
-Identifier = Annotated[Name, Field(min_length=1)]
-
-
-def is_text(value: object, longest: int) -> TypeGuard[str]:
-    if not isinstance(value, str) or len(value) > longest or "\0" in value:
-        return False
-    return value.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in value)
-
-
-def is_finite(value: object) -> bool:
-    if isinstance(value, int):
-        return abs(value) < 2**63
-    return isinstance(value, float) and math.isfinite(value)
-
-
-def _field_time(value: Any) -> datetime:
-    try:
-        time = iso_time(value)
-        if 1900 <= time.year < 3000:
-            return in_utc(time)
-    except (TypeError, ValueError):
-        pass
-    raise PydanticCustomError("time", "Input should be an ISO 8601 time, like 2026-03-01T09:30:00Z")
-
-
-Time = Annotated[
-    datetime, PlainValidator(_field_time), WithJsonSchema({"type": "string", "format": "date-time"})
-]
+def split_value(value: float | str | bool | None) -> tuple[float | None, str | None]:
+    """As a number, or as text."""
+    word = ("yes" if value else "no") if isinstance(value, bool) else value
+    return (None, word) if isinstance(word, str) else (word, None)
 
 
 MAX_EVENTS = 100_000
@@ -214,7 +69,6 @@ EVENT_SCHEMA = {
     },
 }
 _FIELDS = frozenset(Event._fields)
-_YEAR_OR_MONTH = re.compile(r"(1[89]|2\d)\d\d(-(0[1-9]|1[0-2]))?")
 
 
 def read_events(sent: Any) -> list[Event]:
@@ -242,9 +96,9 @@ def _event(sent: Any, index: int) -> Event:
     when, code, value, unit = map(sent.get, Event._fields)
     if isinstance(code, str):
         code = birth_or_death(code) or code
-    if code == BIRTH and isinstance(when, str):
-        when = mid_span(when)
-    if (time := no_time(sent) if when is None else _time(when)) is None:
+    # An event that has no `time` field is meant to hold always. A null is a gap in a record.
+    blank = UNDATED if "time" in sent else ALWAYS
+    if (time := blank if when is None else _time(when, is_birth=code == BIRTH)) is None:
         example = "2026-03-01 or 2026-03-01T09:30:00Z"
         raise _fault(f"events.{index}.time", f"Input should be an ISO 8601 time, like {example}")
     if not (is_text(code, MAX_CODE) and code.strip()):
@@ -257,14 +111,11 @@ def _event(sent: Any, index: int) -> Event:
     return Event(time, code, value, unit)
 
 
-def _time(when: Any) -> int | None:
-    text = when.isoformat() if isinstance(when, date) else when
-    try:
-        if not _YEAR_OR_MONTH.fullmatch(text):
-            datetime.fromisoformat(text)
-    except (TypeError, ValueError):
+def _time(sent: Any, *, is_birth: bool) -> When | None:
+    text = sent.isoformat() if isinstance(sent, date) else sent
+    if not isinstance(text, str):
         return None
-    return event_time(text)
+    return iso_time(mid_span(text) if is_birth else text) or last_day(text)
 
 
 def _fault(field: str, message: str) -> RefusalError:

@@ -1,101 +1,210 @@
-"""Dates and times. One with no offset is in UTC."""
+"""Time, with its precision, and the hospital's clock that says which instants it covers.
 
-import re
-from collections.abc import Iterable
-from datetime import UTC, date, datetime
+An instant is a count of microseconds since 1970, in UTC.
+"""
 
-from dateutil import parser
+from collections.abc import Callable, Iterable
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import cache, lru_cache
+from typing import Annotated, NamedTuple, Self
+from zoneinfo import ZoneInfo, available_timezones
 
-from aminet.errors import TableError
+import numpy as np
+from pydantic import AfterValidator
 
-_YEAR_FIRST = re.compile(
-    r"(?=\d{8}|\d{4}[-/.]\d\d?[-/.])(\d{4})[-/.]?(\d\d?)[-/.]?(\d\d?)\.?(?:[T ,]\s*(\d.*))?"
-)
-_MONTH_BY_NAME = re.compile(r"(?i)(?=.*[a-z]{3})(?=.*(?<![\d+])\d{4}\b)(?!\d+[-/.]\d).{8,60}")
-_YEAR_LAST = re.compile(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})([T ,].*)?$")
-_ORDERS = ("day first", "month first")
-_UNLIKE_DAYS = datetime(2001, 1, 1), datetime(2002, 3, 3)
+from aminet.arrays import Array
+from aminet.text import similar
 
+HOUR = 3_600_000_000
+DAY = 24 * HOUR
+NEVER = 2**61
+ALWAYS = -NEVER  # The time of what has none, such as sex.
+UNDATED = ALWAYS + 1  # A time that is blank. It is ALWAYS only for a code that never has one.
 
-def aware(time: datetime) -> datetime:
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+# As it was written: a date, a bare time, or a time with its offset.
+When = date | datetime
 
-
-def in_utc(time: datetime) -> datetime:
-    """Midnight in UTC stands for a whole date. So a time with an offset that only happens to fall
-    on it moves on by a microsecond, and stays a moment."""
-    utc = aware(time).astimezone(UTC)
-    return moment(utc) if time.utcoffset() else utc
-
-
-def moment(utc: datetime) -> datetime:
-    """Marked, if it falls on midnight, as a moment and not a whole date."""
-    return utc.replace(microsecond=1) if utc.time() == datetime.min.time() else utc
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 
-def exact(utc: datetime) -> datetime:
-    """Without the mark of `moment`, for arithmetic."""
-    return utc.replace(microsecond=0) if utc == moment(_midnight(utc)) else utc
+class Time(NamedTuple):
+    """The first and the last instant at which something may have happened. A date spans its day."""
+
+    start: int
+    end: int
+
+    @property
+    def is_date(self) -> bool:
+        return self.start < self.end
 
 
-def _midnight(time: datetime) -> datetime:
-    return time.replace(hour=0, minute=0, second=0, microsecond=0)
+class Times(NamedTuple):
+    """Many, as two arrays of one shape."""
+
+    starts: Array
+    ends: Array
+
+    @classmethod
+    def of(cls, times: Iterable[Time]) -> Self:
+        return cls(*np.array(list(times), np.int64).reshape(-1, 2).T)
+
+    @property
+    def is_date(self) -> Array:
+        return np.asarray(self.starts < self.ends)
+
+    def at(self, rows: Array) -> Self:
+        return type(self)(self.starts[rows], self.ends[rows])
+
+    def have_happened(self, as_of: Time) -> Array:
+        """A date counts once its day is over, or as of that same date."""
+        return np.asarray((self.ends <= as_of.start) | (self.is_date & (self.ends == as_of.end)))
 
 
-def iso_time(text: str) -> datetime:
-    """As programs write one. Raises ValueError."""
-    return aware(datetime.fromisoformat(text))
+def wall_of(when: datetime) -> int:
+    """What its own clock showed, counted as an instant is."""
+    return (when.replace(tzinfo=None) - _EPOCH) // _MICROSECOND
 
 
-def shown_order(cells: Iterable[str | None]) -> str | None:
-    """A format for dates such as 14/03/2025, if a day over 12 shows which part comes first."""
-    parts = [found for cell in cells if cell and (found := _YEAR_LAST.fullmatch(cell.strip()))]
-    orders = [
-        order for part, order in enumerate(_ORDERS, 1) if any(int(f[part]) > 12 for f in parts)
-    ]
-    return orders[0] if len(orders) == 1 else None
+def instant(moment: datetime) -> int:
+    """Of a time with an offset."""
+    return wall_of(moment) - (moment.utcoffset() or timedelta()) // _MICROSECOND
 
 
-def typed_time(text: str, date_format: str | None = None) -> datetime | None:
-    """As a table has one. With no format, the year must come first or the month must be a word:
-    01/02/2024 has two meanings."""
-    if date_format in _ORDERS:
-        order = r"\3-\2-\1\4" if date_format == _ORDERS[0] else r"\3-\1-\2\4"
-        return typed_time(_YEAR_LAST.sub(order, text))
-    try:
-        if date_format:
-            return aware(datetime.strptime(text, date_format))
-        return iso_time(text)
-    except ValueError:
-        return None if date_format else _unambiguous(text)
+def in_utc(instant: int) -> datetime:
+    return (_EPOCH + instant * _MICROSECOND).replace(tzinfo=UTC)
 
 
-def _unambiguous(text: str) -> datetime | None:
-    # dateutil reads UTC+2 as POSIX does, as two hours behind.
-    text = re.sub(r"(UTC|GMT)(?=[+-])", "", re.sub("[年月]", "-", text).replace("日", ""))
-    try:
-        if parts := _YEAR_FIRST.fullmatch(text):
-            day = date(*map(int, parts.groups()[:3]))
-            text = f"{day} {parts[4] or ''}"
-        elif not _MONTH_BY_NAME.fullmatch(text):
-            return None
-        # A part that the text lacks would come from the default. A zone's name alone is no offset.
-        first, second = (
-            parser.parse(text, default=default, tzinfos=lambda _, offset: offset)
-            for default in _UNLIKE_DAYS
+@cache
+def _zone_names() -> dict[str, str]:
+    """Not EST or MST, which have no daylight saving, though most who write them do."""
+    return {name.lower(): name for name in available_timezones() if "/" in name or name == "UTC"}
+
+
+def _known_zone(name: str) -> str:
+    if (known := _zone_names().get(name.strip().lower())) is None:
+        like = next(iter(similar(name, _zone_names().values())), "America/Chicago")
+        raise ValueError(f"Give a zone's IANA name, such as {like}")
+    return known
+
+
+ZoneName = Annotated[str, AfterValidator(_known_zone)]
+
+
+class Clock(NamedTuple):
+    """The zone of bare times and of dates. With no name, that is UTC."""
+
+    name: str | None = None
+
+    @property
+    def zone(self) -> tzinfo:
+        return ZoneInfo(self.name) if self.name else UTC
+
+    def local(self, instant: int) -> datetime:
+        return in_utc(instant).astimezone(self.zone)
+
+    def place(self, when: When | int) -> Time:
+        if isinstance(when, int):
+            return Time(when, when)
+        if isinstance(when, datetime):
+            moment = instant(when) if when.tzinfo else self._instant(wall_of(when))
+            return Time(moment, moment)
+        return self._day((when - _EPOCH.date()).days)
+
+    def meant(self, when: When) -> When:
+        """Programs write a date as its midnight, so an as-of time or an outcome's means that."""
+        if isinstance(when, datetime) and when.time() == time.min:
+            is_own = when.utcoffset() in (None, self.zone.utcoffset(when.replace(tzinfo=None)))
+            return when.date() if is_own else when
+        return when
+
+    def text(self, time: Time) -> str:
+        """In ISO 8601, which this clock reads back as the same."""
+        return (self.local(time.end).date() if time.is_date else in_utc(time.end)).isoformat()
+
+    def days(self, numbers: Array) -> Times:
+        """The span of each date, given in days since 1970."""
+        if not self.name:
+            return Times(numbers * DAY, (numbers + 1) * DAY - 1)
+        distinct, places = np.unique(numbers, return_inverse=True)
+        return Times.of(map(self._day, distinct.tolist())).at(places)
+
+    def day_of(self, instants: Array) -> Times:
+        return self.days(self.walls(instants) // DAY)
+
+    def instants(self, walls: Array) -> Array:
+        """Of bare times, each as `wall_of` gives it."""
+        return self._shifted(walls, self._instant)
+
+    def walls(self, instants: Array) -> Array:
+        """What the clock showed at each."""
+        return self._shifted(instants, lambda instant: wall_of(self.local(instant)))
+
+    def after(self, times: Times, length: Array | int) -> Array:
+        """The instant that long after each start. From a date, time is counted by the calendar, so
+        that daylight saving moves no day in or out of a window."""
+        later = times.starts + length
+        if self.name and times.is_date.any():
+            return np.where(times.is_date, self.instants(self.walls(times.starts) + length), later)
+        return np.asarray(later)
+
+    def elapsed(self, times: Times, instants: Array) -> Array:
+        """The reverse of `after`."""
+        length = instants - times.starts
+        if self.name and times.is_date.any():
+            return np.where(times.is_date, self.walls(instants) - self.walls(times.starts), length)
+        return np.asarray(length)
+
+    def look_back(self, as_of: Times, days: float | None) -> Array:
+        """The instant at which each look-back starts."""
+        if days is None:
+            return np.full(as_of.starts.shape, ALWAYS)
+        return self.after(as_of, -round(days * DAY))
+
+    def in_window(self, times: Times, as_of: Time, look_back_days: float | None) -> Array:
+        """Both ends are included."""
+        is_recent = times.ends >= self.look_back(Times.of([as_of]), look_back_days)
+        return np.asarray(times.have_happened(as_of) & (is_recent | (times.ends == ALWAYS)))
+
+    def ages(self, births: Array, now: Array) -> Array:
+        """Completed years, by the calendar, between instants in arrays of one shape."""
+
+        def as_number(instants: Array) -> Array:
+            days = self.walls(instants).astype("datetime64[us]").astype("datetime64[D]")
+            months = days.astype("datetime64[M]")
+            return np.asarray(months.astype(np.int64) * 31 + (days - months).astype(np.int64))
+
+        return np.asarray((as_number(now) - as_number(births)) // (12 * 31))
+
+    def _readings(self, wall: int) -> list[int]:
+        bare = _EPOCH + wall * _MICROSECOND
+        return sorted(instant(bare.replace(tzinfo=self.zone, fold=fold)) for fold in (0, 1))
+
+    def _instant(self, wall: int) -> int:
+        """An hour that happens twice is the later one, so that nothing is known too soon."""
+        return self._readings(wall)[1] if self.name else wall
+
+    @lru_cache(2**12)  # noqa: B019  # A process has a few clocks.
+    def _day(self, number: int) -> Time:
+        def first(wall: int) -> int:
+            """Where the clocks change at midnight, it may come twice, or not at all."""
+            return next(t for t in self._readings(wall) if wall_of(self.local(t)) >= wall)
+
+        return Time(first(number * DAY), first((number + 1) * DAY) - 1)
+
+    def _shifted(self, times: Array, convert: Callable[[int], int]) -> Array:
+        """One offset serves a whole day, unless the clocks change in it."""
+        if not self.name:
+            return times
+        dated = times.clip(FIRST, LAST)
+        days, places = np.unique(dated // DAY * DAY, return_inverse=True)
+        first, last = (
+            np.array([convert(wall) - wall for wall in ends.tolist()], np.int64)[places]
+            for ends in (days, days + DAY - 1)
         )
-        return aware(first) if first == second else None
-    except (ValueError, OverflowError):
-        return None
+        changing = first != last
+        first[changing] = [convert(wall) - wall for wall in dated[changing].tolist()]
+        return np.asarray(times + first * (dated == times))
 
 
-def unsure_date(place: str, cell: str, column: str) -> TableError:
-    if re.fullmatch(r"\d{5}([.,]\d+)?", cell):
-        return TableError(
-            f"{place}: {cell!r} in {column!r} looks like a spreadsheet's day number. Format the "
-            "column as dates, and save it again."
-        )
-    return TableError(
-        f"{place}: cannot be sure of the date {cell!r} in {column!r}. Give its form with "
-        "--date-format, such as %d/%m/%Y."
-    )
+FIRST, LAST = wall_of(datetime(2, 1, 1)), wall_of(datetime(9998, 12, 31))
+UTC_CLOCK = Clock()

@@ -14,15 +14,14 @@ import numpy as np
 from aminet.arrays import Array
 from aminet.findings.vocabulary import Statement
 from aminet.model.scorer import Model
+from aminet.study.labels import Horizon, Observed
 from aminet.text import fold, number
 from benchmarks.cohorts import Study, studies
 from benchmarks.measure import print_table
 from service.db import ids
 from service.db.logged import Logged
-from service.db.outcomes import Observed
 from service.monitoring.drift import Window, drift
 from service.monitoring.report import Alarm
-from service.outcomes.horizon import Horizon
 from service.outcomes.visits import Labelled, visits_of
 from training.cohort.cohort import Cohort
 from training.cohort.folds import held_out_folds

@@ -16,7 +16,7 @@ from sksurv.util import Surv
 
 from aminet.arrays import Array
 from aminet.findings.encoder import Encoder
-from aminet.metrics.censoring import EVENT
+from aminet.study.labels import EVENT
 from benchmarks.measure import print_table
 from training.cli.command import PrintedProgress
 from training.cohort.cohort import Cohort, read_cohort, read_test_cohort

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import httpx
 
-from aminet.events import SYSTEMS
+from aminet.codes import SYSTEMS
 from benchmarks.load import service
 from benchmarks.measure import cost_of, print_table
 from benchmarks.parity import TOLERANCE, Json

@@ -21,12 +21,12 @@ from urllib.parse import parse_qs
 
 import httpx
 
-from aminet.events import time_text
 from aminet.fhir.bundles import item_of
 from aminet.fhir.codes import LeftOutError
 from aminet.fhir.facts import as_event, code_of, facts_in, personal_events
 from aminet.fhir.identity import Record
 from aminet.findings.vocabulary import FhirPolicy
+from aminet.time import ALWAYS, UTC_CLOCK
 from benchmarks.load import service
 from benchmarks.measure import cost_of, print_table
 from service.api.cds import EXAMPLE
@@ -66,10 +66,14 @@ def _by_events(client: httpx.Client, resources: list[Json], as_of: datetime) -> 
     assert record.person is not None
     events = list(personal_events(record.person))
     for item in record.items[1:]:
-        for fact in facts_in(item, record, FhirPolicy()):
+        for fact in facts_in(item, record, FhirPolicy(), UTC_CLOCK):
             with suppress(LeftOutError):
                 events.append(as_event(fact, code_of(fact, lambda _: False)[0])[0])
-    sent = [each._asdict() | {"time": time_text(each.time)} for each in events if each.code]
+    sent = [
+        each._asdict() | {"time": None if each.time == ALWAYS else str(each.time)}
+        for each in events
+        if each.code
+    ]
     answer = client.post("/predict", json={"model": MODEL, "as_of": str(as_of), "events": sent})
     return float(answer.raise_for_status().json()["probability"])
 

@@ -12,13 +12,14 @@ from aminet.findings.prediction import ScoredFinding
 from aminet.model.manifest import Manifest
 from aminet.origins import Origin
 from aminet.study.definition import Study
-from aminet.time import exact
+from aminet.study.labels import Horizon
+from aminet.time import Clock, instant
 from service.db import reviews, runs
 from service.db.engine import Connection
 from service.db.logged import Ending, Point, Timelines, documents
 from service.db.reviews import Review, Reviewed
 from service.db.runs import Cycle, Stay
-from service.outcomes.horizon import weigh
+from service.db.times import logged_as_of
 
 LEADING_FINDINGS = 5
 TREND_POINTS = 24
@@ -51,6 +52,7 @@ class UnscoredPatient(TypedDict):
 
 class Worklist(TypedDict):
     as_of: datetime
+    timezone: Annotated[str | None, Field(description="The hospital's, if the version has one.")]
     last_run_at: Annotated[datetime | None, Field(description="The end of the last good cycle.")]
     problem: Annotated[str | None, Field(description="Why the latest cycle failed, if it did.")]
     run_overdue_seconds: Annotated[float, Field(description="How old `last_run_at` may be.")]
@@ -79,7 +81,9 @@ def worklist(connection: Connection, manifest: Manifest, as_of: datetime, limit:
         own = [s for s in theirs if point.origin != Origin.RUN or _is_of(point, s)]
         is_open = any(_is_open(stay, study, as_of) for stay in own)
         is_over = any(_has_ended(stay, point, study, as_of) for stay in theirs)
-        is_over = is_over or _is_reported_over(endings[point.patient_id], point, as_of)
+        is_over = is_over or _is_reported_over(
+            endings[point.patient_id], point, as_of, manifest.clock
+        )
         is_listed = not is_over and (is_open or point.as_of > as_of - lasts)
         if is_listed:
             current.append(point)
@@ -94,6 +98,7 @@ def worklist(connection: Connection, manifest: Manifest, as_of: datetime, limit:
                 unscored.setdefault(patient_id, NOT_SCORED_YET)
     return {
         "as_of": as_of,
+        "timezone": manifest.clock.name,
         "last_run_at": cycle.succeeded_at,
         "problem": cycle.problem,
         "run_overdue_seconds": cycle.overdue_after.total_seconds(),
@@ -124,14 +129,18 @@ def _has_ended(stay: Stay, point: Point, study: Study, as_of: datetime) -> bool:
     return is_final and _is_of(point, stay)
 
 
-def _is_reported_over(endings: Sequence[Ending], point: Point, as_of: datetime) -> bool:
+def _is_reported_over(
+    endings: Sequence[Ending], point: Point, as_of: datetime, clock: Clock
+) -> bool:
     """By an outcome that came after the prediction. An undated one tells only of its own."""
     for prediction_id, _, observed, reported_at in endings:
         if observed.at is None:
             if prediction_id == point.id and reported_at <= as_of:
                 return True
-        elif exact(observed.at) <= as_of and weigh(observed, point.as_of, 1).counts_as != "nothing":
-            return True
+        elif clock.place(observed.at).start <= instant(as_of):
+            label = Horizon(1, clock=clock).label(observed, logged_as_of(point.as_of, clock))
+            if label.counts_as != "nothing":
+                return True
     return False
 
 

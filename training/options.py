@@ -5,16 +5,17 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, HttpUrl, model_validator
+from pydantic import BeforeValidator, Field, HttpUrl, PlainValidator, model_validator
 
+from aminet.dates import typed_time
 from aminet.errors import TableError
-from aminet.events import event_time
 from aminet.findings.prediction import OnUnknown
 from aminet.model.manifest import Manifest, typed_options
 from aminet.model.options import PER_FILE, ReadingOptions, TrainingOptions, ValidationOptions
 from aminet.model.store import DEFAULT_MODELS_DIR, ModelStore
 from aminet.options import Names, Options, option, split_commas
 from aminet.study.definition import LAST_EVENT, Study
+from aminet.time import When
 
 
 def _one_or_more(given: Any) -> Any:
@@ -163,13 +164,13 @@ def for_scoring(manifest: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
-def _time(given: object) -> int:
-    if (time := event_time(str(given))) is None:
-        raise ValueError("Write it as 2025-03-01T08:00, in UTC or with an offset")
-    return time
+def _time(given: object) -> When:
+    if (when := typed_time(str(given))) is None:
+        raise ValueError("Write it as 2025-03-01T08:00")
+    return when
 
 
-_Time = Annotated[int | None, BeforeValidator(_time)]  # As an event's.
+_Time = Annotated[When | None, PlainValidator(_time)]
 
 
 class ScoreOptions(ModelOptions):
@@ -214,7 +215,7 @@ class RunOptions(ModelOptions):
 
     url: HttpUrl = option(DEFAULT_URL, "URL", f"Default: {DEFAULT_URL}.")
     as_of: _Time = option(None, "TIME", "Read nothing later. Default: now.")
-    since: _Time = option(  # type: ignore[assignment]  # Other commands select whole days.
+    since: _Time = option(  # Other commands select whole days.
         None, "TIME", "Make the predictions due after it. Default: each current patient's latest."
     )
     every: Annotated[float | None, Field(gt=0, le=10**6)] = option(

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Any
 import httpx
 
 from aminet.errors import AminetError
-from aminet.metrics.censoring import COMPETING
 from aminet.origins import Origin
-from aminet.time import aware
+from aminet.study.labels import COMPETING
+from aminet.time import Time, instant
 from training.cli import command
 from training.cli.client import ask, connect, route_of
 from training.cli.command import PrintedProgress
@@ -42,6 +42,7 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
 
     served = ask(client, "GET", route_of(model))
     horizon = served["horizon_days"] or options.horizon
+    options = options.model_copy(update={"timezone": options.timezone or served["timezone"]})
     if horizon and horizon != options.horizon:
         days, hours = (None, round(horizon * 24, 6)) if horizon % 1 else (horizon, None)
         options = options.model_copy(update={"horizon_days": days, "horizon_hours": hours})
@@ -75,10 +76,16 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
     # Shuffled, since a table that is sorted by anything would look like drift.
     for sent, row in enumerate(np.random.default_rng(0).permutation(len(table)).tolist()):
         time.sleep(max(0, progress.start + sent / options.rate - time.time()))
-        patient, encounter, date = table.records["id", "encounter", "date"].row(row)
+        patient, encounter, date, end = table.records["id", "encounter", "date", "date_end"].row(
+            row
+        )
         request = common | {"patient_id": patient, "encounter_id": encounter}
-        request |= histories.of(patient, date, as_of) if histories else _findings(table, row)
-        own_as_of = aware(datetime.fromisoformat(request["as_of"]))
+        request |= (
+            histories.of(patient, Time(instant(date), end), as_of)
+            if histories
+            else _findings(table, row)
+        )
+        own_as_of = datetime.fromisoformat(request["as_of"])
         answer = ask(client, "POST", "/predict", request, may_refuse=True)
         counts[answer.get("code", "Predictions")] += 1
         if "id" in answer and labels[row] != UNLABELLED:

@@ -12,9 +12,9 @@ import time
 from datetime import UTC, datetime
 
 from aminet.errors import AminetError
-from aminet.events import DAY, instant
 from aminet.model.store import store_of
 from aminet.study.definition import Study
+from aminet.time import Clock, instant
 from training.cli import command
 from training.cli.client import connect
 from training.options import RunOptions
@@ -26,20 +26,31 @@ def _now() -> int:
     return instant(datetime.now(UTC).replace(microsecond=0))
 
 
+def _period(options: RunOptions, clock: Clock) -> tuple[int | None, int | None]:
+    """The instants of --as-of and --since. A date takes in its day, as far as that has come."""
+    as_of = since = None
+    if options.as_of:
+        start, end = clock.place(options.as_of)
+        if start > _now() + CLOCK_SKEW:
+            hint = "" if clock.name else " With no --timezone, a time with no offset is in UTC."
+            raise AminetError(f"--as-of is in the future.{hint}")
+        as_of = min(end, max(start, _now()))
+    if options.since:
+        start, end = clock.place(options.since)
+        if (since := start - (start < end)) > (_now() if as_of is None else as_of):
+            raise AminetError("--since must come before --as-of, which is now by default.")
+    return as_of, since
+
+
 def main() -> None:
     model, paths, given = command.parse("run", __doc__, RunOptions, model="MODEL[@VERSION]")
     name, _, pinned = model.partition("@")
     # The study's own keys are checked later, together with the version's.
     own = RunOptions.of({k: v for k, v in given.items() if k not in Study.model_fields})
-    store, as_of, since = store_of(name, own.folder), own.as_of, own.since
-    if since is not None and (since + 1) % DAY == 0:
-        since -= DAY  # A date alone takes in that day.
-    if as_of is not None and (as_of + 1) % DAY == 0 and as_of - DAY < _now():
-        as_of = min(as_of, _now())
-    if as_of is not None and as_of > _now() + CLOCK_SKEW:
-        raise AminetError("--as-of is in the future. A time with no offset is in UTC.")
-    if since is not None and since > (_now() if as_of is None else as_of):
-        raise AminetError("--since must come before --as-of, which is now by default.")
+    store, zone = store_of(name, own.folder), own.timezone
+    if (own.as_of or own.since) and not zone:
+        zone = store.manifests(name)(pinned or store.state(name).active).clock.name
+    as_of, since = _period(own, Clock(zone))
 
     from training.running.cycle import RunLog, run_cycle
     from training.running.due import Period

@@ -30,8 +30,8 @@ from pathlib import Path
 
 import numpy as np
 
+from aminet.codes import BIRTH, SYSTEMS
 from aminet.drafts import replacing
-from aminet.events import BIRTH, SYSTEMS
 from training.cli import command
 from training.sources.synthetic import DIAGNOSES, WARNING_HOURS, make_visits, make_ward
 

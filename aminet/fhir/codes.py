@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from pydantic import ValidationError
 
-from aminet.events import MAX_NAME, SYSTEMS
+from aminet.codes import SYSTEMS
 from aminet.fhir.resources import (
     Clinical,
     CodeableConcept,
@@ -19,6 +19,7 @@ from aminet.fhir.resources import (
     Observation,
     ObservedValue,
 )
+from aminet.fields import MAX_NAME
 from aminet.findings.vocabulary import FhirPolicy
 from aminet.language.answers import HL7, INTERPRETATION, SEMANTIC_TAG, answer_in
 from aminet.text import fold, tidy

@@ -3,21 +3,34 @@
 A fact's time is when it became known, so that nothing later leaks into an earlier prediction.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple, Protocol, cast, get_args
 
+from aminet.codes import BIRTH, DEATH, GENDER
+from aminet.dates import iso_time, mid_span
 from aminet.errors import RefusalError
-from aminet.events import ALWAYS, BIRTH, DEATH, GENDER, MAX_NAME, Event, event_time, mid_span
+from aminet.events import Event
 from aminet.fhir import codes, resources
 from aminet.fhir.bundles import Item, item_of, last_updated
 from aminet.fhir.codes import LeftOutError
 from aminet.fhir.identity import Whose
-from aminet.fhir.resources import CLINICAL, CodeableConcept, Marks, Moment, Reference, read
+from aminet.fhir.resources import (
+    CLINICAL,
+    CodeableConcept,
+    Marks,
+    Moment,
+    Reference,
+    moment_of,
+    read,
+)
+from aminet.fields import MAX_NAME
 from aminet.findings.vocabulary import ClinicalType, FhirPolicy
 from aminet.text import fold
+from aminet.time import ALWAYS, Clock, When
 
 UCUM = "http://unitsofmeasure.org"
 GENDERS = ("male", "female", "other")
@@ -54,6 +67,11 @@ class Fact(NamedTuple):
         return max((d.time for d in self.dates if d and d.time is not None), default=ALWAYS)
 
     @property
+    def when(self) -> When | int:
+        """That date, as it was written."""
+        return next((d.when for d in self.dates if d and d.when and d.time == self.time), ALWAYS)
+
+    @property
     def is_dated(self) -> bool:
         return any(self.dates) and all(each.time is not None for each in self.dates if each)
 
@@ -68,7 +86,11 @@ def kinds_read(policy: FhirPolicy, *, is_history: bool) -> list[str]:
 
 
 def facts_in(
-    item: Item, record: Surroundings, policy: FhirPolicy, ongoing_at: datetime | None = None
+    item: Item,
+    record: Surroundings,
+    policy: FhirPolicy,
+    clock: Clock,
+    ongoing_at: datetime | None = None,
 ) -> Iterator[Fact]:
     """Of `item`, whose kind is in `CLINICAL` and whose references lead into `record`.
 
@@ -76,7 +98,7 @@ def facts_in(
     With no such time, as in a history, what has ended still counts.
     """
     resource = read(CLINICAL[item.kind], item.content, item.place)
-    for fact in map(_as_known, _said(resource, item, record)):
+    for fact in (_as_known(said, clock) for said in _said(resource, item, record)):
         ended_counts = ongoing_at is None or bool(fact.end and fact.end.start > ongoing_at)
         try:
             if resource.subject and record.whose(resource.subject) != "theirs":
@@ -87,9 +109,10 @@ def facts_in(
             yield fact._replace(void=str(reason))
 
 
-def _as_known(fact: Fact) -> Fact:
+def _as_known(fact: Fact, clock: Clock) -> Fact:
     """A start that is only a year or a month is no later than when it was written down."""
-    start, *later = fact.dates
+    start, *later = dates = [each and each.on(clock) for each in fact.dates]
+    fact = fact._replace(dates=dates, end=fact.end and fact.end.on(clock))
     if start and start.known_to != "day" and start.time is not None:
         written = filter(None, (*later, fact.end, last_updated(fact.source)))
         bounds = (each for each in written if each.start >= start.start and each.time is not None)
@@ -142,7 +165,7 @@ def _to_the_second(issued: Moment | None) -> Moment | None:
         return None
     if not issued.start.microsecond:
         return issued
-    return issued._replace(time=issued.time - issued.start.microsecond)
+    return moment_of(re.sub(r"[.,]\d+", "", issued.text))
 
 
 def _kinds_of_visit(visit: resources.Encounter) -> list[CodeableConcept]:
@@ -207,10 +230,10 @@ def personal_events(person: resources.Person) -> Iterator[Event]:
     """Gender, birth and death, where the Patient resource gives them."""
     if person.gender in GENDERS:
         yield Event(ALWAYS, f"{GENDER}|{person.gender}")
-    if person.birth_date and (born := event_time(mid_span(person.birth_date.text))) is not None:
+    if person.birth_date and (born := iso_time(mid_span(person.birth_date.text))):
         yield Event(born, BIRTH)
-    if (died := person.deceased_date_time) and died.time is not None:
-        yield Event(died.time, DEATH)
+    if (died := person.deceased_date_time) and died.when:
+        yield Event(died.when, DEATH)
 
 
 def code_of(fact: Fact, knows: Callable[[str], object]) -> tuple[str, str | None]:
@@ -233,7 +256,7 @@ def as_event(fact: Fact, code: str) -> tuple[Event, str | None]:
     if not (code or fact.is_heading):
         raise LeftOutError("no code")
     value, answer = _plain_value(fact) if code else (None, None)
-    return Event(fact.time, code, value, fact.unit), answer
+    return Event(fact.when, code, value, fact.unit), answer
 
 
 def _plain_value(fact: Fact) -> tuple[float | str | bool | None, str | None]:

@@ -7,9 +7,9 @@ from typing import Literal
 from urllib.parse import unquote
 
 from aminet.errors import RefusalError
-from aminet.events import MAX_NAME
 from aminet.fhir.bundles import UNORDERED, Item, latest
 from aminet.fhir.resources import BusinessId, Person, Reference, read
+from aminet.fields import MAX_NAME
 
 _LITERAL = re.compile(r"(?:(?P<base>.*)/)?(?P<kind>[A-Z][A-Za-z]*)/(?P<id>[^/?]+)")
 _BY_SEARCH = "Patient?identifier="

@@ -18,9 +18,10 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
+from aminet.dates import iso_time, last_day
 from aminet.errors import RefusalError
-from aminet.events import Identifier, event_time
-from aminet.time import iso_time
+from aminet.fields import Identifier
+from aminet.time import UTC_CLOCK, Clock, When
 
 MAX_ENTRIES = 50_000
 MAX_PARTS = 1000  # Codings, components or the like, in one element.
@@ -29,26 +30,35 @@ _PART_OF_A_DATE = re.compile(r"(\d{4})(?:-(\d\d))?", re.ASCII)
 
 
 class Moment(NamedTuple):
+    """A FHIR date or dateTime, which may be only a year or a month."""
+
     start: datetime
     known_to: Literal["year", "month", "day"]
     text: str
-    time: int | None = None  # As an event's: the end of its span. None if it cannot be one.
+    when: When | None = None  # As an event's, so a year is its last day. None if it cannot be one.
+    time: int | None = None  # The instant by which it has surely passed.
+
+    def on(self, clock: Clock) -> "Moment":
+        """Until a model's clock places it, it is read as if in UTC."""
+        return moment_of(self.text, clock) if clock.name and self.text else self
 
 
 UNREADABLE = Moment(datetime.min.replace(tzinfo=UTC), "year", "")
 
 
 @lru_cache(256)  # The results of a panel share their times.
-def _parsed(text: str) -> Moment:
-    if part := _PART_OF_A_DATE.fullmatch(text):
-        start = datetime(int(part[1]), int(part[2] or 1), 1, tzinfo=UTC)
-        return Moment(start, "month" if part[2] else "year", text, event_time(text))
-    return Moment(iso_time(text), "day", text, event_time(text))
+def moment_of(text: str, clock: Clock = UTC_CLOCK) -> Moment:
+    part = _PART_OF_A_DATE.fullmatch(text)
+    first = datetime(int(part[1]), int(part[2] or 1), 1) if part else datetime.fromisoformat(text)
+    start = first if first.tzinfo else first.replace(tzinfo=clock.zone)
+    when = last_day(text) if part else iso_time(text)
+    known_to: Literal["year", "month", "day"] = ("month" if part[2] else "year") if part else "day"
+    return Moment(start, known_to, text, when, clock.place(when).end if when else None)
 
 
 def _moment(value: Any) -> Moment:
     try:
-        return _parsed(value)
+        return moment_of(value)
     except (TypeError, ValueError):
         raise PydanticCustomError("date", "Input should be a FHIR date or dateTime") from None
 
@@ -69,9 +79,9 @@ def _start_of(element: str) -> Any:
 T = TypeVar("T")
 Many = Annotated[list[T], Field(fail_fast=True, max_length=MAX_PARTS)]
 Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
-When = Annotated[Moment, PlainValidator(_moment)]
+FhirTime = Annotated[Moment, PlainValidator(_moment)]
 # For a date that is no reason to refuse a record.
-PerhapsWhen = Annotated[Moment | None, PlainValidator(moment_if_any)]
+PerhapsTime = Annotated[Moment | None, PlainValidator(moment_if_any)]
 
 
 class Element(BaseModel):
@@ -108,8 +118,8 @@ class Quantity(Element):
 
 
 class Period(Element):
-    start: When | None = None
-    end: When | None = None
+    start: FhirTime | None = None
+    end: FhirTime | None = None
 
 
 class Repeat(Element):
@@ -117,7 +127,7 @@ class Repeat(Element):
 
 
 class Timing(Element):
-    event: Many[When | None] = Field(default_factory=list)
+    event: Many[FhirTime | None] = Field(default_factory=list)
     repeat: Repeat = Field(default_factory=Repeat)
 
 
@@ -148,9 +158,9 @@ class Person(Resource):
 
     identifier: Many[BusinessId] = Field(default_factory=list)
     gender: Text | None = None
-    birth_date: When | None = None
+    birth_date: FhirTime | None = None
     deceased_boolean: bool = False
-    deceased_date_time: When | None = None
+    deceased_date_time: FhirTime | None = None
     link: Many[PatientLink] = Field(default_factory=list)
 
 
@@ -166,9 +176,9 @@ class Condition(Clinical):
     code: CodeableConcept = Field(default_factory=CodeableConcept)
     clinical_status: CodeableConcept | None = None
     verification_status: CodeableConcept | None = None
-    onset: PerhapsWhen = _start_of("onset")
-    end: PerhapsWhen = _start_of("abatement")
-    recorded_date: PerhapsWhen = None
+    onset: PerhapsTime = _start_of("onset")
+    end: PerhapsTime = _start_of("abatement")
+    recorded_date: PerhapsTime = None
     encounter: Any = Field(None, validation_alias=AliasPath("encounter", "reference"))
     abatement: Any = Field(
         None,
@@ -193,11 +203,11 @@ class ObservedValue(Element):
 
 class Observation(Clinical, ObservedValue):
     focus: Many[Any] = Field(default_factory=list)
-    effective_date_time: When | None = None
-    effective_instant: When | None = None
+    effective_date_time: FhirTime | None = None
+    effective_instant: FhirTime | None = None
     effective_period: Period = Field(default_factory=Period)
     effective_timing: Timing = Field(default_factory=Timing)
-    issued: When | None = None
+    issued: FhirTime | None = None
     component: Many[ObservedValue] = Field(default_factory=list)
 
     @property
@@ -230,10 +240,10 @@ class MedicationUse(Clinical):
 
     intent: Text | None = None
     do_not_perform: bool = False
-    start: PerhapsWhen = _start_of("effective")
-    end: PerhapsWhen = Field(None, validation_alias=AliasPath("effectivePeriod", "end"))
-    authored_on: PerhapsWhen = None
-    date_asserted: PerhapsWhen = None
+    start: PerhapsTime = _start_of("effective")
+    end: PerhapsTime = Field(None, validation_alias=AliasPath("effectivePeriod", "end"))
+    authored_on: PerhapsTime = None
+    date_asserted: PerhapsTime = None
     medication_codeable_concept: CodeableConcept | None = None
     medication_reference: Reference = Field(default_factory=Reference)
     contained: Many[dict[str, Any]] = Field(default_factory=list)
@@ -244,27 +254,27 @@ class MedicationAdministration(MedicationUse):
 
 
 class MedicationDispense(MedicationUse):
-    start: PerhapsWhen = Field(
+    start: PerhapsTime = Field(
         None, validation_alias=AliasChoices("whenHandedOver", "whenPrepared")
     )
 
 
 class Procedure(Clinical):
     code: CodeableConcept = Field(default_factory=CodeableConcept)
-    start: PerhapsWhen = _start_of("performed")
+    start: PerhapsTime = _start_of("performed")
 
 
 class Immunization(Clinical):
     vaccine_code: CodeableConcept = Field(default_factory=CodeableConcept)
-    occurrence_date_time: PerhapsWhen = None
-    recorded: PerhapsWhen = None
+    occurrence_date_time: PerhapsTime = None
+    recorded: PerhapsTime = None
 
 
 class Encounter(Clinical):
     setting: Any = Field(None, validation_alias="class")  # Its shape differs between releases.
     type: Many[CodeableConcept] = Field(default_factory=list)
-    start: PerhapsWhen = Field(None, validation_alias=AliasPath("period", "start"))
-    end: PerhapsWhen = Field(None, validation_alias=AliasPath("period", "end"))
+    start: PerhapsTime = Field(None, validation_alias=AliasPath("period", "start"))
+    end: PerhapsTime = Field(None, validation_alias=AliasPath("period", "end"))
 
 
 CLINICAL: dict[str, type[Clinical]] = {

@@ -6,7 +6,6 @@ Training, `training.score` and the service all call `Encoder.read`, so they cann
 import json
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -14,16 +13,18 @@ import numpy as np
 
 from aminet import text, units
 from aminet.arrays import Array
+from aminet.codes import BIRTH
+from aminet.dates import iso_time
 from aminet.errors import RefusalError
-from aminet.events import BIRTH, DAY, Event, event_of, instant
+from aminet.events import Event, read_events
 from aminet.findings.bags import Instance
-from aminet.findings.interpreter import UNUSABLE, Events
+from aminet.findings.interpreter import UNUSABLE
 from aminet.findings.prediction import Caution, Reason, UnknownFinding
 from aminet.findings.spelling import Suggester
 from aminet.findings.summariser import Summariser
 from aminet.findings.vocabulary import Answer, Finding, Statement, Vocabulary
 from aminet.language.answers import answer_in
-from aminet.time import in_utc, iso_time
+from aminet.time import DAY, Times, When
 
 MAX_BAG = 512
 MAX_STATEMENTS = 5000
@@ -146,28 +147,25 @@ class Encoder:
                 symptoms.append(name)
         return rest | {"symptoms": symptoms, "values": values}
 
-    def instant(self, as_of: datetime) -> int:
-        """An as-of time as the summariser takes it. Midnight is a date, but in a study of hours."""
-        now, history = instant(in_utc(as_of)), self.vocabulary.history
-        return now + bool(history and history.at_moments and now % DAY == 0)
-
     def event_statements(
-        self, events: Sequence[Event | Mapping[str, Any]], as_of: datetime | str
+        self, events: Sequence[Event | Mapping[str, Any]], as_of: When | str
     ) -> tuple[list[Statement], list[Caution]]:
         if self.summariser is None:
             raise RefusalError(
                 "invalid_request", "This model was trained on a table, so it takes no `events`."
             )
-        read = [each if isinstance(each, Event) else event_of(each) for each in events]
-        now = self.instant(iso_time(as_of) if isinstance(as_of, str) else as_of)
-        summary = self.summariser.summarise(Events.of(read), np.array([now]))
+        read, clock = read_events(events), self.summariser.history.clock
+        if (now := iso_time(as_of) if isinstance(as_of, str) else as_of) is None:
+            raise RefusalError("invalid_request", "`as_of` is an ISO 8601 date or time.")
+        summary = self.summariser.of_patient(read, now)
         cautions = [
             left_out(name, f"is {why}")
             for outcome, why in UNUSABLE.items()
             for code in {read[i].code for i in np.flatnonzero(summary.outcomes == outcome)}
             if (concept := self.summariser.concept(code)) and (name := concept.name)
         ]
-        if len({each.time // DAY for each in read if each.code == BIRTH and each.time <= now}) > 1:
+        births = Times.of(clock.place(event.time) for event in read if event.code == BIRTH)
+        if len(set(clock.walls(births.ends[births.ends <= clock.place(now).start]) // DAY)) > 1:
             message = "There are two dates of birth. Age is from the later."
             cautions.append(Caution(code="unusable_event", message=message, finding="Age"))
         return summary.statements, sorted(cautions, key=lambda each: each["message"])

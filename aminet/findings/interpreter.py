@@ -1,6 +1,6 @@
 """What each event means to a model: its concept, and its value in that concept's terms."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from aminet import text, units
 from aminet.arrays import Array
-from aminet.events import ALWAYS, BIRTH, DEATH, SYSTEMS, UNDATED, Event, canonical
+from aminet.codes import BIRTH, DEATH, SYSTEMS, canonical, key_of, matcher
+from aminet.events import Events, Label
 from aminet.findings.plausibility import NOTHING, Limits, Span, is_within, limits_of
 from aminet.findings.vocabulary import Concept
 from aminet.language.answers import affirms, answer_in, is_unsure
+from aminet.time import ALWAYS, UNDATED, Times
 
 UNKNOWN, IGNORED, OTHER_UNIT, UNREADABLE, IMPOSSIBLE, NO_TIME = range(-1, -7, -1)
 UNUSABLE = {
@@ -23,32 +25,6 @@ UNUSABLE = {
 
 # Marks a study's code among an event's other codings. It is never a finding, but may start a stay.
 ALSO = "aminet|also "
-
-Label = tuple[str, str | None, str | None]  # An event's code, text and unit.
-
-
-class Events(NamedTuple):
-    """The events of several patients, as columns."""
-
-    patients: Array
-    times: Array
-    numbers: Array  # NaN where there is none.
-    label_ids: Array
-    labels: Sequence[Label]
-
-    @classmethod
-    def of(cls, events: Sequence[Event]) -> "Events":
-        """Of one patient."""
-        labels: dict[Label, int] = {}
-        numbers, label_ids = [], []
-        for _, code, value, unit in events:
-            word = ("yes" if value else "no") if isinstance(value, bool) else value
-            label = code, word if isinstance(word, str) else None, unit
-            label_ids.append(labels.setdefault(label, len(labels)))
-            numbers.append(np.nan if word is None or isinstance(word, str) else word)
-        times = np.array([event.time for event in events], np.int64)
-        columns = np.array(numbers, np.float64), np.array(label_ids, np.int64)
-        return cls(np.zeros(len(events), np.int64), times, *columns, list(labels))
 
 
 class _Meaning(NamedTuple):
@@ -110,14 +86,18 @@ class Interpreter:
         source code may map to several, as E11.22 does to diabetes and kidney disease."""
         if not self._sharers:
             return events
-        labels, rows, ids = list(events.labels), [np.arange(len(events.times))], [events.label_ids]
+        labels, rows, ids = (
+            list(events.labels),
+            [np.arange(len(events.patients))],
+            [events.label_ids],
+        )
         for label_id, (code, word, unit) in enumerate(events.labels):
             for other in self._sharers.get(key_of(code), ()):
                 rows.append(np.flatnonzero(events.label_ids == label_id))
                 ids.append(np.full(len(rows[-1]), len(labels)))
                 labels.append((other, word, unit))
         own = np.concatenate(rows)
-        columns = events.patients[own], events.times[own], events.numbers[own]
+        columns = events.patients[own], events.times.at(own), events.numbers[own]
         return Events(*columns, np.concatenate(ids), labels)
 
     def stay_starts(self, events: Events) -> Array:
@@ -126,9 +106,9 @@ class Interpreter:
             self.starts_stay(code) and affirms(word or "") for code, word, _ in events.labels
         ]
         is_start = np.array(by_label, bool)[events.label_ids] & (events.numbers != 0)
-        return np.asarray(is_start & (events.times != UNDATED))
+        return np.asarray(is_start & (events.times.ends != UNDATED))
 
-    def usable(self, events: Events) -> tuple[Array, Array, list[str], Array]:
+    def usable(self, events: Events) -> tuple[Array, Array, list[str], Times]:
         """As `values`, with no concept for an event that cannot be true. Its time comes fourth."""
         outcomes, values, answers = self.values(events)
         for index in np.unique(outcomes[self._is_number[np.maximum(outcomes, -1)]]).tolist():
@@ -137,9 +117,9 @@ class Interpreter:
             # Most results are inside the model's range, and the limits may take a conversion.
             if not is_within(values[own], trained).all() and (limits := self.limits(index)):
                 outcomes[own[limits.is_impossible(values[own])]] = IMPOSSIBLE
-        is_blank = events.times == UNDATED
+        is_blank = events.times.ends == UNDATED
         outcomes[is_blank & self._is_dated[np.maximum(outcomes, -1)]] = NO_TIME
-        return outcomes, values, answers, np.where(is_blank, ALWAYS, events.times)
+        return outcomes, values, answers, Times(*np.where(is_blank, ALWAYS, events.times))
 
     def values(self, events: Events) -> tuple[Array, Array, list[str]]:
         """By event, its concept or why it has none, and its value. That is a number in the
@@ -211,18 +191,3 @@ def start_codes(clock: Concept, aliases: Mapping[str, str]) -> list[str]:
 
 def with_marks(codes: Sequence[str]) -> list[str]:
     return [*codes, *(ALSO + key_of(code) for code in codes)]
-
-
-def key_of(code: str) -> str:
-    return text.fold(canonical(code))
-
-
-def matcher(codes: Iterable[str]) -> Callable[[str], bool]:
-    """Whether a code is among these. One that ends in `*` stands for every code that begins so.
-
-    >>> matcher(["ICD10CM/I21*"])("http://hl7.org/fhir/sid/icd-10-cm|I21.4")
-    True
-    """
-    keys = set(map(key_of, codes))
-    prefixes = tuple(key[:-1] for key in keys if key.endswith("*"))
-    return lambda code: (key := key_of(code)) in keys or key.startswith(prefixes)

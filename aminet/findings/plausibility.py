@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aminet.findings.summaries import Array
+from aminet.arrays import Array
 from aminet.text import fold
 from aminet.units import convert, same_unit
 

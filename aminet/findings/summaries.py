@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import AfterValidator
 
-Array = NDArray[Any]
+from aminet.arrays import Array
+from aminet.time import ALWAYS, Clock, Times
+
 BLOCK = 256  # A longer window is reduced by doubling, in time that grows with its logarithm.
 
 
@@ -18,10 +19,11 @@ class Windows:
     """Each window is some runs of `values`, which are in order of time. None is empty."""
 
     values: Array
-    hours: Array  # By value, its time. NaN where it has none.
+    times: Array  # By value, the earliest that it can have been taken.
     starts: Array  # (run, window)
     stops: Array
-    now: Array  # By window, its as-of time.
+    now: Times  # By window, its as-of time.
+    clock: Clock
 
     @cached_property
     def sizes(self) -> Array:
@@ -38,8 +40,10 @@ class Windows:
 
     @property
     def hours_since(self) -> Array:
-        # To the second, so that the error of subtracting two large numbers never shows.
-        return np.asarray(np.round((self.now - self.hours[self.last]) * 3600) / 3600)
+        """To the second. NaN where the latest value has no time."""
+        last = self.times[self.last]
+        seconds = np.round(-self.clock.elapsed(self.now, last) / 1e6)
+        return np.where(last == ALWAYS, np.nan, seconds / 3600)
 
     def reduce(self, operation: np.ufunc, identity: float) -> Array:
         found = np.full(len(self.sizes), identity, float)

@@ -1,30 +1,34 @@
 """From dated events to findings. Training and every way into the service use this one piece."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import date
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from aminet.arrays import Array
-from aminet.events import ALWAYS, BIRTH, DAY, HOUR, age_in_years, exact, look_back_start, start_of
-from aminet.findings.interpreter import IGNORED, UNKNOWN, Events, Interpreter
+from aminet.codes import BIRTH, is_diagnosis, lags, matcher
+from aminet.events import Event, Events
+from aminet.findings.interpreter import IGNORED, UNKNOWN, Interpreter
 from aminet.findings.plausibility import Span
 from aminet.findings.summaries import SUMMARIES, Windows
-from aminet.findings.vocabulary import History, Part, Statement
+from aminet.findings.vocabulary import Billing, History, Part, Statement
+from aminet.time import ALWAYS, NEVER, UNDATED, Time, Times, When
 
 
 class Series:
-    """Events in order of series and then of time. A series is any run that is searched alone, such
-    as one patient's results of one test."""
+    """Events in order of series and then of `_order`. A series is any run that is searched alone,
+    such as one patient's results of one test."""
 
-    def __init__(self, series: Array, times: Array) -> None:
-        self._times, ranks = np.unique(times, return_inverse=True)
+    def __init__(self, series: Array, times: Times) -> None:
+        self._times, ranks = np.unique(_order(times), return_inverse=True)
         self._keys = series * (len(self._times) + 1) + ranks
 
-    def windows(self, series: Array, as_of: Array, earliest: Array) -> tuple[Array, Array]:
-        """For each window, the events that `in_window` accepts, as three runs of indices.
+    def windows(self, series: Array, as_of: Times, earliest: Array) -> tuple[Array, Array]:
+        """For each window, the events that `Clock.in_window` accepts, as three runs of indices.
 
         Args:
             series, as_of, earliest: (window,) its series, and its two ends.
@@ -35,30 +39,36 @@ class Series:
         """
         first = series * (len(self._times) + 1)
 
-        def before(time: Array | int, rows: Array | slice = slice(None)) -> Array:
-            ranks = np.searchsorted(self._times, time)
+        def before(order: Array | int, rows: Array | slice = slice(None)) -> Array:
+            ranks = np.searchsorted(self._times, order)
             return np.asarray(np.searchsorted(self._keys, first[rows] + ranks))
 
         starts, stops = np.zeros((2, 3, len(series)), np.int64)
-        if self._times[0] == ALWAYS:
-            starts[0], stops[0] = before(ALWAYS), before(ALWAYS + 1)
-        starts[1], stops[1] = before(np.maximum(earliest, ALWAYS + 1)), before(as_of + 1)
-        (dates,) = np.nonzero(as_of % DAY == 0)
-        for ends, time in ((starts, DAY - 1), (stops, DAY)):
-            ends[2, dates] = before(as_of[dates] + time, dates)
+        if self._times[0] == 2 * ALWAYS:
+            starts[0], stops[0] = before(2 * ALWAYS), before(2 * ALWAYS + 1)
+        starts[1] = before(2 * np.maximum(earliest, ALWAYS + 1))
+        stops[1] = before(2 * as_of.starts + 2)
+        (dates,) = np.nonzero(as_of.is_date)
+        same_day = _order(as_of.at(dates))
+        starts[2, dates], stops[2, dates] = before(same_day, dates), before(same_day + 1, dates)
         return starts, stops
 
 
+def _order(times: Times) -> Array:
+    """By when each was known. At one instant, a date comes after a moment."""
+    return np.asarray(2 * times.ends + times.is_date)
+
+
 def in_any_window(
-    patients: Array, times: Array, owners: Array, as_of: Array, earliest: Array
+    patients: Array, times: Times, owners: Array, as_of: Times, earliest: Array
 ) -> Array:
     """(event,): whether it counts for any prediction. `owners` are the predictions' patients."""
-    if not len(times):
+    if not len(patients):
         return np.zeros(0, bool)
-    order = np.lexsort((times, patients))
-    starts, stops = Series(patients[order], times[order]).windows(owners, as_of, earliest)
-    opened, closed = (np.bincount(e.ravel(), minlength=len(times) + 1) for e in (starts, stops))
-    counts = np.empty(len(times), bool)
+    order = np.lexsort((_order(times), patients))
+    starts, stops = Series(patients[order], times.at(order)).windows(owners, as_of, earliest)
+    opened, closed = (np.bincount(e.ravel(), minlength=len(order) + 1) for e in (starts, stops))
+    counts = np.empty(len(order), bool)
     counts[order] = np.cumsum(opened - closed)[:-1] > 0
     return counts
 
@@ -93,22 +103,47 @@ class Summariser:
                 self._by_summary[part.summary][index] = len(self._findings)
                 self._findings.append(part)
 
-    def summarise(self, events: Events, as_of: Array, owners: Array | None = None) -> Summarised:
+    def of_patient(self, events: Sequence[Event], as_of: When) -> Summarised:
+        """From one patient's events as they were written. A source's are placed as it is read."""
+        history, clock = self.history, self.history.clock
+        concept_of, lag_of = cache(self.concept), cache(lags(history.lag_hours))
+        times, diagnoses = [], []
+        for index, (when, code, _, _) in enumerate(events):
+            concept, lag = concept_of(code), lag_of(code)
+            is_date = concept and concept.holds_dates and isinstance(when, date)
+            start, end = clock.place(clock.meant(cast(When, when)) if is_date else when)
+            times.append(Time(start, end + (lag or 0) * (end > UNDATED)))
+            if (
+                history.billing
+                and concept
+                and lag is None
+                and is_diagnosis(code, concept.resources)
+            ):
+                diagnoses.append(index)
+        if history.billing and diagnoses:
+            stamps = _stamps(events, times, history.billing)
+            for index in diagnoses:
+                start, end = times[index]
+                own = stamps[bisect_left(stamps, (start,)) : bisect_left(stamps, (end + 1,))]
+                times[index] = Time(start, max([end, *(over for _, over in own)]))
+        now = Times.of([history.as_of(as_of)])
+        return self.summarise(Events.of(events, times), now, np.zeros(1, np.int64))
+
+    def summarise(self, events: Events, as_of: Times, owners: Array) -> Summarised:
         """A code that the model does not know is stated as itself.
 
         Args:
             as_of: (prediction,) its time.
-            owners: (prediction,) its patient, in rising order. Default: all are patient 0's.
+            owners: (prediction,) its patient, in rising order.
         """
-        owners = np.zeros(len(as_of), np.int64) if owners is None else owners
-        sent, events = len(events.times), self.interpreter.with_shared(events)
+        sent, events = len(events.patients), self.interpreter.with_shared(events)
         outcomes, values, answers, times = self.interpreter.usable(events)
         patients = events.patients
         is_birth = np.isin(outcomes, self._births)
-        earliest = look_back_start(as_of, self.history.look_back_days)
+        earliest = self.history.clock.look_back(as_of, self.history.look_back_days)
         counts = in_any_window(patients, times, owners, as_of, earliest)
         counts |= self._lasts[np.maximum(outcomes, -1)]
-        outcomes[~counts | (is_birth & (times == ALWAYS))] = IGNORED
+        outcomes[~counts | (is_birth & (times.ends == ALWAYS))] = IGNORED
 
         # Each unknown code is a symptom of its own, numbered after the concepts.
         concepts, is_unknown = outcomes.copy(), outcomes == UNKNOWN
@@ -116,14 +151,16 @@ class Summariser:
         strange_labels, label_of = np.unique(events.label_ids[is_unknown], return_inverse=True)
         strange, code_of = np.unique(codes[strange_labels], return_inverse=True)
         concepts[is_unknown] = len(self._concepts) + code_of[label_of]
-        columns = [each[concepts >= 0] for each in (patients, concepts, times, values)]
+        columns = [each[concepts >= 0] for each in (patients, concepts, values, *times)]
         if (clock := self.interpreter.clock) is not None:
             own = self.interpreter.stay_starts(events)
-            starts = patients[own], np.full(own.sum(), clock), times[own], np.ones(own.sum())
+            starts = patients[own], np.full(own.sum(), clock), np.ones(own.sum()), *times.at(own)
             columns = [np.r_[pair] for pair in zip(columns, starts, strict=True)]
         if not len(none := columns[0]):
             return Summarised([], none, none, outcomes[:sent])
-        rows, findings, values = self._findings_of(*columns, as_of=as_of, owners=owners)
+        rows, findings, values = self._findings_of(
+            *columns[:3], times=Times(*columns[3:]), as_of=as_of, owners=owners
+        )
 
         def statement(finding: int, value: float) -> Statement:
             if finding >= len(self._findings):
@@ -148,20 +185,20 @@ class Summariser:
         self,
         patients: Array,
         concepts: Array,
-        times: Array,
         values: Array,
         *,
-        as_of: Array,
+        times: Times,
+        as_of: Times,
         owners: Array,
     ) -> tuple[Array, Array, Array]:
         """From usable events to each finding of each prediction: its row, its index, its value."""
         # Of results at one time the highest is the last, and one that is sent twice counts once.
         width = concepts.max() + 1
         keys = patients * width + concepts
-        order = np.lexsort((values, times, keys))
-        keys, times, values = keys[order], times[order], values[order]
-        is_new = np.r_[True, (np.diff(keys) != 0) | (np.diff(times) != 0) | (np.diff(values) != 0)]
-        times, values = times[is_new], values[is_new]
+        order = np.lexsort((values, times.starts, _order(times), keys))
+        keys, times, values = keys[order], times.at(order), values[order]
+        is_new = np.r_[True, np.any([np.diff(c) != 0 for c in (keys, values, *times)], axis=0)]
+        times, values = times.at(is_new), values[is_new]
         keys, series = np.unique(keys[is_new], return_inverse=True)
 
         # A window for each of a patient's concepts, at each of their predictions.
@@ -169,22 +206,19 @@ class Summariser:
         own = np.repeat(np.arange(len(keys)), stop - first)
         rows = np.arange(len(own)) + (stop - np.cumsum(stop - first))[own]
         concepts = (keys % width)[own]
-        search, hours = (
-            Series(series, times),
-            np.where(times == ALWAYS, np.nan, start_of(times) / HOUR),
-        )
+        search, clock = Series(series, times), self.history.clock
         known = np.minimum(concepts, len(self._concepts))
 
         @cache
         def windows(is_recent: bool) -> tuple[Array, Windows]:
             """Those that hold an event, and which they are."""
-            history, now = self.history, as_of[rows]
+            history, now = self.history, as_of.at(rows)
             days = (history.recent_hours or 0) / 24 if is_recent else history.look_back_days
-            earliest = np.where(self._lasts[known], ALWAYS, look_back_start(now, days))
+            earliest = np.where(self._lasts[known], ALWAYS, clock.look_back(now, days))
             starts, stops = search.windows(own, now, earliest)
             (filled,) = np.nonzero((stops > starts).any(axis=0))
-            now_hours = exact(now[filled]) / HOUR
-            return filled, Windows(values, hours, starts[:, filled], stops[:, filled], now_hours)
+            runs = starts[:, filled], stops[:, filled]
+            return filled, Windows(values, times.starts, *runs, now.at(filled), clock)
 
         filled, whole = windows(False)
         strange = filled[concepts[filled] >= len(self._concepts)]
@@ -194,8 +228,24 @@ class Summariser:
             filled, own_windows = windows(SUMMARIES[name].is_recent)
             findings, found = by_concept[known[filled]], SUMMARIES[name].of(own_windows)
             if name == "last" and (born := np.isin(concepts[filled], self._births)).any():
-                found[born] = age_in_years(times[whole.last[born]], as_of[rows[filled[born]]])
+                found[born] = clock.ages(
+                    times.starts[whole.last[born]], as_of.starts[rows[filled[born]]]
+                )
             wanted = (findings >= 0) & ~np.isnan(found)
             parts.append((rows[filled[wanted]], findings[wanted], found[wanted]))
         found_rows, findings, found = map(np.concatenate, zip(*parts, strict=True))
         return found_rows, findings, found
+
+
+def _stamps(
+    events: Sequence[Event], times: Sequence[Time], billing: Billing
+) -> list[tuple[int, int]]:
+    """In order, each start and end of a stay, with the instant from which that stay is over."""
+    starts, ends = (
+        [time for event, time in zip(events, times, strict=True) if matches(event.code)]
+        for matches in (cache(matcher(billing.starts)), cache(matcher(billing.ends)))
+    )
+    # Failing its own end, a stay is over when the next one starts.
+    over = sorted([*(time.end + 1 for time in ends), *(time.start for time in starts), NEVER])
+    begun = [(time.start, over[bisect_right(over, time.start + 1)]) for time in starts]
+    return sorted([*begun, *((time.start, time.end + 1) for time in ends)])

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from aminet.findings.plausibility import Limits, Span, limits_of
 from aminet.findings.summaries import SUMMARIES, SummaryName
 from aminet.text import fold, similar
+from aminet.time import Clock, Time, When
 
 Kind = Literal["symptom", "category", "number"]
 Answer = Literal["present", "absent"]
@@ -76,6 +77,7 @@ class Concept(Stored):
     lasts: bool = False  # Whether its events count however long ago they were.
     is_clock: bool = False  # The time since a stay's start. Its codes may be another concept's too.
     is_dated: bool | None = None  # Whether its events had times. None in an earlier version.
+    holds_dates: bool = False  # Whether none had an hour, so that midnight stands for a date.
 
     @property
     def parts(self) -> list[Part]:
@@ -92,6 +94,13 @@ class Concept(Stored):
         return [each.name for each in self.parts]
 
 
+class Billing(Stored):
+    """Diagnoses that are stamped at a stay's start or end, though coders add them after it."""
+
+    starts: list[str]  # The codes of those stays' events.
+    ends: list[str]
+
+
 class History(Stored):
     """How dated events become findings."""
 
@@ -100,6 +109,18 @@ class History(Stored):
     concepts: list[Concept]
     may_be_empty: bool = False  # Whether training had patients with nothing in the look-back.
     at_moments: bool = False  # Whether an as-of time of midnight is that moment, and not a date.
+    timezone: str | None = None
+    lag_hours: dict[str, float] = {}  # By code or prefix.
+    billing: Billing | None = None
+
+    @property
+    def clock(self) -> Clock:
+        return Clock(self.timezone)
+
+    def as_of(self, when: When) -> Time:
+        """Midnight is a date, but in a study of hours."""
+        time = self.clock.place(self.clock.meant(when))
+        return Time(time.start, time.start) if self.at_moments else time
 
     @property
     def look_backs(self) -> tuple[float | None, float | None]:

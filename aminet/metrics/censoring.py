@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 
 from aminet.arrays import Array
-
-CENSORED, EVENT, COMPETING = 0, 1, 2
+from aminet.study.labels import CENSORED, at_horizon
 
 
 @dataclass(frozen=True)
@@ -22,11 +21,11 @@ class FollowUp:
         return type(self)(self.days[rows], self.ends[rows])
 
     def had_event(self, day: float) -> Array:
-        return np.asarray((self.ends == EVENT) & (self.days <= day))
+        return np.asarray(at_horizon(self.days, self.ends, day)[0])
 
     def is_known(self, day: float) -> Array:
         """Whether it is known if the event came by that day."""
-        return np.asarray((self.ends != CENSORED) | (self.days >= day))
+        return np.asarray(at_horizon(self.days, self.ends, day)[1])
 
     def at_risk(self, day: float) -> int:
         return int((self.days >= day).sum())

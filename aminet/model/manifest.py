@@ -16,6 +16,8 @@ from aminet.findings.vocabulary import Stored, Vocabulary
 from aminet.model.options import ReadingOptions, TrainingOptions
 from aminet.model.targets import Target, target_of
 from aminet.study.definition import Study
+from aminet.study.labels import Horizon
+from aminet.time import Clock
 
 Z = 2.04  # For 95%, by Student's t, as the variance comes from 32 draws.
 
@@ -153,6 +155,15 @@ class Manifest(Scoring):
     reading: ReadingOptions = Field(ReadingOptions(), exclude=True)
     study: Study = Field(Study(), exclude=True)
     training: TrainingOptions = Field(TrainingOptions(), exclude=True)
+
+    @property
+    def clock(self) -> Clock:
+        return Clock(self.reading.timezone)
+
+    @property
+    def horizon(self) -> Horizon:
+        in_stay = bool(self.study.outcome and self.study.outcome.during_stay)
+        return Horizon(self.target.horizon_days, in_stay, self.clock)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from aminet.findings.vocabulary import Aliases, Denials, FhirPolicy
 from aminet.options import Names, Options, option, split_commas
 from aminet.text import decoder, fold
+from aminet.time import ZoneName
 
 # These describe one file or one selection of its rows, not the model, so other files do not
 # inherit them.
@@ -44,6 +45,9 @@ def _codes(given: Any) -> Any:
     return meanings
 
 
+TimeUnit = Literal["minutes", "hours", "days"]
+
+
 class EventColumns(Options):
     """The columns of one file of events. Those that are not named are MEDS's, if it has them."""
 
@@ -54,8 +58,12 @@ class EventColumns(Options):
     text_value: str | None = None
     unit: str | None = None
     name: str | None = None
-    system: str | None = None  # Not a column: the URI of the file's codes.
+    recorded: str | None = None  # When each event became known.
+    # These four are no columns.
+    system: str | None = None  # The URI of the file's codes.
     date_format: str | None = None
+    timezone: ZoneName | None = None
+    time_unit: TimeUnit | None = None  # Times are numbers, from each patient's own origin.
     # Of a file with a row for each patient.
     birth: str | None = None
     death: str | None = None
@@ -74,7 +82,8 @@ class EventColumns(Options):
     @property
     def named(self) -> list[str]:
         """Every column that it names."""
-        one_each = self.model_dump(exclude={"system", "date_format", "always", "times", "wide"})
+        others = {"system", "date_format", "timezone", "time_unit", "always", "times", "wide"}
+        one_each = self.model_dump(exclude=others)
         return [*filter(None, one_each.values()), *self.always, *self.times.values()]
 
 
@@ -100,6 +109,9 @@ class ReadingOptions(Options):
     since: datetime.date | None = option(None, "YYYY-MM-DD", "The first day to use.")
     until: datetime.date | None = option(None, "YYYY-MM-DD", "The last day to use.")
     date_format: str | None = option(None, "FORMAT", "Such as %d/%m/%Y. Default: year first.")
+    timezone: ZoneName | None = option(
+        None, "ZONE", "Of dates, and of times with no offset, such as America/Chicago."
+    )
     categorical: Names = option([], "A,B", "Columns that hold categories or codes.")
     numeric: Names = option([], "A,B", "Columns that hold numbers.")
     symptoms: Names = option([], "A,B", "The columns that list symptoms present.")
@@ -124,6 +136,7 @@ class ReadingOptions(Options):
     member: str | None = option(None, "NAME", "The file in a zip archive. Default: the largest.")
     encoding: str | None = option(None, "NAME", "Such as cp1252 or gb18030. Default: UTF-8.")
     events: dict[str, EventColumns] = {}  # By a file's name, or a pattern of names.
+    lag_hours: dict[str, Annotated[float, Field(ge=0, le=10**6)]] = {}  # By code or prefix.
     units: dict[str, str] = {}
     aliases: Aliases = {}
     fhir: FhirPolicy = FhirPolicy()

@@ -12,9 +12,9 @@ import numpy as np
 
 from aminet import text
 from aminet.arrays import Array
+from aminet.codes import matcher
 from aminet.findings.bags import Bags, Instance, by_size
 from aminet.findings.encoder import MAX_BAG, Bag
-from aminet.findings.interpreter import matcher
 from aminet.findings.prediction import PossibleAnswer, Question
 from aminet.findings.vocabulary import FEWEST_PATIENTS, Concept, Finding, Vocabulary
 from aminet.language.wordings import everyday_wordings, plain_name

@@ -10,7 +10,6 @@ from typing import Any, Never, Self, get_args
 import numpy as np
 
 from aminet.errors import ModelError, RefusalError
-from aminet.events import read_events
 from aminet.findings.bags import Bags
 from aminet.findings.encoder import Bag, Value
 from aminet.findings.prediction import OnUnknown, Prediction, ScoredFinding
@@ -20,7 +19,6 @@ from aminet.model.manifest import Manifest
 from aminet.model.network import Predictor
 from aminet.model.questions import MOST_QUESTIONS, Asking, Questioner
 from aminet.text import fold
-from aminet.time import iso_time
 
 ONNX_FILE, MANIFEST_FILE, REPORT_FILE = "model.onnx", "manifest.json", "report.html"
 CHECK_TOLERANCE = 1e-4
@@ -117,7 +115,8 @@ class Model:
         }
         if events is not None:
             sent = [_plain_event(each) for each in events]
-            request |= {"events": read_events(sent), "as_of": _moment(as_of)}
+            now = datetime.now(UTC) if as_of is None else as_of
+            request |= {"events": sent, "as_of": str(now)}
         bag = self.encoder.encode(request, is_record=False)
         if unknown == "check" and (refusal := self.doubts([bag])[0]):
             raise refusal
@@ -201,15 +200,6 @@ def _plain_event(event: Any) -> Any:
         field: _plain(cell.item() if isinstance(cell, np.number | np.bool_) else cell)
         for field, cell in event.items()
     }
-
-
-def _moment(as_of: datetime | date | str | None) -> datetime:
-    if as_of is None:
-        return datetime.now(UTC)
-    try:
-        return iso_time(as_of.isoformat() if isinstance(as_of, date) else as_of)
-    except (TypeError, ValueError):
-        raise RefusalError("invalid_request", "`as_of` is an ISO 8601 date or time.") from None
 
 
 def _findings(

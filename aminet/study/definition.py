@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from aminet.findings.interpreter import matcher
+from aminet.codes import matcher
 from aminet.findings.summaries import SummaryOption
 from aminet.options import Options, option, split_commas
 

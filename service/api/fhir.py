@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Callable
-from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,7 @@ from aminet.fhir.identity import Record
 from aminet.findings.prediction import SentPrediction
 from aminet.model.scorer import Model
 from aminet.origins import Origin
+from aminet.time import When
 from service.api.context import admit, context_of, is_withheld, silent_refusal
 from service.api.direct import DirectRoute, documented, parameter, retry_of
 from service.api.problems import parsed
@@ -34,7 +34,7 @@ QUICK_RESOURCES = 500  # So many become a request in a few milliseconds.
 
 
 async def chart_of(
-    request: Request, record: Callable[[], Record], model: Model, as_of: datetime | None = None
+    request: Request, record: Callable[[], Record], model: Model, as_of: When | None = None
 ) -> Chart:
     """A long record is heavy work, and is dropped if its caller leaves."""
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path
 from fastapi.responses import HTMLResponse
 
+from aminet.codes import BIRTH, GENDER, canonical
 from aminet.errors import RefusalError
-from aminet.events import BIRTH, GENDER, canonical
 from aminet.findings.summaries import SUMMARIES
 from aminet.findings.vocabulary import Concept, Finding, Vocabulary
 from aminet.model.scorer import REPORT_FILE, Model
@@ -211,6 +211,7 @@ def _summary(model: Model, registry: Registry) -> dict[str, Any]:
     manifest, target = model.manifest, model.manifest.target
     shared = {"name", "version", "demo", "source", "threshold", "created_at", "performance"}
     return manifest.model_dump(include=shared) | {
+        "timezone": manifest.clock.name,
         "default": manifest.name == registry.default,
         "silent": registry.silent.get(manifest.name, False),
         "target": target.name,

@@ -7,16 +7,15 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from aminet.errors import ModelError, RefusalError
-from aminet.events import Identifier, Time
+from aminet.fields import Identifier, IsoTime
+from aminet.study.labels import Horizon, Observed
 from service.api import schemas
 from service.api.context import admit, context_of
 from service.api.direct import DirectRoute, documented, parameter
 from service.api.problems import parsed, problem
 from service.callers import Scope
 from service.db.logged import Logged
-from service.db.outcomes import Observed
 from service.outcomes import reports
-from service.outcomes.horizon import Horizon
 from service.serving.registry import Registry
 
 router = APIRouter(tags=["Log"], route_class=DirectRoute)
@@ -28,7 +27,7 @@ class OutcomeReport(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     outcome: bool | Identifier = Field(description="True or false, or the name of a class.")
-    observed_at: Time | None = Field(None, description="Of the event, or of the last contact.")
+    observed_at: IsoTime | None = Field(None, description="Of the event, or of the last contact.")
     competing: bool | None = Field(
         None, description="With false: something ruled the event out then, such as death."
     )
@@ -132,6 +131,6 @@ async def _record(
 
 def _stored_horizon(registry: Registry, row: Logged) -> Horizon:
     try:
-        return Horizon.of(registry.store(row.model).manifests(row.model)(row.version))
+        return registry.store(row.model).manifests(row.model)(row.version).horizon
     except (KeyError, ModelError, OSError):  # The model is gone, and its outcome is still kept.
         return Horizon(None)

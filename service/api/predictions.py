@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from aminet.errors import RefusalError
-from aminet.events import Identifier, Time
+from aminet.fields import Identifier, IsoTime
 from service.api import schemas
 from service.api.context import Running, audit, needs
 from service.callers import Scope
@@ -34,8 +34,8 @@ class Filters(BaseModel):
     version: Identifier | None = None
     patient_id: Identifier | None = None
     encounter_id: Identifier | None = None
-    since: Time | None = Field(None, description="Made at or after this time.")
-    until: Time | None = Field(None, description="Made before this time.")
+    since: IsoTime | None = Field(None, description="Made at or after this time.")
+    until: IsoTime | None = Field(None, description="Made before this time.")
     limit: int = Field(50, ge=1, le=500)
     cursor: str | None = Field(None, pattern=ids.PATTERN, description="The last `next_cursor`.")
 

@@ -6,25 +6,30 @@ from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
 from aminet.errors import ModelError, RefusalError
-from aminet.events import MAX_TEXT, Identifier, Time
+from aminet.fields import MAX_TEXT, Identifier, read_time
 from aminet.model.manifest import Manifest
-from aminet.time import exact, iso_time
+from aminet.study.labels import Observed
+from aminet.time import UTC_CLOCK, in_utc
 from service.api import schemas
 from service.api.context import admit, audit, context_of, run_refusal
 from service.api.direct import DirectRoute, documented, parameter
 from service.api.problems import parsed
 from service.callers import Scope
 from service.db import ids, runs
-from service.db.outcomes import Observed
 from service.outcomes.reports import settle
 
 MOST_OUTCOMES, MOST_LISTED, MOST_STAYS = 1000, 10_000, 200_000
 _CURSOR_TIME = "%Y%m%dT%H%M%S.%fZ"
 _NAME = parameter("name", "path", "ward-deterioration", schemas.PASTE_MODEL)
-_Moment = Annotated[Time, AfterValidator(exact)]
+_Moment = Annotated[
+    datetime,
+    PlainValidator(
+        lambda sent: in_utc(UTC_CLOCK.place(read_time(sent)).start), json_schema_input_type=datetime
+    ),
+]
 _Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT, pattern=r"^[^\x00]*$")]
 router = APIRouter(prefix="/models/{name}/runs", tags=["Runs"], route_class=DirectRoute)
 
@@ -118,7 +123,7 @@ async def list_run_predictions(request: Request) -> Response:
             "as_of": each.as_of,
             "version": each.version,
             "outcome": each.observed.outcome,
-            "observed_at": each.observed.at and exact(each.observed.at),
+            "observed_at": each.observed.at and in_utc(UTC_CLOCK.place(each.observed.at).start),
             "competing": each.observed.competing,
         }
         for each in page
@@ -132,7 +137,7 @@ def _read_cursor(text: str) -> tuple[datetime, str]:
     time, _, id = text.partition("_")
     try:
         if id.isascii() and id.isprintable() and time.endswith("Z"):
-            return iso_time(time), id
+            return datetime.fromisoformat(time), id
     except ValueError:
         pass
     raise RefusalError("invalid_request", "`after` is the `next` of the page before.")

@@ -11,9 +11,9 @@ from typing_extensions import TypedDict
 from aminet.findings.prediction import AttentionKind, SentPrediction, UnknownFinding
 from aminet.findings.vocabulary import Answer as SymptomState
 from aminet.findings.vocabulary import Days, Kind
+from aminet.study.labels import CountsAs
 from service.api.problems import MEDIA_TYPE
 from service.db.reviews import Review
-from service.outcomes.horizon import CountsAs
 from service.serving.phrases import Status
 
 
@@ -135,6 +135,7 @@ class ModelSummary(Schema):
     base_rate: float | None
     attention_kind: AttentionKind
     created_at: datetime
+    timezone: str | None = Field(description="Of dates and bare times. If null, they are in UTC.")
     patients: int
     performance: dict[str, float]
     history: History | None = Field(description="Null unless the model takes `events`.")

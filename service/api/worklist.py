@@ -8,8 +8,8 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from aminet.errors import RefusalError
-from aminet.events import Time
-from aminet.time import exact
+from aminet.fields import IsoTime
+from aminet.time import in_utc
 from service.api import schemas
 from service.api.context import Running, admit, audit, context_of, needs, silent_refusal
 from service.api.direct import DirectRoute, documented, parameter
@@ -26,7 +26,7 @@ router = APIRouter(tags=["Worklist"])
 class Listing(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    as_of: Time | None = Field(None, description="By default, now.")
+    as_of: IsoTime | None = Field(None, description="By default, now.")
     limit: int = Field(200, ge=1, le=2000)
 
 
@@ -50,7 +50,7 @@ async def read_worklist(
     manifest = (await context.registry.get(name)).manifest
     if refusal := silent_refusal(request, manifest.name):
         raise refusal
-    as_of = exact(listing.as_of) if listing.as_of else ids.now()
+    as_of = in_utc(manifest.clock.place(listing.as_of or ids.now()).start)
     read = partial(worklist, manifest=manifest, as_of=as_of, limit=listing.limit)
     found = await context.database.reader.run(read)
     await audit(request, "worklist", [patient["id"] for patient in found["patients"]])

@@ -7,14 +7,16 @@ from typing import Annotated
 import typer
 
 from aminet.errors import AminetError, listed
+from aminet.model.options import ReadingOptions
 from aminet.model.store import operator, store_of
 from aminet.origins import unreal_origins
+from aminet.time import Clock
 from service.cli.common import database, group
 from service.db import ids, outcomes
 from service.db.engine import chunks, writing
 from service.db.logged import VersionLog
 from service.monitoring.performance import performance
-from service.outcomes.horizon import Horizon, horizons
+from service.outcomes.horizon import horizons
 from service.outcomes.importing import match, read_outcomes
 from service.outcomes.reports import AT_ONCE
 from service.outcomes.visits import labelled
@@ -42,6 +44,10 @@ def import_outcomes(
         str, typer.Option(metavar="A,B", help="Outcomes that rule the event out, such as death.")
     ] = "",
     date_format: Annotated[str | None, typer.Option(help="Such as %d/%m/%Y.")] = None,
+    timezone: Annotated[
+        str | None,
+        typer.Option(metavar="ZONE", help="Of times with no offset. Default: the model's."),
+    ] = None,
     encoding: Annotated[str, typer.Option(help="Such as cp1252.")] = "utf-8",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what matches.")] = False,
 ) -> None:
@@ -49,12 +55,15 @@ def import_outcomes(
 
     Example: aminet outcomes import relapse outcomes.csv --patient mrn --outcome relapsed
     """
-    manifest_of = store_of(model, load_settings().models_dir).manifests(model)
+    store = store_of(model, load_settings().models_dir)
+    manifest_of = store.manifests(model)
+    zone = ReadingOptions.of({"timezone": timezone}).timezone
+    clock = Clock(zone) if zone else manifest_of(store.state(model).active).clock
     named = {"outcome": outcome, "id": id, "encounter": encounter, "patient": patient, "date": date}
-    lines = read_outcomes(file, named, encoding=encoding, date_format=date_format)
+    lines = read_outcomes(file, named, clock, encoding=encoding, date_format=date_format)
     with database() as engine:
         with engine.connect() as connection:
-            horizon_of = horizons(connection, lambda row: Horizon.of(manifest_of(row.version)))
+            horizon_of = horizons(connection, lambda row: manifest_of(row.version).horizon)
             found = match(connection, lines, model, horizon_of, competing.split(","))
         news = [] if dry_run else list(found.outcomes.items())
         for some in chunks(news, AT_ONCE):

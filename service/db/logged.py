@@ -2,18 +2,18 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 import orjson
 import sqlalchemy as sa
 
 from aminet.origins import unreal_origins
-from aminet.time import iso_time
+from aminet.study.labels import Observed
 from service.db import ids
 from service.db.engine import chunks, rows_at_once
 from service.db.log import unpack
-from service.db.outcomes import COMPETING, Observed, from_stored, latest_of
+from service.db.outcomes import COMPETING, from_stored, latest_of
 from service.db.tables import outcomes, predictions, reviews, run_stays
 
 Whose = Literal["patient_id", "encounter_id"]
@@ -49,10 +49,14 @@ def _read(
     found = rows_at_once(connection, query.order_by(_C.id.desc()).limit(most) if most else query)
     rows = []
     for id, as_of, *rest, shares, model, outcome, at in sorted(found, reverse=True):
-        observed = from_stored(outcome, at and iso_time(at))
+        observed = from_stored(outcome, at and _read_time(at))
         shares = shares and orjson.loads(shares)
-        rows.append(Logged._make((id, iso_time(as_of), *rest, shares, observed, model)))
+        rows.append(Logged._make((id, _read_time(as_of), *rest, shares, observed, model)))
     return rows
+
+
+def _read_time(text: str) -> datetime:
+    return datetime.fromisoformat(text).replace(tzinfo=UTC)  # As every session is.
 
 
 def _of_model(name: str) -> sa.ColumnElement[bool]:

@@ -3,30 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 import sqlalchemy as sa
 
+from aminet.study.labels import Observed
 from aminet.text import fold
 from service.db import ids
 from service.db.engine import chunks
 from service.db.tables import outcomes, predictions
+from service.db.times import logged_observed, stored_observed
 
 # In `outcomes`, where a plain false would be stored.
 COMPETING = '{"competing":true}'
 
 
-class Observed(NamedTuple):
-    outcome: bool | str | None  # None withdraws an outcome.
-    at: datetime | None = None
-    competing: bool = False  # The outcome is false, as something ruled the event out.
-
-
 def from_stored(text: str | None, at: datetime | None) -> Observed:
-    if text == COMPETING:
-        return Observed(False, at, competing=True)
-    return Observed(orjson.loads(text or "null"), at)
+    outcome = False if text == COMPETING else orjson.loads(text or "null")
+    return Observed(outcome, at and logged_observed(at), text == COMPETING)
 
 
 def latest_of(prediction_id: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
@@ -61,7 +56,8 @@ def record(connection: sa.Connection, news: Mapping[str, Observed], *, caller: s
             outcome = None if new.outcome is None else orjson.dumps(new.outcome).decode()
             latest.append({"prediction_id": each, "outcome": outcome})
             stored = COMPETING if new.competing else outcome
-            rows.append({"prediction_id": each, "outcome": stored, "observed_at": new.at})
+            at = new.at and stored_observed(new.at)
+            rows.append({"prediction_id": each, "outcome": stored, "observed_at": at})
     if rows:
         connection.execute(outcomes.insert().values(reported_at=ids.now(), caller=caller), rows)
         connection.execute(predictions.update().filter_by(id=sa.bindparam("prediction_id")), latest)
@@ -76,7 +72,7 @@ def histories(
         found[row.prediction_id].append(
             {
                 "outcome": observed.outcome,
-                "observed_at": observed.at,
+                "observed_at": row.observed_at,
                 **({"competing": True} if observed.competing else {}),
                 "reported_at": row.reported_at,
                 "caller": row.caller,

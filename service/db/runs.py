@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from aminet.study.labels import Observed
 from service.db import ids, patient_ids
 from service.db.engine import insert_new
-from service.db.outcomes import Observed, from_stored, latest_of
+from service.db.outcomes import from_stored, latest_of
 from service.db.tables import outcomes, predictions, run_predictions, run_stays, run_unscored, runs
 
 _LISTS = (run_stays, run_unscored)

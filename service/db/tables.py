@@ -4,8 +4,6 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from aminet.time import aware
-
 
 class UtcTime(sa.TypeDecorator[datetime]):
     """SQLite stores no time zone, so times go in and come out as UTC."""
@@ -17,7 +15,7 @@ class UtcTime(sa.TypeDecorator[datetime]):
         return value and value.astimezone(UTC)
 
     def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and aware(value).astimezone(UTC)
+        return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
 
 
 # Compared byte by byte, as the order of ids is the order of time.
@@ -51,7 +49,7 @@ predictions = sa.Table(
     sa.Column("probabilities", sa.Text),  # JSON, by class. Null for an event.
     sa.Column("outcome", sa.Text),  # JSON: the latest of this prediction's `outcomes`.
     # Text rather than a JSON type, which would not keep the response as it was sent.
-    # A run's are packed, so read both with `packing.unpack`.
+    # A run's are packed, so read both with `log.unpack`.
     sa.Column("request", sa.Text, nullable=False),
     sa.Column("response", sa.Text, nullable=False),
     sa.Index("ix_predictions_model", "model", "id"),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from typing import Any
 
@@ -123,7 +123,7 @@ _ISSUE_TYPES_BY_CODE = {
 
 def _predictions(answer: SentPrediction, scale: int, as_of: datetime | None) -> list[Json]:
     """Highest first, so that the first is always the answer's `probability`."""
-    target, start = answer["target"], as_of or answer["created_at"]
+    target, start = answer["target"], as_of.astimezone(UTC) if as_of else answer["created_at"]
 
     def prediction(outcome: str, share: float, days: float | None, rationale: str) -> Json:
         when = {"whenPeriod": {"start": start, "end": start + timedelta(days)}} if days else {}

@@ -290,7 +290,7 @@ def _event_rate(
     rarest = min(rate := target.base_rate or 1 / 2, 1 - rate)
     if patients < FEWEST_PATIENTS:
         return "too_little_data", []
-    truth, alarms = target.truth([visit.verdict.outcome for visit in visits]), []
+    truth, alarms = target.truth([visit.label.outcome for visit in visits]), []
     rates = np.average(truth, axis=0, weights=weight).tolist()
     for outcome, before, now in zip(target.outcomes, target.base_rates, rates, strict=True):
         odds = sorted((now * (1 - before), before * (1 - now)))

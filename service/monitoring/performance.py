@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -19,10 +18,12 @@ from aminet.metrics.small_cells import FEWEST_SHOWN, MOST_LEVELS, NOT_RECORDED, 
 from aminet.model.manifest import Manifest
 from aminet.model.scorer import Model
 from aminet.origins import Origin
+from aminet.study.labels import Horizon
+from aminet.time import DAY, HOUR, instant
 from service.db.engine import Connection
 from service.db.logged import Logged, documents
 from service.monitoring.report import Alarm, CalibrationBin, Interval, Performance, Subgroup
-from service.outcomes.horizon import Horizon
+from service.outcomes.horizon import label_of
 from service.outcomes.visits import (
     MOSTLY_KNOWN,
     Labelled,
@@ -116,9 +117,9 @@ def alert_figures(labelled: Labelled, manifest: Manifest) -> dict[str, Estimate]
     rows = [moments[key] for key in sorted(moments)]
     if not (rows and study.interval_days) or manifest.threshold is None:
         return {}
-    hours, is_dated = _hours_to_event(rows, Horizon.of(manifest), study.interval_days)
+    hours, is_dated = _hours_to_event(rows, manifest.horizon, study.interval_days)
     # Events are reported sooner than their absence, so an alert is judged only past its horizon.
-    judged = {row.id for row, verdict in labelled.visits if verdict.outcome is not None}
+    judged = {row.id for row, label in labelled.visits if label.outcome is not None}
     timeline = Timeline(
         patients=patient_numbers(rows),
         seconds=np.array([row.as_of.timestamp() for row in rows]).astype(np.int64),
@@ -154,17 +155,18 @@ def _hours_to_event(
 
     An undated one is put just after the last of a run of predictions that have it.
     """
-    hours, is_dated, event_at = np.full(len(rows), np.nan), True, rows[-1].as_of
+    hours, is_dated, event_at = np.full(len(rows), np.nan), True, 0
     for place in reversed(range(len(rows))):
         row = rows[place]
-        if row.observed.outcome is not True or not horizon.weigh(row.observed, row).outcome:
+        if row.observed.outcome is not True or not label_of(row.observed, row, horizon).outcome:
             continue
         later = place + 1
         goes_on = later < len(rows) and patient_of(rows[later]) == patient_of(row)
         if row.observed.at or not goes_on or np.isnan(hours[later]):
-            event_at = row.observed.at or row.as_of + timedelta(days=interval_days)
+            at = row.observed.at or instant(row.as_of) + round(interval_days * DAY)
+            event_at = horizon.clock.place(at).start
         is_dated &= row.observed.at is not None
-        hours[place] = (event_at - row.as_of).total_seconds() / SECONDS_AN_HOUR
+        hours[place] = (event_at - instant(row.as_of)) / HOUR
     return hours, is_dated
 
 
@@ -218,7 +220,7 @@ class ScoredVisits:
         by_name = [row.probabilities or {target.name: row.probability} for row in rows]
         shares = [[each.get(name, 0) for name in target.names] for each in by_name]
         self.shares = np.reshape(shares, (len(rows), len(target.names)))
-        self.truth = target.truth([visit.verdict.outcome for visit in visits])
+        self.truth = target.truth([visit.label.outcome for visit in visits])
         # Whether the event happened or, with several classes, the likeliest was right.
         self.hits = self.truth[np.arange(len(rows)), self.shares.argmax(axis=1)]
 
@@ -283,7 +285,7 @@ def performance(labelled: Labelled, manifest: Manifest) -> Performance:
         is_sample=labelled.is_sample,
         patients=sample.count,
         events=None if manifest.target.classes else int(sample.hits.sum()),
-        censored=sum(visit.verdict.counts_as == "censored" for visit in labelled.visits),
+        censored=sum(visit.label.counts_as == "censored" for visit in labelled.visits),
         not_counted=labelled.not_counted,
         replayed=sum(visit.row.origin == Origin.REPLAY for visit in labelled.visits),
         training={k: v for k, v in training.items() if k in Performance.model_fields},

@@ -18,7 +18,7 @@ from aminet.origins import Origin, unreal_origins
 from service.db import ids, records
 from service.db.engine import Connection, Engine, chunks, writing
 from service.db.logged import PAGE, by_id, documents, with_outcomes, without_outcomes
-from service.outcomes.horizon import Horizon, horizons
+from service.outcomes.horizon import horizons
 from service.outcomes.visits import MOSTLY_KNOWN, Visit, due_by, follow_up, unit_of, visits_of
 
 Request = dict[str, Any]
@@ -78,7 +78,7 @@ def write_export(
     target, unreal = active.target, unreal_origins(replays_count=replays)
     usable, left_out, by_horizon = [], Counter[str](), defaultdict(list)
     with engine.connect() as connection:
-        horizon_of = horizons(connection, lambda row: Horizon.of(manifest_of(row.version)))
+        horizon_of = horizons(connection, lambda row: manifest_of(row.version).horizon)
         for row in with_outcomes(connection, model):
             if row.origin in unreal:
                 left_out[_UNREAL[row.origin]] += 1
@@ -132,21 +132,21 @@ def _days(horizon: float | None, visits: Sequence[Visit]) -> Iterator[tuple[str,
     """Each visit's follow-up, by prediction id."""
     if horizon and visits[0].row.probabilities is None:
         for visit, days in zip(visits, follow_up(visits, horizon).days.tolist(), strict=True):
-            days = horizon if visit.verdict.outcome is False else days
+            days = horizon if visit.label.outcome is False else days
             # Rounding must not move a day across a horizon such as a third of a day.
             days = days if days == horizon else min(round(days, 4), horizon)
             yield visit.row.id, int(days) if days == int(days) else days
 
 
 def _notes(horizon: float | None, visits: Sequence[Visit]) -> Iterator[str]:
-    kinds = Counter(visit.verdict.counts_as for visit in visits)
+    kinds = Counter(visit.label.counts_as for visit in visits)
     if not horizon or kinds["class"]:
         return
     yield (
         f"Within {duration(horizon)}: {kinds['event']:,} with the event, {kinds['no_event']:,} "
         f"without it, {kinds['censored']:,} censored."
     )
-    if undated := sum(visit.verdict.days is None for visit in visits):
+    if undated := sum(visit.label.days is None for visit in visits):
         yield f"Events with no date, whose days are made up to lie within the horizon: {undated:,}."
 
 
@@ -167,9 +167,9 @@ def _line(visit: Visit, days: float | None, request: dict[str, Any], encoder: En
         "symptoms": lists["present"],
         "absent": lists["absent"],
         "values": values,
-        "outcome": visit.verdict.outcome,
+        "outcome": visit.label.outcome,
         "follow_up_days": days,
     }
     if row.observed.competing and row.observed.at and days is not None:
-        record["competing_days"] = round(visit.verdict.days or 0, 4)
+        record["competing_days"] = round(visit.label.days or 0, 4)
     return orjson.dumps(record, option=orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE)

@@ -5,22 +5,24 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from aminet import text
+from aminet.dates import shown_order, typed_time, unsure_date
 from aminet.delimited import TEXT_FORMATS, decoded_lines, delimited_rows, split_header
 from aminet.errors import AminetError
 from aminet.origins import unreal_origins
-from aminet.time import shown_order, typed_time, unsure_date
+from aminet.study.labels import CountsAs, Horizon, HorizonLabel, Observed
+from aminet.time import DAY, HOUR, Clock, When, instant
 from service.db import ids
 from service.db.engine import Connection, chunks
 from service.db.logged import Logged, having
-from service.db.outcomes import Observed, class_named
-from service.outcomes.horizon import CountsAs, Horizon, HorizonOf, Verdict, standing
-from service.outcomes.reports import AT_ONCE, is_future
+from service.db.outcomes import class_named
+from service.outcomes.horizon import HorizonOf, label_of, standing
+from service.outcomes.reports import AT_ONCE, is_future, placed
 from service.outcomes.visits import due_by
 
 # A CSV file of outcomes. The service has no table library, and needs only five columns.
@@ -44,11 +46,16 @@ class OutcomeRow(NamedTuple):
     id: str | None
     patient: str | None
     encounter: str | None
-    date: datetime | None
+    date: When | int | None  # As written, unless its zone is known.
 
 
 def read_outcomes(
-    path: Path, named: Mapping[str, str | None], *, encoding: str, date_format: str | None
+    path: Path,
+    named: Mapping[str, str | None],
+    clock: Clock,
+    *,
+    encoding: str,
+    date_format: str | None,
 ) -> list[OutcomeRow]:
     if path.suffix.lower() not in TEXT_FORMATS:
         raise AminetError(f"{path}: save it as CSV or TSV.")
@@ -63,7 +70,7 @@ def read_outcomes(
         raise AminetError(f"{path}: more than {MAX_ROWS:,} rows. Split it.")
     if "date" in columns and not date_format:
         date_format = shown_order(cells[columns["date"]] for _, cells in body)
-    return [_row(path, *row, header, columns, date_format) for row in body]
+    return [_row(path, *row, header, columns, date_format, clock) for row in body]
 
 
 def _columns(
@@ -96,13 +103,15 @@ def _row(
     header: Sequence[str],
     columns: Mapping[str, int],
     date_format: str | None,
+    clock: Clock,
 ) -> OutcomeRow:
     given = {role: (cells[index] or "").strip() for role, index in columns.items()}
     get, when = {role: cell for role, cell in given.items() if cell not in text.MISSING}.get, None
     is_dated = (date := get("date", "")) and text.fold(date) not in text.MISSING_NUMBER
-    if is_dated and not (when := typed_time(date, date_format)):
+    if is_dated and not (when := typed_time(date, date_format, clock)):
         raise unsure_date(f"{path}, line {number}", date, header[columns["date"]])
-    return OutcomeRow(number, get("outcome"), get("id"), get("patient"), get("encounter"), when)
+    at = placed(when, clock) if when and clock.name else when
+    return OutcomeRow(number, get("outcome"), get("id"), get("patient"), get("encounter"), at)
 
 
 WIDEST_ID = 20
@@ -142,7 +151,7 @@ _NOT_KNOWN = text.MISSING_NUMBER - {"none"} | text.NOT_KNOWN
 class Claim(NamedTuple):
     line: int
     observed: Observed
-    verdict: Verdict
+    label: HorizonLabel
     by_date: bool  # Inferred from the horizon, not stated of this very prediction.
 
 
@@ -193,43 +202,43 @@ def match(
 
 
 def _settle(matches: Matches, prediction: Logged, made: list[Claim], horizon: Horizon) -> None:
-    best, before = max(made, key=lambda claim: _rank(claim.verdict)), prediction.observed
+    best, before = max(made, key=lambda claim: _rank(claim.label)), prediction.observed
     if any(_contradicts(claim, best) for claim in made):
         raise _UnmatchedError("lines disagree about one prediction")
-    observed, on_record = best.observed, horizon.weigh(before, prediction)
+    observed, on_record = best.observed, label_of(before, prediction, horizon)
     if all(claim.by_date for claim in made):
-        denies = best.verdict.outcome is observed.outcome is False and not observed.competing
+        denies = best.label.outcome is observed.outcome is False and not observed.competing
         if denies and on_record.counts_as == "event":
             raise _UnmatchedError(
                 "an event is on record in that period; correct it by prediction id"
             )
-        if on_record.counts_as != "class" and _rank(on_record) >= _rank(best.verdict):
+        if on_record.counts_as != "class" and _rank(on_record) >= _rank(best.label):
             observed = before  # A later event, or older news, takes nothing away.
-        elif horizon.days and observed.outcome is True and best.verdict.outcome is False:
+        elif horizon.days and observed.outcome is True and best.label.outcome is False:
             # The patient's event, but not this prediction's.
-            observed = Observed(False, prediction.as_of + timedelta(days=horizon.days))
+            observed = Observed(False, instant(prediction.as_of) + round(horizon.days * DAY))
     observed = matches.outcomes[prediction.id] = standing(observed, prediction, horizon)
-    verdict = horizon.weigh(observed, prediction)
-    matches.counts_as[verdict.counts_as] += 1
+    label = label_of(observed, prediction, horizon)
+    matches.counts_as[label.counts_as] += 1
     matches.waiting += prediction.as_of > due_by(ids.now(), horizon.days)
     matches.unchanged += observed == before
     matches.corrections += observed != before and before.outcome is not None
-    if verdict == best.verdict and verdict.note and verdict.counts_as in ("nothing", "event"):
-        matches.notes.setdefault(verdict.note, set()).add(best.line)
+    if label == best.label and label.note and label.counts_as in ("nothing", "event"):
+        matches.notes.setdefault(label.note, set()).add(best.line)
 
 
-def _rank(verdict: Verdict) -> tuple[int, float]:
+def _rank(label: HorizonLabel) -> tuple[int, float]:
     """The first event settles a horizon, whatever a later visit found. Short of that, whatever
     reaches furthest does."""
-    if verdict.counts_as in ("event", "class"):
-        return 3, -math.inf if verdict.days is None else -verdict.days
-    if verdict.counts_as == "no_event":
-        return 2, -(verdict.days or 0)  # A competing event says when follow-up ended.
-    return int(verdict.counts_as == "censored"), verdict.days or 0
+    if label.counts_as in ("event", "class"):
+        return 3, -math.inf if label.days is None else -label.days
+    if label.counts_as == "no_event":
+        return 2, -(label.days or 0)  # A competing event says when follow-up ended.
+    return int(label.counts_as == "censored"), label.days or 0
 
 
 def _contradicts(claim: Claim, best: Claim) -> bool:
-    ours, theirs = claim.verdict, best.verdict
+    ours, theirs = claim.label, best.label
     if ours.counts_as == "nothing" or claim.observed.outcome == best.observed.outcome:
         return False
     if theirs.counts_as != "event":
@@ -301,15 +310,28 @@ def _claims(
     for each in logged:
         competing, horizon = is_rival and each.probabilities is None, horizon_of(each)
         outcome = False if competing else _outcome(line.outcome or "", each)
-        observed = Observed(outcome, line.date, competing)
-        verdict = horizon.weigh(observed, each)
+        observed = Observed(outcome, line.date and placed(line.date, horizon.clock), competing)
+        _check_zone(line, observed, each, horizon)
+        label = label_of(observed, each, horizon)
         if not by_date or (
-            horizon.days and verdict.counts_as != "nothing" and not verdict.is_late_class
+            horizon.days and label.counts_as != "nothing" and not label.is_late_class
         ):
-            claims.append((each, Claim(line.number, observed, verdict, by_date)))
+            claims.append((each, Claim(line.number, observed, label, by_date)))
     if not claims:
         raise _UnmatchedError("its date settles the horizon of none of the patient's predictions")
     return claims
+
+
+def _check_zone(line: OutcomeRow, observed: Observed, prediction: Logged, horizon: Horizon) -> None:
+    """A time with no zone is let through only if it would count the same anywhere on Earth."""
+    is_bare = isinstance(line.date, datetime) and not (line.date.tzinfo or horizon.clock.name)
+    if is_bare and isinstance(observed.at, int):
+        readings = (observed._replace(at=observed.at + hours * HOUR) for hours in (-14, 0, 12))
+        if len({label_of(each, prediction, horizon).counts_as for each in readings}) > 1:
+            raise AminetError(
+                f"Line {line.number} has a time with no offset, and its zone decides whether it "
+                "counts. Give --timezone, such as America/Chicago or UTC."
+            )
 
 
 def _outcome(cell: str, prediction: Logged) -> bool | str:

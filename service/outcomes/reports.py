@@ -3,19 +3,18 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime
 from typing import Any
 
 from aminet.errors import RefusalError
 from aminet.model.manifest import Manifest
 from aminet.origins import Origin
-from aminet.study.definition import Study
-from aminet.time import exact, moment
+from aminet.study.labels import Horizon, Observed
+from aminet.time import DAY, UTC_CLOCK, Clock, When, instant
 from service.db import ids, outcomes
 from service.db.engine import Connection, chunks
 from service.db.logged import Logged, by_id
-from service.db.outcomes import Observed
-from service.outcomes.horizon import Horizon, HorizonOf, horizons, standing
+from service.outcomes.horizon import HorizonOf, horizons, label_of, standing
 
 AT_ONCE = 500  # Outcomes in one query, or in one transaction of an import.
 MOST_OF_ONE_PREDICTION = 10  # In one batch, as each answer holds the whole history.
@@ -23,9 +22,15 @@ Report = tuple[str, Observed]
 Answer = dict[str, Any] | RefusalError
 
 
-def is_future(time: datetime | None) -> bool:
-    """With a day's grace, for a local date with no time zone."""
-    return time is not None and time > ids.now() + timedelta(days=1)
+def is_future(when: When | int | None) -> bool:
+    """With a day's grace, as no zone is further from UTC."""
+    return when is not None and UTC_CLOCK.place(when).start > instant(ids.now()) + DAY
+
+
+def placed(when: When | int, clock: Clock) -> date | int:
+    """As the log keeps it: a date, or an instant."""
+    meant = when if isinstance(when, int) else clock.meant(when)
+    return clock.place(meant).start if isinstance(meant, datetime) else meant
 
 
 def report(
@@ -70,7 +75,7 @@ def _record(
             if key not in logged:
                 raise _not_found()
             row = logged[key]
-            news[key] = standing(_checked(observed, row), row, horizon_of(row))
+            news[key] = standing(_checked(observed, row, horizon_of(row)), row, horizon_of(row))
         except RefusalError as refusal:
             refusals[key] = refusal
     outcomes.record(connection, news, caller=caller)
@@ -87,7 +92,7 @@ def _not_found() -> RefusalError:
     return RefusalError("prediction_not_found", "No prediction has this id.")
 
 
-def _checked(observed: Observed, prediction: Logged) -> Observed:
+def _checked(observed: Observed, prediction: Logged, horizon: Horizon) -> Observed:
     outcome, classes = observed.outcome, prediction.probabilities
     if is_future(observed.at):
         raise RefusalError("invalid_outcome", "`observed_at` is in the future.")
@@ -100,11 +105,11 @@ def _checked(observed: Observed, prediction: Logged) -> Observed:
             raise RefusalError("invalid_outcome", f"The outcome is one of the classes: {known}.")
     elif isinstance(outcome, str):
         raise RefusalError("invalid_outcome", "This model's outcome is true or false.")
-    return observed._replace(outcome=outcome)
+    return observed._replace(outcome=outcome, at=observed.at and placed(observed.at, horizon.clock))
 
 
 def _weighed(observed: Observed, prediction: Logged, horizon: Horizon) -> dict[str, Any]:
-    before, now = (horizon.weigh(o, prediction) for o in (prediction.observed, observed))
+    before, now = (label_of(o, prediction, horizon) for o in (prediction.observed, observed))
     note = now.note
     # A second event may have been meant, rather than a correction of the first one's date.
     if note and before.counts_as == "event" != now.counts_as:
@@ -130,24 +135,21 @@ def settle(
     for id, observed in given:
         row = logged.get(id)
         if row and (row.model, row.origin) == (model, Origin.RUN):
-            checked.append((id, _as_meant(observed, row, manifest_of(row.version).study)))
+            checked.append((id, _as_meant(observed, row, manifest_of(row.version).horizon)))
         else:
             checked.append(RefusalError("prediction_not_found", "No run made this prediction."))
     return report(
         connection,
         checked,
-        stored_horizon=lambda row: Horizon.of(manifest_of(row.version)),
+        stored_horizon=lambda row: manifest_of(row.version).horizon,
         caller=caller,
     )
 
 
-def _as_meant(observed: Observed, prediction: Logged, study: Study) -> Observed:
+def _as_meant(observed: Observed, prediction: Logged, horizon: Horizon) -> Observed:
     """Midnight is a moment. Under `during_stay`, discharge rules the event out."""
-    if observed.outcome is None:
-        return Observed(None)
-    if observed.at is None:
-        return observed
-    is_early = exact(observed.at) - prediction.as_of < timedelta(days=study.horizon or 0)
-    has_left = is_early and bool(study.outcome and study.outcome.during_stay)
-    competing = observed.competing or (has_left and observed.outcome is False)
-    return Observed(observed.outcome, moment(observed.at), competing)
+    if observed.outcome is None or observed.at is None:
+        return Observed(observed.outcome, None, observed.competing and observed.outcome is False)
+    at = horizon.clock.place(observed.at).start
+    has_left = horizon.in_stay and at - instant(prediction.as_of) < (horizon.days or 0) * DAY
+    return Observed(observed.outcome, at, observed.competing or (has_left and not observed.outcome))

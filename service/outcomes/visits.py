@@ -8,17 +8,20 @@ last hour is nothing like the hours that the model was trained on.
 import heapq
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from hashlib import blake2b
 from typing import NamedTuple, get_args
 
 import numpy as np
 
 from aminet.arrays import Array
-from aminet.metrics.censoring import CENSORED, COMPETING, EVENT, FollowUp
+from aminet.metrics.censoring import FollowUp
 from aminet.model.manifest import Manifest
+from aminet.study.labels import CENSORED, COMPETING, EVENT, HorizonLabel
+from aminet.time import UTC_CLOCK, Clock
 from service.db.engine import chunks
 from service.db.logged import Logged, VersionLog, Whose, by_id
-from service.outcomes.horizon import Horizon, HorizonOf, Verdict
+from service.outcomes.horizon import HorizonOf, label_of
 
 MOST_OUTCOMES = 20_000
 MOST_REPEATED = 100_000  # Predictions of a repeating study. Past that, patients are sampled.
@@ -36,7 +39,7 @@ Unit = Callable[[Logged], Hashable]  # Predictions with the same key count once.
 
 class Visit(NamedTuple):
     row: Logged
-    verdict: Verdict
+    label: HorizonLabel
 
 
 class Labelled(NamedTuple):
@@ -65,9 +68,9 @@ def patient_numbers(rows: Iterable[Logged]) -> Array:
     return np.array([numbers.setdefault(patient_of(row), len(numbers)) for row in rows], int)
 
 
-def visit_of(row: Logged) -> Hashable:
+def visit_of(row: Logged, clock: Clock = UTC_CLOCK) -> Hashable:
     """Without an encounter, a visit is a patient's day."""
-    return patient_of(row), row.encounter_id or row.as_of.date()
+    return patient_of(row), row.encounter_id or row.as_of.astimezone(clock.zone).date()
 
 
 def moment_of(row: Logged) -> Hashable:
@@ -76,7 +79,7 @@ def moment_of(row: Logged) -> Hashable:
 
 
 def unit_of(manifest: Manifest) -> Unit:
-    return moment_of if manifest.study.interval_days else visit_of
+    return moment_of if manifest.study.interval_days else partial(visit_of, clock=manifest.clock)
 
 
 def due_by(now: datetime, horizon: float | None) -> datetime:
@@ -96,15 +99,15 @@ def visits_of(
     rows: Iterable[Logged], horizon_of: HorizonOf, unit: Unit = visit_of
 ) -> tuple[list[Visit], int]:
     """Newest first, and how many of the rows' reports count as nothing."""
-    weighed = [Visit(row, horizon_of(row).weigh(row.observed, row)) for row in rows]
-    counted = {each.row.id: each for each in weighed if each.verdict.counts_as != "nothing"}
+    weighed = [Visit(row, label_of(row.observed, row, horizon_of(row))) for row in rows]
+    counted = {each.row.id: each for each in weighed if each.label.counts_as != "nothing"}
     latest = latest_of_each((each.row for each in counted.values()), unit)
     return [counted[row.id] for row in latest], len(weighed) - len(counted)
 
 
 def labelled(log: VersionLog, manifest: Manifest, now: datetime, days: int) -> Labelled:
     """The visits whose horizon ended in about the last `days`, with the counts behind them."""
-    horizon = Horizon.of(manifest)
+    horizon = manifest.horizon
     since, due = now - timedelta(days=days + (horizon.days or 0)), due_by(now, horizon.days)
     made, past = log.count(since, due, labelled=False)
     _, reports = log.count(since, due, labelled=True)
@@ -147,8 +150,8 @@ def follow_up(visits: Sequence[Visit], horizon: float) -> FollowUp:
 
     On any one day they would put a step in a retrained model's cumulative incidence.
     """
-    days = np.array([each.verdict.days for each in visits], float)
-    events = np.array([each.verdict.outcome is True for each in visits], bool)
+    days = np.array([each.label.days for each in visits], float)
+    events = np.array([each.label.outcome is True for each in visits], bool)
     rivals = np.array([each.row.observed.competing for each in visits], bool)
     undated = np.isnan(days)
     dated = days[events & ~undated]
@@ -160,7 +163,7 @@ def follow_up(visits: Sequence[Visit], horizon: float) -> FollowUp:
 
 def weights(visits: Sequence[Visit], horizon: float | None) -> Array:
     """(visit,) IPCW weights at the horizon: 0 for the censored, and for all if none reached it."""
-    if not (horizon and any(each.verdict.counts_as == "censored" for each in visits)):
+    if not (horizon and any(each.label.counts_as == "censored" for each in visits)):
         return np.ones(len(visits))
     found = follow_up(visits, horizon).weights(horizon)
     # Some weight is lost if no one was followed for longer, and then nothing can be estimated.

@@ -9,10 +9,12 @@ from aminet.errors import RefusalError
 from aminet.findings.prediction import SentPrediction
 from aminet.model.scorer import Model
 from aminet.origins import Origin
+from aminet.time import in_utc
 from service.batching import Batcher
 from service.db import ids
 from service.db.database import Database
 from service.db.log import LoggedRequest, PredictionRow, Replay, Retry, pack
+from service.db.times import stored_as_of
 from service.metrics import Metrics
 from service.serving.jobs import Asked, Scored, ScoringJob, prepare, score
 from service.serving.phrases import PhraseMatcher
@@ -71,9 +73,9 @@ class PredictionService:
             answered = _among_refusals(found, _among_refusals(prepared, scored))
 
             if has_run:  # Packing takes about a millisecond for each.
-                rows = await asyncio.to_thread(_rows, submitted, answered, caller, retry)
+                rows = await asyncio.to_thread(_rows, found, answered, caller, retry)
             else:
-                rows = _rows(submitted, answered, caller, retry)
+                rows = _rows(found, answered, caller, retry)
             written = None
             if rows or retry:
                 results = list(map(kept_for_retries, answered)) if retry else []
@@ -166,7 +168,7 @@ def _among_refusals(items: Sequence[object], answered: list[Answered]) -> list[A
 
 
 def _rows(
-    submitted: Sequence[Submitted],
+    found: Sequence[Asked | RefusalError],
     answered: list[Answered],
     caller: str | None,
     retry: Retry | None,
@@ -174,26 +176,36 @@ def _rows(
     """By their place in the request. A run's answers are rounded in `answered`, so that what is
     sent is what is logged."""
     rows = {}
-    for place, (submission, answer) in enumerate(zip(submitted, answered, strict=True)):
-        if isinstance(submission, RefusalError) or isinstance(answer, RefusalError):
+    for place, (asked, answer) in enumerate(zip(found, answered, strict=True)):
+        if isinstance(asked, RefusalError) or isinstance(answer, RefusalError):
             continue
-        if submission.origin == Origin.RUN:
+        if asked[1].origin == Origin.RUN:
             answered[place] = answer = rounded(answer)
-            row = _row(submission, answer, caller, retry)
+            row = _row(*asked, answer, caller, retry)
             rows[place] = row._replace(request=pack(row.request), response=pack(row.response))
         else:
-            rows[place] = _row(submission, answer, caller, retry)
+            rows[place] = _row(*asked, answer, caller, retry)
     return rows
 
 
 def _row(
-    submission: Submission, answer: Serialised, caller: str | None, retry: Retry | None
+    model: Model,
+    submission: Submission,
+    answer: Serialised,
+    caller: str | None,
+    retry: Retry | None,
 ) -> PredictionRow:
     patient, sent = submission.patient, answer.prediction
+    as_of = sent["created_at"]
+    if patient.as_of:
+        clock = model.manifest.clock
+        time = clock.place(clock.meant(patient.as_of))
+        # A run's is part of its key, which the run reads back as it sent it.
+        as_of = in_utc(time.start) if submission.origin == Origin.RUN else stored_as_of(time, clock)
     return PredictionRow(
         sent["id"],
         sent["created_at"],
-        patient.as_of or sent["created_at"],
+        as_of,
         sent["model"],
         sent["version"],
         patient.patient_id,

@@ -1,6 +1,7 @@
 """A request as every way into the service hands it over, and its answer as it is sent."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import orjson
@@ -15,24 +16,12 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from aminet.errors import RefusalError
-from aminet.events import (
-    EVENT_SCHEMA,
-    MAX_EVENTS,
-    MAX_NAME,
-    MAX_TEXT,
-    Event,
-    Identifier,
-    Name,
-    Time,
-    is_finite,
-    is_text,
-    read_events,
-)
+from aminet.events import EVENT_SCHEMA, MAX_EVENTS, Event, read_events
+from aminet.fields import MAX_NAME, MAX_TEXT, Identifier, IsoTime, Name, is_finite, is_text
 from aminet.findings.encoder import MAX_STATEMENTS, Value
 from aminet.findings.prediction import OnUnknown, SentPrediction
 from aminet.model.questions import MOST_QUESTIONS
 from aminet.origins import Origin
-from aminet.time import iso_time
 from service.db import ids
 from service.db.log import Replay, Retry, StoredResult, read_response
 
@@ -76,7 +65,7 @@ class Patient(BaseModel):
     version: Identifier | None = Field(None, description="By default, the active version.")
     patient_id: Identifier | None = None
     encounter_id: Identifier | None = None
-    as_of: Time | None = Field(None, description="When the findings held. By default, now.")
+    as_of: IsoTime | None = Field(None, description="When the findings held. By default, now.")
     effects: bool | None = Field(None, description="Add each finding's leave-one-out effect.")
     questions: int | None = Field(
         None, ge=0, le=MOST_QUESTIONS, description="How many findings to suggest asking about."
@@ -170,4 +159,4 @@ def withheld(answer: SentPrediction) -> dict[str, Any]:
 def _logged(text: str) -> Serialised:
     sent: Any = read_response(text)
     text = orjson.dumps(sent).decode()
-    return Serialised(sent | {"created_at": iso_time(sent["created_at"])}, text)
+    return Serialised(sent | {"created_at": datetime.fromisoformat(sent["created_at"])}, text)

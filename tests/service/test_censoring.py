@@ -8,8 +8,9 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_meier_estimator
 from sksurv.util import Surv
 
-from aminet.metrics.censoring import EVENT, FollowUp
+from aminet.metrics.censoring import FollowUp
 from aminet.model.targets import FollowUpTarget
+from aminet.study.labels import EVENT
 from training.cohort.follow_up import curve_days
 from training.recipes.survival import Cox
 

@@ -4,8 +4,8 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from aminet import text
-from aminet.events import Time
-from aminet.time import shown_order, typed_time
+from aminet.dates import shown_order, typed_time
+from aminet.fields import IsoTime
 
 
 @pytest.mark.parametrize(
@@ -36,9 +36,9 @@ def test_a_time_keeps_its_offset_and_no_part_is_guessed(typed, form, expected):
     assert (time and time.isoformat()) == expected
 
 
-def test_a_requests_time_is_converted_to_utc_and_is_plausible():
-    read = TypeAdapter(Time).validate_python
-    assert read("1900-03-01T09:00+02:00").isoformat() == "1900-03-01T07:00:00+00:00"
+def test_a_requests_time_keeps_its_offset_and_is_plausible():
+    read = TypeAdapter(IsoTime).validate_python
+    assert read("1900-03-01T09:00+02:00").isoformat() == "1900-03-01T09:00:00+02:00"
     for time in ("1899-12-31", "3000-01-01"):
         with pytest.raises(ValidationError):
             read(time)

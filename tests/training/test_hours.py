@@ -7,9 +7,9 @@ import pytest
 from aminet.errors import TableError
 from aminet.model.store import load_model
 from aminet.model.targets import span, with_horizon
-from service.db.outcomes import Observed
-from service.outcomes.horizon import weigh
+from aminet.study.labels import Observed
 from tests.support import cohorts
+from tests.support.times import weigh
 from training.cli.command import parse
 from training.cohort.cohort import read_cohort
 from training.cohort.follow_up import curve_days

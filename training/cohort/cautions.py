@@ -9,8 +9,8 @@ from itertools import combinations
 import numpy as np
 
 from aminet import text
+from aminet.codes import BIRTH, canonical
 from aminet.errors import listed
-from aminet.events import BIRTH, canonical
 from aminet.fhir.resources import CLINICAL
 from aminet.findings.encoder import Encoder
 from aminet.findings.interpreter import Interpreter, start_codes

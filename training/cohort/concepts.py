@@ -9,13 +9,14 @@ import numpy as np
 import polars as pl
 
 from aminet import text
+from aminet.codes import BIRTH, DEATH, GENDER, key_of
 from aminet.errors import no_such
-from aminet.events import ALWAYS, BIRTH, DAY, DEATH, GENDER
-from aminet.findings.interpreter import key_of
 from aminet.findings.summaries import SUMMARIES
 from aminet.findings.vocabulary import FEWEST_PATIENTS, Concept, History, Kind
 from aminet.language.answers import answer_in, is_test_result, is_unsure
 from aminet.study.definition import IndexRule, Study
+from aminet.time import ALWAYS, DAY
+from training.cohort.study import IS_DATE
 from training.options import CohortOptions
 from training.sources.cells import each
 
@@ -24,7 +25,19 @@ OFTEN_REPEATED = 0.1  # Of the patients with a number. Below it, only the last v
 COMMON = 0.5  # Of the patients.
 USUAL = ("last", "lowest", "highest", "mean")
 OF_STAYS = (*USUAL, "since")
-_USES = ("any", "code", "kind", "unit", "name", "answer", "resource", "lasting", "timed", "untimed")
+_USES = (
+    "any",
+    "code",
+    "kind",
+    "unit",
+    "name",
+    "answer",
+    "resource",
+    "lasting",
+    "timed",
+    "untimed",
+    "hour",
+)
 
 
 @dataclass
@@ -52,6 +65,7 @@ def count_usage(
         any=pl.lit(""),
         lasting=pl.when("lasts").then(pl.lit("")),
         timed=pl.when(pl.col("time") != ALWAYS).then(pl.lit("")),
+        hour=pl.when(~IS_DATE, pl.col("time") != ALWAYS).then(pl.lit("")),
         untimed=pl.when(pl.col("time") == ALWAYS).then(pl.lit("")),
     ).with_columns(
         unit=pl.when(pl.col("kind") == "number").then(
@@ -238,6 +252,7 @@ def _concept(
         unit=next(iter(units + usage.commonest("unit")), None) if kind == "number" else None,
         lasts=usage.patients["lasting", ""] > 0,
         is_dated=usage.patients["timed", ""] >= max(usage.patients["untimed", ""], 1),
+        holds_dates=usage.patients["timed", ""] > 0 == usage.patients["hour", ""],
         answers={text.tidy(code): text.tidy(name) for code, name in answers}
         if kind == "category"
         else {},

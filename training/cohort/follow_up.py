@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from datetime import date, datetime, time
 from typing import Self
 
 import numpy as np
@@ -10,15 +11,17 @@ import polars as pl
 
 from aminet import text
 from aminet.arrays import Array
+from aminet.dates import shown_order, typed_time
 from aminet.errors import TableError, listed, no_such
-from aminet.events import DAY
 from aminet.findings.vocabulary import FEWEST_PATIENTS
-from aminet.metrics.censoring import CENSORED, COMPETING, EVENT, FollowUp
+from aminet.metrics.censoring import FollowUp
 from aminet.model.targets import BinaryTarget, FollowUpTarget, Target, duration
-from aminet.time import shown_order, typed_time
+from aminet.study.labels import CENSORED, COMPETING, EVENT
+from aminet.time import DAY, When, instant
 from training.cohort.labels import UNLABELLED, EventLabels, Labels, is_among
 from training.cohort.table import Table
 from training.options import CohortOptions
+from training.sources.times import TimeReader
 
 UNITS = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 LONGEST_DAYS = 120 * UNITS["years"]
@@ -121,7 +124,12 @@ def curve_days(horizon: float) -> list[float]:
 
 
 def with_follow_up(
-    labels: Labels, table: Table, options: CohortOptions, where: str, inherited: Collection[str]
+    labels: Labels,
+    table: Table,
+    options: CohortOptions,
+    where: str,
+    inherited: Collection[str],
+    times: TimeReader,
 ) -> FollowUpLabels:
     """`where` names the label's column."""
     horizon, cells = options.horizon, table.records["label"]
@@ -154,7 +162,7 @@ def with_follow_up(
             f"empty cell means censored, add --codes '{options.label}:=censored'."
         )
     ends = np.select([labels.values == 1, is_rival], [EVENT, COMPETING], CENSORED)
-    follow_up = FollowUp(_days(table, labelled, options, horizon), ends)
+    follow_up = FollowUp(_days(table, labelled, options, horizon, times), ends)
     values = np.where(labelled, follow_up.had_event(horizon), UNLABELLED)
     return FollowUpLabels(values, [], labels.positive, censored, competing, follow_up, horizon)
 
@@ -199,7 +207,9 @@ def check_horizon(labels: FollowUpLabels, where: str) -> None:
     )
 
 
-def _days(table: Table, needed: Array, options: CohortOptions, horizon: float) -> Array:
+def _days(
+    table: Table, needed: Array, options: CohortOptions, horizon: float, times: TimeReader
+) -> Array:
     column, known = options.follow_up or "", table.records["days"]
     # Polars divides by a reciprocal, which leaves 5 hours a last digit short of that horizon.
     days = np.round(known.fill_null(0).to_numpy() * DAY) / DAY
@@ -216,19 +226,14 @@ def _days(table: Table, needed: Array, options: CohortOptions, horizon: float) -
                     f"rows out with --exclude '{column}={cell or ''}'"
                 )
             if (length := _length(cell, options, horizon, is_whole=is_whole)) is None:
-                if (end := typed_time(cell, date_format)) is None:
+                if (end := typed_time(cell, date_format, times.clock)) is None:
                     raise ValueError(
                         f"is {cell!r}, which is not surely a number or a date. Say --decimal or "
                         "--date-format"
                     )
                 if start is None:
                     raise ValueError("is a date, so it needs the start, in the column of --date")
-                length = (end - start).total_seconds() / 86400
-                if not options.horizon_hours:
-                    length = (end.date() - day).days or length
-                if length < 0 and end.date() < day:
-                    raise ValueError(f"ends on {end.date()}, before its start on {day}")
-                length = max(length, 0)
+                length = _days_to(end, start, day, options, times)
             if length < 0:
                 raise ValueError(f"is {cell!r}, and follow-up cannot be negative")
             if length > LONGEST_DAYS:
@@ -237,6 +242,24 @@ def _days(table: Table, needed: Array, options: CohortOptions, horizon: float) -
             raise TableError(f"{table.place(row)}: the follow-up {column!r} {fault}.") from None
         days[row] = length
     return np.asarray(days)
+
+
+def _days_to(
+    end: When, start: datetime, day: date, options: CohortOptions, times: TimeReader
+) -> float:
+    """In calendar days, unless the horizon is in hours or both are on one day."""
+    clock = times.clock
+    last: date = end
+    if isinstance(end, datetime):
+        last = (end.astimezone(clock.zone) if clock.name and end.tzinfo else end).date()
+        if end.time() != time.min:
+            times.note("placed" if end.tzinfo else "bare", f"the column {options.follow_up!r}")
+    length = (clock.place(end).start - instant(start)) / DAY
+    if not options.horizon_hours:
+        length = (last - day).days or length
+    if length < 0 and last < day:
+        raise ValueError(f"ends on {last}, before its start on {day}")
+    return max(length, 0)
 
 
 def _length(cell: str, options: CohortOptions, horizon: float, *, is_whole: bool) -> float | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from math import ceil
 from typing import Any, NamedTuple, Self
 
@@ -13,13 +13,17 @@ import numpy as np
 import polars as pl
 
 from aminet.arrays import Array
-from aminet.events import ALWAYS, BIRTH, DAY, UNDATED, look_back_start
-from aminet.findings.interpreter import OTHER_UNIT, UNUSABLE, Events, matcher
+from aminet.codes import BIRTH, DEATH, matcher
+from aminet.events import Events
+from aminet.findings.interpreter import OTHER_UNIT, UNUSABLE
 from aminet.findings.plausibility import Span
 from aminet.findings.summariser import Summariser, in_any_window
 from aminet.findings.vocabulary import History
+from aminet.time import ALWAYS, DAY, UNDATED, Times
+from training.cohort.billing import count_stays, known_after_stays
 from training.cohort.concepts import Usage, count_usage
-from training.cohort.samples import AppliedStudy, count_stays
+from training.cohort.samples import AppliedStudy
+from training.cohort.study import KNOWN
 from training.cohort.table import Table
 from training.cohort.unit_faults import Results, UnitFaults
 from training.options import CohortOptions
@@ -39,11 +43,16 @@ def as_columns(events: pl.DataFrame) -> tuple[pl.DataFrame, Events]:
     labels = events.select(_LABEL).unique(maintain_order=True)
     events = events.join(labels.with_row_index("label"), on=_LABEL, nulls_equal=True)
     is_blank = (_TIME == ALWAYS) & ~pl.col("lasts").fill_null(False)
-    times = pl.when(is_blank).then(UNDATED).otherwise(_TIME)
-    patients, at, numbers, ids = (
-        column.to_numpy() for column in events.select("patient", times, "number", "label")
+    span = {"start": pl.col("start"), "end": KNOWN}
+    times = events.select(
+        **{n: pl.when(is_blank).then(UNDATED).otherwise(c) for n, c in span.items()}
     )
-    return events, Events(patients, at, numbers, ids, labels.rows())
+    patients, numbers, ids = (column.to_numpy() for column in events["patient", "number", "label"])
+    return events, Events(patients, _times(times), numbers, ids, labels.rows())
+
+
+def _times(spans: pl.DataFrame) -> Times:
+    return Times(*(column.to_numpy() for column in spans))
 
 
 def count_units(
@@ -54,7 +63,9 @@ def count_units(
     concepts = summariser.history.concepts
     measured = [c for c in events["code"].unique() if (it := summariser.concept(c)) and it.unit]
     distinct = events.filter(pl.col("code").is_in(measured)).group_by("source", "number", *_LABEL)
-    rows, columns = as_columns(distinct.len().with_columns(patient=0, time=0, lasts=False))
+    rows, columns = as_columns(
+        distinct.len().with_columns(patient=0, start=0, time=0, known=0, lasts=False)
+    )
     outcomes, values, _ = summariser.interpreter.values(columns)
     rows = rows.with_columns(
         name=each(rows["code"], lambda code: getattr(summariser.concept(code), "name", None)),
@@ -92,7 +103,7 @@ def unusable(
 
 def with_left_out(found: pl.DataFrame, unused: pl.DataFrame, days: float | None) -> pl.DataFrame:
     found, by = found.with_row_index("index"), ["patient", "name"]
-    unused = unused.select(*by, "time", "number", "text", "unit").sort("time")
+    unused = unused.select(*by, KNOWN.alias("time"), "start", "number", "text", "unit").sort("time")
     pairs = found.select("index", "patient", "as_of").join(unused[by].unique(), "patient")
     latest = pairs.sort("as_of").join_asof(
         unused, left_on="as_of", right_on="time", by=by, coalesce=False, check_sortedness=False
@@ -132,7 +143,18 @@ class Sampling(NamedTuple):
 JOBS_AT_ONCE = 32  # On a cluster, whose scheduler holds each job's events.
 PREDICTIONS_AT_ONCE = 8192
 _IS_KEPT = pl.col("excluded").is_null()
-_WORKING = ("patient", "batch", "is_wanted", "died", "death", "event", "earliest", "end", "unsure")
+_WORKING = (
+    "patient",
+    "batch",
+    "is_wanted",
+    "died",
+    "death",
+    "event",
+    "earliest",
+    "end_start",
+    "end",
+    "unsure",
+)
 
 
 class Partition(NamedTuple):
@@ -144,6 +166,8 @@ class Survey(NamedTuple):
     usages: dict[str, Usage]  # How each code is used inside the windows.
     patients: int
     stays: Counter[bool]  # By whether its diagnoses look like billing codes.
+    by_source: Counter[str]  # The patients who have events in each file.
+    used: set[str]  # The files with an event that a study or a look-back holds.
 
 
 @dataclass(frozen=True)
@@ -166,6 +190,8 @@ class Plan:
         *,
         learns: bool = False,
     ) -> Self:
+        # A source is read on its own clock, which need not be the one that training had.
+        history = history.model_copy(update={"timezone": study.clock.name})
         dropped = [each for each in options.drop if each not in options.breakdowns]
         return cls(study, history, options.aliases, spans, [] if learns else dropped, not learns)
 
@@ -210,6 +236,7 @@ class Workload:
                 "excluded",
                 subject=whole(pl.col("id")).fill_null(""),
                 as_of=pl.col("date").dt.epoch("us"),
+                as_of_end="date_end",
             )
         for buckets in self.partitions.ranges:
             is_own = bucket_of(pl.col("subject")).is_between(*buckets)
@@ -238,14 +265,18 @@ def _in_full(task: Callable[..., Any], *arguments: Any) -> Any:
 def survey(plan: Plan, _: int, partition: Partition) -> Survey:
     events, found = _opened(plan, partition, Problems())
     found = found.filter(_IS_KEPT)
-    owners, as_of = found["patient"].to_numpy(), _as_of(found)
-    counts = partial(in_any_window, events["patient"].to_numpy(), events["time"].to_numpy())
-    is_inside = counts(owners, as_of, look_back_start(as_of, plan.history.look_back_days))
+    owners, as_of = found["patient"].to_numpy(), _times(found["as_of", "as_of_end"])
+    spans, clock = _times(events.select("start", KNOWN)), plan.study.clock
+    counts = partial(in_any_window, events["patient"].to_numpy(), spans)
+    is_inside = counts(owners, as_of, clock.look_back(as_of, plan.history.look_back_days))
     lasts = events.select(pl.col("lasts").fill_null(False) | (pl.col("code") == BIRTH)).to_series()
-    is_inside |= counts(owners, as_of, look_back_start(as_of, None)) & lasts.to_numpy()
+    is_inside |= counts(owners, as_of, clock.look_back(as_of, None)) & lasts.to_numpy()
     usages = count_usage(events.filter(is_inside), plan.aliases, plan.history)
-    stays = count_stays(events, plan.study.stays(events, Problems()), found)
-    return Survey(usages, len(np.unique(owners)), stays)
+    stays = count_stays(events, plan.study, found)
+    is_studied = pl.col("code").is_in([DEATH, *chain(*plan.study.codes.values())])
+    used = set(events.filter(pl.lit(is_inside) | is_studied)["source"].unique())
+    by_source = Counter(dict(events.group_by("source").agg(pl.n_unique("patient")).iter_rows()))
+    return Survey(usages, len(np.unique(owners)), stays, by_source, used)
 
 
 def count(plan: Plan, _: int, partition: Partition) -> Counter[bool]:
@@ -272,6 +303,8 @@ def in_batches(
     """The predictions `found`, with their findings. Both frames are as `numbered` gives them.
     Each table comes with its own problems, and the first with `problems` too."""
     summariser, is_wanted = plan.summariser(), _IS_KEPT
+    if plan.history.billing:
+        events = known_after_stays(events, plan.study)
     events = plan.read(summariser, events).sort("patient")
     if plan.sampling:
         found, is_wanted = plan.sampling.mark(found), _IS_KEPT & pl.col("is_sampled")
@@ -294,7 +327,9 @@ def _summarised(
 ) -> Table:
     events, columns = as_columns(events)
     kept = found.with_row_index("place").filter("is_wanted")
-    summary = summariser.summarise(columns, _as_of(kept), kept["patient"].to_numpy())
+    summary = summariser.summarise(
+        columns, _times(kept["as_of", "as_of_end"]), kept["patient"].to_numpy()
+    )
     unused = unusable(summariser, events, summary.outcomes, problems)
     if plan.states_unknown and len(unused):
         found = with_left_out(found, unused, plan.history.look_back_days)
@@ -305,12 +340,6 @@ def _summarised(
         rows,
         summary.statement_ids.astype(np.int32),
     )
-
-
-def _as_of(found: pl.DataFrame) -> Array:
-    """As the summariser takes them, with the moment of midnight told from its date."""
-    as_of = found["as_of"]
-    return (as_of + ((as_of % DAY == 0) & ~found["is_date"]).cast(pl.Int64)).to_numpy()
 
 
 def _opened(

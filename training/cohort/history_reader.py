@@ -11,17 +11,27 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from aminet.codes import key_of, matcher
 from aminet.errors import TableError
-from aminet.findings.interpreter import key_of, matcher
 from aminet.findings.summariser import Summariser
 from aminet.findings.vocabulary import FEWEST_PATIENTS, History, Vocabulary
 from training.cohort import history_findings
+from training.cohort.billing import are_billed, stay_codes
 from training.cohort.concepts import chosen, learn_concepts, merged, stay_clock, with_score
 from training.cohort.history_findings import LEFT_OUT, Sampling
 from training.cohort.listed import AT_COLUMNS, read_listed, with_splits
 from training.cohort.reader import Provenance, Reader
-from training.cohort.samples import AppliedStudy, billing_warnings
-from training.cohort.study import DEAD, DIED, NOTHING_YET, OUTCOME, STEPS, TWO_BIRTHS, UNKNOWN
+from training.cohort.samples import AppliedStudy
+from training.cohort.study import (
+    AS_OF,
+    DEAD,
+    DIED,
+    NOTHING_YET,
+    OUTCOME,
+    STEPS,
+    TWO_BIRTHS,
+    UNKNOWN,
+)
 from training.cohort.table import Table
 from training.cohort.table_reader import TableReader
 from training.options import CohortOptions
@@ -32,6 +42,7 @@ from training.sources.folders import scratch_folder
 from training.sources.history import find_forms
 from training.sources.shards import Partitions
 from training.sources.source import Form, Problems
+from training.sources.times import TimeReader, day_of
 
 NEEDS_STUDY = (
     "a history needs its predictions. List them with --at FILE, or give [index] in the --config."
@@ -81,14 +92,18 @@ class HistoryReader(Reader):
             named = FOUND_LABELS | ({} if self._in_stay else FOUND_FOLLOW_UP)
         optional = {*optional, "drop", "keep", "numeric", *named.keys() - {"label"}}
         optional |= set() if labelled else {"label"}
-        super().__init__(options.model_copy(update=named), optional, Provenance(history=earlier))
+        super().__init__(
+            options.model_copy(update=named),
+            optional,
+            Provenance(TimeReader(options.timezone), history=earlier),
+        )
         self._tables = TableReader(self.options, optional=optional, model=model, met=self.met)
 
     def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
         problems, files = Problems(), [path for path in paths if isinstance(path, Path)]
         with scratch_folder() as scratch:
             knows = known_codes(self._given.aliases, self.met.history)
-            forms, flat = find_forms(files, self._given, scratch, problems, knows)
+            forms, flat = find_forms(files, self._given, scratch, problems, knows, self.met.times)
             if flat:
                 self._check_summarised(flat[0], beside_events=bool(forms))
             if forms:
@@ -119,7 +134,14 @@ class HistoryReader(Reader):
             raise TableError(f"{where}: {NEEDS_STUDY}")
         splits = {patient: split for form in forms for patient, split in form.splits.items()}
         at = self._listed(splits) if options.at else None
-        partitions = Partitions(scratch, events_of(forms, problems), self._progress, self._share)
+        partitions = Partitions(
+            scratch,
+            events_of(forms, problems),
+            met.times,
+            options.lag_hours,
+            self._progress,
+            self._share,
+        )
         if not len(partitions):
             raise TableError(f"{where}: no event. {' '.join(problems.notes())}")
         workload = history_findings.Workload(partitions, at, options.scheduler, self._progress)
@@ -181,8 +203,17 @@ class HistoryReader(Reader):
             update={"look_back_days": options.look_back, "recent_hours": options.recent_hours}
         )
         surveys = workload.map(history_findings.survey, replace(plan, history=history))
-        usages, patients, stays = zip(*surveys, strict=True)
-        met.notes += billing_warnings(sum(stays, Counter()))
+        usages, patients, stays, by_source, used = zip(*surveys, strict=True)
+        for form in forms:
+            form.check_used(sum(by_source, Counter()), set().union(*used))
+        billing = history.billing
+        if are_billed(counts := sum(stays, Counter[bool]())):
+            billing = stay_codes(plan.study, workload.partitions.codes)
+            met.notes.append(
+                f"In {counts[True]:,} of {counts.total():,} stays, every diagnosis is stamped at "
+                "the stay's start or end, as billing codes are. So those count only after their "
+                "stay. If they are known sooner, say when, with [lag_hours] or `recorded`."
+            )
 
         def synonyms(code: str) -> list[str]:
             return [each for form in forms for each in form.synonyms(code)]
@@ -207,12 +238,19 @@ class HistoryReader(Reader):
         ]
         index = options.index
         at_moments = bool(index and (index.every_hours or index.after_hours))
-        learned = {"concepts": concepts, "at_moments": at_moments}
+        learned = {
+            "concepts": concepts,
+            "at_moments": at_moments,
+            "billing": billing,
+            "lag_hours": options.lag_hours,
+        }
         return replace(plan, history=history.model_copy(update=learned))
 
     def _listed(self, splits: Mapping[str, str]) -> Table:
         labelled = self._labelled and not self._finds_labels
-        table, met = read_listed(self._given, self._inherited, splits, labelled=labelled)
+        table, met = read_listed(
+            self._given, self._inherited, splits, self.met.times, labelled=labelled
+        )
         self.met.role_columns = met.role_columns
         self.met.notes += met.notes
         if self._learns:
@@ -240,7 +278,7 @@ class HistoryReader(Reader):
                         len(rows),
                     )
         else:
-            day = pl.col("as_of").cast(TIME).dt.date()
+            day = day_of(AS_OF, self.met.times)
             outside = ~day.is_between(options.since or day, options.until or day)
             steps = {reason: step for step, reason in enumerate(STEPS, start=1)}
             found = found.with_columns(
@@ -258,7 +296,7 @@ class HistoryReader(Reader):
             records = found.select(
                 "source", "line", *more, id="subject", encounter=none, label="label",
                 follow_up=none, version=none, days="days",
-                date=pl.col("as_of").cast(TIME), day=day, excluded="excluded",
+                date=AS_OF.cast(TIME), date_end="as_of_end", day=day, excluded="excluded",
             )  # fmt: skip
             if self._labelled and not self._finds_labels:
                 raise TableError(

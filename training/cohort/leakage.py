@@ -9,8 +9,9 @@ import polars as pl
 from aminet.arrays import Array
 from aminet.errors import listed
 from aminet.findings.vocabulary import Finding
-from aminet.metrics.censoring import CENSORED, EVENT, FollowUp
+from aminet.metrics.censoring import FollowUp
 from aminet.metrics.measures import Ranking
+from aminet.study.labels import CENSORED, EVENT
 from aminet.text import fold
 from training.cohort.follow_up import FollowUpLabels
 

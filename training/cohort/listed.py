@@ -18,6 +18,7 @@ from training.sources.cells import each
 from training.sources.folders import files_in, is_table
 from training.sources.meds import SPLIT
 from training.sources.source import File, Problems, header_of, rows_of, whole
+from training.sources.times import TimeReader
 
 
 def without_split_rules(options: CohortOptions) -> dict[str, Any]:
@@ -71,7 +72,12 @@ AT_COLUMNS = {"id": "subject_id", "date": "prediction_time", "label": "boolean_v
 
 
 def read_listed(
-    options: CohortOptions, inherited: Collection[str], splits: Mapping[str, str], *, labelled: bool
+    options: CohortOptions,
+    inherited: Collection[str],
+    splits: Mapping[str, str],
+    times: TimeReader,
+    *,
+    labelled: bool,
 ) -> tuple[Table, Provenance]:
     """Other columns are read only for a report's subgroups. So are `splits`, by patient."""
     given = {role: getattr(options, role) for role in AT_COLUMNS}
@@ -89,7 +95,7 @@ def read_listed(
     adds_split = bool(splits) and SPLIT not in header
     if adds_split:
         own |= without_split_rules(options)
-    reader = TableReader(options.model_copy(update=own), optional=optional)
+    reader = TableReader(options.model_copy(update=own), optional=optional, met=Provenance(times))
     table = reader.read([part.path for part in parts])
     reader.met.notes += problems.notes()
     needed = {"id": "no patient id", "date": "no prediction time"}
@@ -111,7 +117,7 @@ def has_meds_labels(options: CohortOptions) -> bool:
 def meds_labels(options: CohortOptions, inherited: Collection[str]) -> pl.Series:
     """That column, by row of --at."""
     own = options.model_copy(update={"label": None, "follow_up": None, "exclude": []})
-    table, _ = read_listed(own, inherited, {}, labelled=True)
+    table, _ = read_listed(own, inherited, {}, TimeReader(options.timezone), labelled=True)
     return each(table.records["label"], lambda cell: yes_no(fold(cell)), pl.Boolean)
 
 

@@ -15,6 +15,7 @@ from training.cohort.not_known import check_unknown_labels
 from training.cohort.table import Table
 from training.options import CohortOptions
 from training.sources.files import Source
+from training.sources.times import TimeReader
 
 # CDISC's CNSR is 0 for the event, and a positive number for each reason for censoring.
 _SURE = re.compile(r".*cnsr.*|(is|was|right|os|[dpre]fs)?[ .]?censored( flag)?")
@@ -49,6 +50,7 @@ def check_censoring_flag(labels: Labels, options: CohortOptions, where: str) -> 
 class Provenance:
     """What a reader met in its files, and what it passed over."""
 
+    times: TimeReader
     sources: dict[str, list[str]] = field(default_factory=dict)  # Each file's columns.
     headers: set[str] = field(default_factory=set)  # Folded. Other names came from some row.
     list_columns: dict[str, Answer] = field(default_factory=dict)
@@ -105,7 +107,7 @@ class Reader(ABC):
         if not classes:
             check_unknown_labels(labels, options, where)
         if options.follow_up:
-            return with_follow_up(labels, table, options, where, self.optional)
+            return with_follow_up(labels, table, options, where, self.optional, self.met.times)
         if censored := with_censoring(labels, table, options.horizon):
             return censored
         if options.competing:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import polars as pl
 
 from aminet import text
+from aminet.dates import unsure_date
 from aminet.errors import TableError
 from aminet.findings.vocabulary import FEWEST_PATIENTS, Answer, State
 from training.cohort.labels import is_among
 from training.options import CohortOptions
-from training.sources.cells import LINE, TIME, Chunk, dates, each
+from training.sources.cells import LINE, TIME, Chunk, each
+from training.sources.times import TimeReader, as_dates, day_of
 
 ROLES = ("label", "follow_up", "id", "encounter", "date", "long", "value", "unit")
 LISTS: dict[str, Answer] = {"symptoms": "present", "absent": "absent"}
@@ -97,7 +99,9 @@ def _hold_names(slots: pl.DataFrame) -> bool:
     )
 
 
-def records_of(chunk: Chunk, columns: Mapping[str, str], options: CohortOptions) -> pl.DataFrame:
+def records_of(
+    chunk: Chunk, columns: Mapping[str, str], options: CohortOptions, times: TimeReader
+) -> pl.DataFrame:
     frame, missing = chunk.frame, text.MISSING | set(map(text.fold, options.missing))
     # An id may well be 99, whatever 99 means elsewhere.
     no_id = {word for word in missing if text.number(word) is None}
@@ -111,14 +115,17 @@ def records_of(chunk: Chunk, columns: Mapping[str, str], options: CohortOptions)
     roles = {role: cells(role) for role in ("id", "encounter", "label", "follow_up", "version")}
     days = cells("days").cast(pl.Float64, strict=False)
     records = frame.select(source=pl.lit(chunk.source), line=LINE, **roles, days=days)
-    if chunk.is_export:
-        options = options.model_copy(update={"date_format": None})
+    if chunk.is_export:  # Its times are the log's own, and are compared with no other file's.
+        options = options.model_copy(update={"date_format": None, "events": {}})
+        times = TimeReader(options.timezone)
     if "date" in columns:
-        records = records.hstack(dates(chunk.source, frame, columns["date"], options.date_format))
+        records = records.hstack(_dates(chunk, columns["date"], options, times))
     elif (options.since or options.until) and not (options.join and options.date):
         raise TableError(f"{chunk.source}: --since and --until need --date COLUMN.")
     else:
-        records = records.with_columns(date=pl.lit(None, TIME), day=pl.lit(None, pl.Date))
+        records = records.with_columns(
+            date=pl.lit(None, TIME), date_end=pl.lit(None, pl.Int64), day=pl.lit(None, pl.Date)
+        )
 
     reasons, by_key = [pl.lit(None, pl.String)], {text.fold(name): name for name in frame.columns}
     for name, values in exclusions(options):
@@ -132,6 +139,20 @@ def records_of(chunk: Chunk, columns: Mapping[str, str], options: CohortOptions)
         reasons.append(pl.when(day.is_null()).then(pl.lit("no date")))
         reasons.append(pl.when(~inside).then(pl.lit("outside the period")))
     return records.with_columns(excluded=pl.coalesce(reasons))
+
+
+def _dates(chunk: Chunk, name: str, options: CohortOptions, times: TimeReader) -> pl.DataFrame:
+    """Each row's as-of time, from `date` to `date_end`, and its `day`. Midnight is a date."""
+    units = {own.time_unit for own in options.events.values()}
+    unit = units.pop() if options.at and len(units) == 1 else None
+    found = times.read(
+        chunk.frame[name], chunk.source, options.date_format, unit=unit, whole_days=True
+    )
+    if len(unread := chunk.frame.filter(found["time"].is_null() & ~found["is_blank"])):
+        raise unsure_date(f"{chunk.source}, line {unread[LINE][0]}", unread[name][0], name)
+    found = found.with_columns(**as_dates(pl.col("start") == pl.col("day_start")))
+    day = day_of(pl.col("start"), times) if times.clock.name else "day"
+    return found.select(date=pl.col("start").cast(TIME), date_end="time", day=day)
 
 
 def exclusions(options: CohortOptions) -> list[tuple[str, list[str]]]:

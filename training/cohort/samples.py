@@ -1,6 +1,5 @@
 """A study on one set of files."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -8,17 +7,16 @@ from typing import Self
 
 import polars as pl
 
+from aminet.codes import matcher
 from aminet.errors import TableError, listed
-from aminet.events import ALWAYS, DAY, end_of, moment_of
-from aminet.findings.interpreter import matcher
-from aminet.findings.vocabulary import FEWEST_PATIENTS
 from aminet.study.definition import LAST_EVENT, IndexRule, Study
 from aminet.text import similar
+from aminet.time import DAY, NEVER, Clock, Time
 from training.cohort.study import (
     AS_OF,
-    CENSORED,
     DEAD,
-    NEVER,
+    KNOWN,
+    LOST,
     NO_INDEX,
     NO_STAY,
     NOT_OVER,
@@ -33,12 +31,12 @@ from training.cohort.study import (
     incidence,
     leave_out,
     nearest,
-    start_of,
     with_a_record,
     with_deaths,
     with_outcomes,
     with_record_ends,
 )
+from training.options import CohortOptions
 from training.sources.shards import Partitions
 from training.sources.source import PERIOD_END, Form, Problems
 
@@ -51,8 +49,9 @@ _PLACE = ("subject", "source", "line")
 @dataclass(frozen=True)
 class AppliedStudy:
     rules: Study
+    clock: Clock
     codes: Mapping[str, Collection[str]]  # As `Study.code_lists`, as the events spell them.
-    until: int | None
+    until: Time | None
     records_end: int
     has_periods: bool
     most_predictions: int  # In one partition.
@@ -61,7 +60,7 @@ class AppliedStudy:
     @classmethod
     def of(
         cls,
-        study: Study,
+        study: CohortOptions,
         forms: Sequence[Form],
         partitions: Partitions,
         notes: list[str],
@@ -87,12 +86,14 @@ class AppliedStudy:
                 notes.append(f"No event has the {key} code {listed(unmatched)}.")
             codes[key] = {code for own in found.values() for code in own}
         day = study.outcome and study.outcome.until
-        until = end_of(day) if isinstance(day, date) else None
+        clock = Clock(study.timezone)
+        until = clock.place(day) if isinstance(day, date) else None
         return cls(
             study,
+            clock,
             codes,
             until,
-            partitions.latest if until is None else until,
+            partitions.latest if until is None else until.end,
             PERIOD_END in present,
             MOST_PREDICTIONS // len(partitions.ranges),
             needs_labels,
@@ -110,22 +111,20 @@ class AppliedStudy:
         if given is None and self.needs_labels and not rules.stay:
             self._check_anchor(events, problems)
         found = self._at_index(events, stays) if given is None else given
-        if "is_date" not in found:
-            found = found.with_columns(is_date=AS_OF % DAY == 0)
         found = with_a_record(found.sort("subject", "as_of"), events)
         if "stay_end" not in found:
             found = self._in_stays(found, stays)
-        lists = (self.codes.get(f"[index] {key}") for key in ("with", "without"))
-        found = eligible(found, events, rules.index or IndexRule(), *lists)
+        having, without = (self.codes.get(f"[index] {key}") for key in ("with", "without"))
+        found = eligible(found, events, rules.index or IndexRule(), having, without, self.clock)
         found = with_deaths(found, events)
         if rules.outcome:
             found = with_outcomes(found, events, rules.outcome, self.codes["[outcome]"])
             found = with_record_ends(found, events, self.until, has_periods=self.has_periods)
             if rules.outcome.during_stay:
                 found = leave_out(found, pl.col("stay_end").is_null(), NO_STAY)
-                found = followed_in_stay(found, rules.horizon, self.records_end)
+                found = followed_in_stay(found, rules.horizon, self.clock, self.records_end)
             else:
-                found = followed(found, rules.horizon or 0)
+                found = followed(found, rules.horizon or 0, self.clock)
             is_open = pl.col("unobserved") | pl.col("unsure").fill_null(False)
             found = found.with_columns(truth=pl.when(~is_open).then("truth"))
         if self.needs_labels:
@@ -141,7 +140,7 @@ class AppliedStudy:
         found, horizon = found.filter(pl.col("excluded").is_null()), self.rules.horizon or 0
         if self.has_periods or (self.rules.outcome and self.rules.outcome.until) or not len(found):
             return
-        is_cut = pl.col("label") == CENSORED
+        is_cut = pl.col("label") == LOST
         to_the_end = pl.when(is_cut).then((self.records_end - AS_OF) / DAY)
         lost, well = (
             incidence(each, horizon)
@@ -152,12 +151,12 @@ class AppliedStudy:
                 "Many patients' records end before the horizon. If they stayed well, the risk is "
                 f"{well:.1%}, and if they were lost to follow-up it is {lost:.1%}. Say which under "
                 "[outcome]: the day up to which every record is complete, such as until = "
-                f'{moment_of(self.records_end):%Y-%m-%d}, or else until = "{LAST_EVENT}".'
+                f'{self.clock.local(self.records_end):%Y-%m-%d}, or else until = "{LAST_EVENT}".'
             )
 
     def stays(self, events: pl.DataFrame, problems: Problems) -> pl.DataFrame:
         starts, ends = self.codes.get("[stay] start", ()), self.codes.get("[stay] end")
-        return find_stays(events, starts, ends, problems)
+        return find_stays(events, starts, ends, self.clock, problems)
 
     def _check_anchor(self, events: pl.DataFrame, problems: Problems) -> None:
         """Readmission that is counted from admission, and not from discharge."""
@@ -176,12 +175,21 @@ class AppliedStudy:
         anchors = stays.with_columns(stay_start="start", stay_end="end")
         if rule.codes:
             anchors = dated(events, self.codes["[index]"])
+            # No prediction can be made of an event before it is known.
+            is_late = pl.col("time") < KNOWN
+            anchors = anchors.with_columns(
+                start=pl.when(is_late).then(KNOWN).otherwise("start"), time=KNOWN
+            )
             anchors = anchors.sort("subject", "start", "source", "line")
             anchors = anchors.unique(["subject", *["start"] * rule.every], keep="first")
-            anchors = self._in_stays(anchors.select(*_PLACE, "time", as_of="start"), stays)
-            anchors = anchors.with_columns(end=pl.col("stay_end").fill_null(NEVER))
-        found = as_of_times(anchors, rule, self.records_end, self.most_predictions)
-        found = found.select(*_PLACE, "as_of", "is_date", "excluded", "stay_start", "stay_end")
+            anchors = self._in_stays(anchors.select(*_PLACE, "start", "time", as_of="start"), stays)
+            first = nearest(anchors, stays, "start", pl.col("end_start"), "<=")
+            anchors = anchors.with_columns(
+                end_start=pl.when(pl.col("stay_end").is_null()).then(NEVER).otherwise(first),
+                end=pl.col("stay_end").fill_null(NEVER),
+            )
+        found = as_of_times(anchors, rule, self.clock, self.records_end, self.most_predictions)
+        found = found.select(*_PLACE, "as_of", "as_of_end", "excluded", "stay_start", "stay_end")
         others = events.select(_PLACE).unique("subject").join(found, on="subject", how="anti")
         others = others.with_columns(excluded=pl.lit(NO_INDEX))
         return pl.concat([found, others], how="diagonal")
@@ -191,40 +199,3 @@ class AppliedStudy:
         start, end = (nearest(found, stays, "start", pl.col(n), "<=") for n in ("start", "end"))
         inside = pl.when(pl.lit(end) > AS_OF)
         return found.with_columns(stay_start=inside.then(start), stay_end=inside.then(end))
-
-
-_TIME, _CODE = pl.col("time"), pl.col("code")
-_DIAGNOSIS, _ADMISSION = r"(?i)^(diagnos|dx\b|icd)|/sid/icd", r"(?i)admi(t|ssion)"
-
-
-def count_stays(events: pl.DataFrame, stays: pl.DataFrame, found: pl.DataFrame) -> Counter[bool]:
-    """Of the stays with a prediction and a diagnosis, by whether all of those share its start."""
-    codes, kind = events["code"].unique(), pl.col("resource")
-    diagnosis, admission = (
-        _CODE.is_in(codes.filter(codes.str.contains(each)).implode())
-        for each in (_DIAGNOSIS, _ADMISSION)
-    )
-    diagnoses = events.filter((kind == "Condition") | diagnosis, _TIME != ALWAYS)
-    if not len(stays):
-        is_stay = (kind == "Encounter") & (pl.col("end") - _TIME >= DAY)
-        stays = events.filter(is_stay | (admission & ~diagnosis), _TIME != ALWAYS)
-    stays = stays.select("subject", pl.col("end").fill_null(NEVER), start=start_of(_TIME))
-
-    def placed(rows: pl.DataFrame) -> pl.DataFrame:
-        start, end = (nearest(rows, stays, "start", pl.col(n), "<=") for n in ("start", "end"))
-        return rows.select("subject", "as_of", start=start).filter(start_of(pl.lit(end)) > AS_OF)
-
-    inside = placed(diagnoses.with_columns(as_of=start_of(_TIME)))
-    inside = inside.join(placed(found), ["subject", "start"], "semi")
-    at_start = inside.group_by("subject", "start").agg(all=AS_OF.eq(pl.col("start")).all())
-    return Counter(at_start["all"])
-
-
-def billing_warnings(counts: Counter[bool]) -> list[str]:
-    if counts[True] < max(FEWEST_PATIENTS, 0.8 * counts.total()):
-        return []
-    return [
-        f"Possible leakage: in {counts[True]:,} of {counts.total():,} stays, every diagnosis is "
-        "dated at the stay's start. Billing diagnoses are coded after discharge, so they were not "
-        "known at a prediction during the stay. Date them at discharge, or --drop them."
-    ]

@@ -26,6 +26,7 @@ from training.options import CohortOptions
 from training.sources.cells import LINE, Chunk, DecimalMarks, each
 from training.sources.files import Source, read_chunks
 from training.sources.formats import EXPORT_FIELDS, LOGGED
+from training.sources.times import TimeReader
 
 _STATES = {"present": "present", "absent": "absent", "denied": "absent"}
 # What R and pandas write in an empty cell. "None" and "-" may be results.
@@ -74,7 +75,7 @@ def gather(
         .group_by("record", maintain_order=True)
         .agg(
             firsts,
-            pl.col("date", "day").max(),
+            pl.col("date", "date_end", "day").max(),
             pl.col("label", "follow_up", "version", "days").drop_nulls().first(),
             excluded=pl.col("dropped").drop_nulls().first(),
         )
@@ -197,7 +198,7 @@ class TableReader(Reader):
         model: Vocabulary | None = None,
         met: Provenance | None = None,
     ) -> None:
-        super().__init__(options, optional, met or Provenance())
+        super().__init__(options, optional, met or Provenance(TimeReader(options.timezone)))
         self._statements = Statements(options, self.met.left_out)
         model = model or Vocabulary(findings=[])
         known = [*(f.name for f in model.findings), *options.categorical, *options.numeric]
@@ -250,7 +251,7 @@ class TableReader(Reader):
             last = chunk
             if not chunk.is_export:
                 self.met.role_columns = roles.columns | self.met.role_columns
-            records = records_of(chunk, roles.columns, self.options)
+            records = records_of(chunk, roles.columns, self.options, self.met.times)
             statements = self._statements.of(chunk, roles, records["id"])
             statements = marks.resolve(statements, semicolons=chunk.semicolons)
             is_partial = "long" in roles.columns or (self.options.join and not chunk.is_export)

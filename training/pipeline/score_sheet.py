@@ -38,6 +38,8 @@ def score_stream(
 ) -> Iterator[pl.DataFrame]:
     """The rows for each part of the files, which is scored while the next is read."""
 
+    zone = reader.options.timezone or "UTC"
+
     def scored(table: Table, for_all: list[str], is_record: bool) -> pl.DataFrame:
         coverage.add(table, encoded := table.encode(model.encoder))
         refusals = dict(encoded.refusals)
@@ -45,7 +47,9 @@ def score_stream(
             refusals |= refusals_of(model, table, encoded, unknown)
         rows = score_rows(model, table, encoded._replace(refusals=refusals), for_all)
         if model.manifest.vocabulary.history:
-            rows.insert_column(3, table.records["date"].alias("prediction_time"))
+            rows.insert_column(
+                3, table.records["date"].dt.convert_time_zone(zone).alias("prediction_time")
+            )
         if "truth" in table.records:
             rows = rows.with_columns(boolean_value=table.records["truth"])
         return rows

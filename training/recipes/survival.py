@@ -9,7 +9,8 @@ from sklearn.ensemble import ExtraTreesRegressor
 from xgboost import XGBRegressor
 
 from aminet.arrays import Array
-from aminet.metrics.censoring import CENSORED, COMPETING, EVENT, FollowUp
+from aminet.metrics.censoring import FollowUp
+from aminet.study.labels import CENSORED, COMPETING, EVENT
 from training.cohort.follow_up import FollowUpLabels
 from training.recipes.matrix import Encoding, Member
 

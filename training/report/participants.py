@@ -9,8 +9,8 @@ import numpy as np
 
 from aminet.arrays import Array
 from aminet.findings.vocabulary import FEWEST_PATIENTS, Finding, Vocabulary
-from aminet.metrics.censoring import COMPETING
 from aminet.metrics.small_cells import is_small, withheld
+from aminet.study.labels import COMPETING
 from aminet.text import fold
 from training.cohort.cautions import by_reason
 from training.cohort.cohort import Cohort

@@ -13,11 +13,12 @@ import httpx
 import polars as pl
 
 from aminet.errors import AminetError, TableError
-from aminet.events import DAY, HOUR, MAX_NAME, look_back_start, moment_of
+from aminet.fields import MAX_NAME
 from aminet.findings.encoder import Encoder
 from aminet.model.manifest import Manifest
 from aminet.model.store import ModelStore
 from aminet.origins import Origin
+from aminet.time import DAY, HOUR, Times, in_utc
 from training.cli.client import ServiceError, ask, route_of
 from training.cohort import history_findings
 from training.cohort.samples import AppliedStudy
@@ -53,7 +54,7 @@ _NAMES = {"subject": "patient_id", "encounter": "encounter_id"}
 
 
 def iso(time: int | None) -> str | None:
-    return None if time is None else moment_of(time).isoformat()
+    return None if time is None else in_utc(time).isoformat()
 
 
 class RunLog:
@@ -236,7 +237,7 @@ class _Cycle:
         self._log.end_cycle(as_of, self._stays(followed, current, missing), unscored)
         refusals = Counter([*refused["code"], *unreported])
         return (
-            f"As of {moment_of(as_of):%Y-%m-%d %H:%M} UTC, {self._log.model}@"
+            f"As of {self._export.clock.local(as_of):%Y-%m-%d %H:%M %Z}, {self._log.model}@"
             f"{self._manifest.version}: {len(current):,} current patients, {len(unscored):,} with "
             f"no risk. Sent {len(made):,} predictions and {len(outcomes) - len(unreported):,} "
             "outcomes." + "".join(f" Refused, {code}: {n:,}." for code, n in refusals.items())
@@ -247,7 +248,8 @@ class _Cycle:
         export, version = self._export, self._manifest.version
         studies = dict(self._studies(logged))
         due, current, followed = [], [], []
-        start = look_back_start(self._period.as_of, self._plan.history.look_back_days).item()
+        now = Times.of([export.clock.place(self._period.as_of)])
+        start = export.clock.look_back(now, self._plan.history.look_back_days).item()
         for events in export.partitions():
             history_findings.judge_units(
                 self._plan, events.filter(pl.col("time") >= start), export.problems

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from aminet.events import DAY, MAX_NAME, time_text
+from aminet.fields import MAX_NAME
 from aminet.findings.encoder import LISTED_CODES, Encoder
 from aminet.findings.vocabulary import Statement
+from aminet.time import ALWAYS, DAY, NEVER, in_utc
 from training.cohort import history_findings
 from training.cohort.history_findings import LEFT_OUT
 from training.cohort.samples import AppliedStudy
-from training.cohort.study import AFTER_FIRST, AS_OF, DIED, NEVER, NO_STAY, by_patient, start_of
+from training.cohort.study import AFTER_FIRST, AS_OF, AS_OF_END, DIED, NO_STAY, after, by_patient
 from training.running.export import IS_DATED
 from training.sources.source import Problems
+from training.sources.times import applied
 
 KEY = ["subject", "encounter", "as_of"]  # Of a model's predictions, in the log.
 _STAY_END, _TRUTH = pl.col("stay_end"), pl.col("truth")
@@ -25,8 +27,9 @@ def at_times(study: AppliedStudy, events: pl.DataFrame, times: pl.DataFrame) -> 
     still choose that time: a corrected admission moves every hour of its stay."""
     index = study.rules.index
     at_moments = bool(index and (index.after_hours or index.interval_days))
-    is_date = (AS_OF % DAY == 0) & (not at_moments)
-    given = times.with_columns(excluded=pl.lit(None, pl.String), is_date=is_date)
+    start, end = (applied(lambda t, n=n: study.clock.day_of(t)[n], AS_OF) for n in (0, 1))
+    as_of_end = pl.when(start == AS_OF, not at_moments).then(end).otherwise(AS_OF)
+    given = times.with_columns(excluded=pl.lit(None, pl.String), as_of_end=as_of_end)
     return study.predictions(events, given, Problems())
 
 
@@ -41,11 +44,11 @@ def followed_up(study: AppliedStudy, events: pl.DataFrame, made: pl.DataFrame) -
         while it is pending, and where the study would no longer count the prediction. `event`,
         `died` and `left` are when the patient stopped being at risk, and `is_open` is their stay's.
     """
-    first = by_patient(made, events.filter(IS_DATED), start_of(pl.col("time")).min())
+    first = by_patient(made, events.filter(IS_DATED), pl.min("start"))
     found = at_times(study, events, made.filter(pl.lit(first) <= AS_OF))
     rule, horizon = study.rules.outcome, study.rules.horizon
     assert rule is not None
-    due = AS_OF + round(horizon * DAY) if horizon else pl.lit(NEVER)
+    due = after(study.clock, round(horizon * DAY)) if horizon else pl.lit(NEVER)
     if rule.during_stay:
         outcome, competing = _TRUTH, pl.lit(False)
         followed_to = pl.min_horizontal(due, _STAY_END, "death")
@@ -94,7 +97,7 @@ def changed(followed: pl.DataFrame, logged: pl.DataFrame, as_of: int) -> pl.Data
     differs = pl.col("outcome").ne_missing(pl.col("outcome_logged"))
     differs |= observed_at.is_not_null() & observed_at.ne_missing(pl.col("observed_at_logged"))
     # A run as of an earlier time knows less, and must not take back what a later one reported.
-    is_later = (pl.col("observed_at_logged") > start_of(pl.lit(as_of))).fill_null(False)
+    is_later = (pl.col("observed_at_logged") > as_of).fill_null(False)
     is_later &= observed_at.is_null() & pl.col("excluded").is_null()
     return both.filter(differs & ~is_later).select("id", "outcome", "observed_at", "competing")
 
@@ -110,7 +113,7 @@ class Period(NamedTuple):
 
 
 class Census(NamedTuple):
-    due: pl.DataFrame  # The columns of `KEY`, and `is_date`.
+    due: pl.DataFrame  # The columns of `KEY`, and `as_of_end`.
     # A row for each patient: `KEY` of their latest prediction, why they have none (`excluded`),
     # whether their stay is `open`, and the time of their `last_event`.
     current: pl.DataFrame
@@ -121,15 +124,14 @@ def take_census(
 ) -> Census:
     found = study.predictions(events, None, problems).drop_nulls("as_of")
     # As of a date, that whole day's events count, so the prediction waits for the day's end.
-    due_at = AS_OF + pl.when("is_date").then(DAY - 1).otherwise(0)
-    found = found.filter(due_at <= period.as_of).with_columns(encounter=_encounter("stay_start"))
+    found = found.filter(period.as_of >= AS_OF_END).with_columns(encounter=_encounter("stay_start"))
     current = _current(study, events, found.unique("subject", keep="last"))
     found = found.filter(_EXCLUDED.is_null())
-    wanted = [found.filter(due_at > (NEVER if period.since is None else period.since))]
+    wanted = [found.filter((NEVER if period.since is None else period.since) < AS_OF_END)]
     if period.with_latest:
         wanted.append(found.join(current, ["subject", "as_of"], "semi"))
     last_event = by_patient(current, events.filter(IS_DATED), pl.col("time").max())
-    due = pl.concat(wanted).select(*KEY, "is_date").unique(KEY)
+    due = pl.concat(wanted).select(*KEY, "as_of_end").unique(KEY)
     return Census(due, current.with_columns(last_event=last_event))
 
 
@@ -201,7 +203,8 @@ def findings_of(
 def _as_event(unused: dict[str, Any]) -> dict[str, Any]:
     text, unit = (unused[name] and unused[name][:MAX_NAME] for name in ("text", "unit"))
     value = text if unused["number"] is None else unused["number"]
-    return {"time": time_text(unused["time"]), "code": unused["name"], "value": value, "unit": unit}
+    time = None if unused["time"] == ALWAYS else in_utc(unused["start"]).isoformat()
+    return {"time": time, "code": unused["name"], "value": value, "unit": unit}
 
 
 def _as_sent(encoder: Encoder, statement: Statement) -> tuple[str, float | str | None] | None:

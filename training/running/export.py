@@ -2,20 +2,21 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import polars as pl
 
+from aminet.codes import BIRTH
 from aminet.delimited import TEXT_FORMATS
 from aminet.errors import TableError
-from aminet.events import ALWAYS, BIRTH, HOUR, instant, moment_of
 from aminet.findings.vocabulary import History
+from aminet.time import ALWAYS, HOUR, Time, instant
 from training.cohort.history_reader import events_of, known_codes
 from training.cohort.samples import AppliedStudy
-from training.cohort.study import NEVER, start_of
+from training.cohort.study import KNOWN
 from training.options import CohortOptions, RunOptions
 from training.runtime.progress import Progress
 from training.sources.event_tables import is_named
@@ -23,6 +24,7 @@ from training.sources.files import JSON_LINES
 from training.sources.history import find_forms
 from training.sources.shards import Partitions
 from training.sources.source import PERIOD_END, File, Form, Problems
+from training.sources.times import TimeReader
 
 HOURLY_STALE_HOURS, STALE_HOURS = 6, 96  # The second outlasts a clinic's long weekend.
 TAIL_BYTES = 2**22
@@ -38,26 +40,6 @@ def stale_hours(options: RunOptions) -> float:
     return options.stale_hours or (HOURLY_STALE_HOURS if is_hourly(options) else STALE_HOURS)
 
 
-@dataclass
-class _Extent:
-    """The files that gave events, and the span of those events."""
-
-    sources: set[str] = field(default_factory=set)
-    earliest: int = NEVER
-    latest: int = ALWAYS
-
-    def watch(self, parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        now = instant(datetime.now(UTC))
-        for part in parts:
-            self.sources.update(part["source"].unique())
-            # A booking or a mistyped year must not make an old export look fresh.
-            times = _TIME.filter(IS_DATED & (start_of(_TIME) <= now))
-            first, last = part.select(first=start_of(times.min()), last=times.max()).row(0)
-            if first is not None:
-                self.earliest, self.latest = min(self.earliest, first), max(self.latest, last)
-            yield part
-
-
 class Export:
     """Opening one that cannot be trusted raises a `TableError` that says why."""
 
@@ -70,9 +52,10 @@ class Export:
         scratch: Path,
     ) -> None:
         self.as_of, self.problems, self.name = as_of, Problems(), ", ".join(map(str, paths))
-        before, extent = _stamps(paths), _Extent()
+        before, times = _stamps(paths), TimeReader(options.timezone)
+        self.clock = times.clock
         knows = known_codes(options.aliases, history)
-        self._forms, flat = find_forms(paths, options, scratch, self.problems, knows)
+        self._forms, flat = find_forms(paths, options, scratch, self.problems, knows, times)
         if flat:
             raise TableError(
                 f"{flat[0]} is empty, or holds no history. If it is a table of events, name its "
@@ -81,13 +64,18 @@ class Export:
         for file in _files(self._forms):
             if _is_cut_off(file.path):
                 raise TableError(f"{file.name} is half written: it ends in the middle of a row.")
-        parts = extent.watch(events_of(self._forms, self.problems))
-        self._partitions = Partitions(scratch, parts, Progress())
+        parts = events_of(self._forms, self.problems)
+        self._partitions = Partitions(scratch, parts, times, options.lag_hours, Progress())
         if _stamps(paths) != before:
             raise TableError(f"{self.name} is half written: it changed while it was being read.")
-        self._check_complete(options, extent.sources)
-        self._check_fresh(options, extent.latest)
-        self.earliest = extent.earliest
+        self._check_complete(options, self._partitions.sources)
+        # A booking or a mistyped year must not make an old export look fresh.
+        dated = self._partitions.scan().filter(IS_DATED)
+        if dated.select(pl.len()).collect().item():
+            self._check_zone(options, times)
+        past = dated.filter(pl.col("start") <= instant(datetime.now(UTC)))
+        self.earliest, latest = past.select(pl.min("start"), _TIME.max()).collect().row(0)
+        self._check_fresh(options, latest)
 
     def study(self, rules: CohortOptions) -> AppliedStudy:
         """On records that are complete up to the as-of time, and end there."""
@@ -95,7 +83,7 @@ class Export:
         study = AppliedStudy.of(
             rules, self._forms, self._partitions, notes, needs_labels=False, learns=False
         )
-        return replace(study, until=self.as_of, records_end=self.as_of)
+        return replace(study, until=Time(self.as_of, self.as_of), records_end=self.as_of)
 
     def partitions(self) -> Iterator[pl.DataFrame]:
         """Some patients' events at a time. What ends after the as-of time is still going on."""
@@ -103,8 +91,20 @@ class Export:
         for buckets in self._partitions.ranges:
             events = self._partitions.read(*buckets)
             # Without its end, an observation period would not count at all.
-            events = events.filter((self.as_of >= _TIME) | (_CODE == PERIOD_END))
-            yield events.with_columns(end=pl.when(end <= self.as_of).then(end))
+            events = events.filter((self.as_of >= KNOWN) | (_CODE == PERIOD_END))
+            yield events.with_columns(
+                pl.when(end <= self.as_of).then(pl.col("end_start", "end")).name.keep()
+            )
+
+    def _check_zone(self, options: RunOptions, times: TimeReader) -> None:
+        """The export's times are compared with the clock, or with --as-of and --since."""
+        if not options.as_of:
+            if not times.met:  # It has only dates, and which of them is today depends on the zone.
+                times.note("bare", self.name)
+            times.note("placed", "the clock")
+        for flag, when in {"--as-of": options.as_of, "--since": options.since}.items():
+            if isinstance(when, datetime):
+                times.note("placed" if when.tzinfo else "bare", flag)
 
     def _check_complete(self, options: RunOptions, sources: set[str]) -> None:
         files = _files(self._forms)
@@ -117,13 +117,13 @@ class Export:
                     f"{what}. If that is as it should be, give the other [events] in a --config."
                 )
 
-    def _check_fresh(self, options: RunOptions, latest: int) -> None:
-        if latest == ALWAYS:
+    def _check_fresh(self, options: RunOptions, latest: int | None) -> None:
+        if latest is None:
             raise TableError(f"{self.name} is empty: it has no dated event up to now.")
         if self.as_of - latest > stale_hours(options) * HOUR:
             raise TableError(
                 f"{self.name} is stale: it has no event in the last {stale_hours(options):g} "
-                f"hours, and ends on {moment_of(latest):%Y-%m-%d}. For old records give "
+                f"hours, and ends on {self.clock.local(latest):%Y-%m-%d}. For old records give "
                 "--as-of, and for sparse ones --stale-hours."
             )
 

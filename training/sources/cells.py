@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -12,8 +11,6 @@ import polars as pl
 from sklearn.utils import check_array, column_or_1d
 
 from aminet.delimited import Row, column_names, split_header
-from aminet.text import MISSING, MISSING_NUMBER, fold
-from aminet.time import in_utc, shown_order, typed_time, unsure_date
 
 LINE = "\0line"  # No header can collide with it: NUL marks a file as wrongly encoded.
 CHUNK_CELLS = 1_000_000
@@ -54,7 +51,10 @@ def frames(source: str, rows: Iterable[Row], expected: Collection[str]) -> Itera
         yield pl.DataFrame(columns | {LINE: pl.Series(numbers, dtype=pl.Int64)})
 
 
-def typed_chunks(source: str, table: pl.LazyFrame, first_line: int = 1) -> Iterator[Chunk]:
+def typed_chunks(
+    source: str, table: pl.LazyFrame, first_line: int = 1, *, as_typed: bool = False
+) -> Iterator[Chunk]:
+    """With `as_typed`, numbers and times stay what they are."""
     if isinstance(table.collect_schema().get("values"), pl.Struct):
         table = table.unnest("values")
     schema = table.collect_schema()
@@ -63,7 +63,12 @@ def typed_chunks(source: str, table: pl.LazyFrame, first_line: int = 1) -> Itera
     size = max(1, CHUNK_CELLS // len(names))
     for start in range(0, table.select(pl.len()).collect().item(), size):
         part = table.slice(start, size).collect()
-        frame = pl.DataFrame([as_text(c).alias(n) for c, n in zip(part, names, strict=True)])
+        frame = pl.DataFrame(
+            (
+                c if as_typed and (c.dtype.is_numeric() or c.dtype.is_temporal()) else as_text(c)
+            ).alias(name)
+            for c, name in zip(part, names, strict=True)
+        )
         numbered = frame.with_row_index(LINE, offset=start + first_line).cast({LINE: pl.Int64})
         yield Chunk(source, numbered, numbers=numbers)
 
@@ -75,6 +80,12 @@ def as_text(column: pl.Series) -> pl.Series:
         # A column of whole numbers becomes floats as soon as one is missing.
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return column.cast(pl.String)
+
+
+def as_numbers(column: pl.Series) -> pl.Series:
+    """Null for a word. A single-precision 36.6 stays 36.6, as it was typed."""
+    numbers = column.cast(pl.Float64, strict=False).fill_nan(None)
+    return numbers.round_sig_figs(7) if column.dtype == pl.Float32 else numbers
 
 
 def cell_text(cell: Any) -> str | None:
@@ -95,19 +106,6 @@ def each(column: pl.Series, function: Callable[[str], Any], dtype: Any = pl.Stri
     results = pl.Series([function(cell) for cell in distinct], dtype=dtype)
     places = column.replace_strict(distinct, range(len(distinct)), return_dtype=pl.UInt32)
     return results.gather(places).alias(column.name)
-
-
-def dates(source: str, frame: pl.DataFrame, name: str, date_format: str | None) -> pl.DataFrame:
-    """`date` is the instant, in UTC. `day` is as the calendar at that place showed it."""
-    date_format = date_format or shown_order(frame[name].unique())
-    parse = cache(partial(typed_time, date_format=date_format))
-    cells = frame[name].str.strip_chars()
-    instants = each(cells, lambda c: (t := parse(c)) and in_utc(t), TIME)
-    is_given = each(cells, lambda cell: fold(cell) not in MISSING | MISSING_NUMBER, pl.Boolean)
-    if len(unread := frame.filter(instants.is_null() & is_given)):
-        raise unsure_date(f"{source}, line {unread[LINE][0]}", unread[name][0], name)
-    days = each(cells, lambda cell: (time := parse(cell)) and time.date(), pl.Date)
-    return pl.DataFrame({"date": instants, "day": days})
 
 
 # Settles `1,234` and `1.234` from the rest of the file. Other numbers need no such help.

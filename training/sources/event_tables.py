@@ -1,24 +1,25 @@
 """Tables with a row for each event: MEDS, or a hospital's own with their columns named."""
 
-import datetime
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from functools import partial
 
 import polars as pl
 
 from aminet import text
+from aminet.codes import BIRTH, DEATH, SEX_COLUMNS, SYSTEMS, birth_or_death
+from aminet.dates import unsure_date
 from aminet.errors import TableError, listed, no_such
-from aminet.events import ALWAYS, BIRTH, DEATH, SYSTEMS, birth_or_death, mid_span
+from aminet.findings.vocabulary import FEWEST_PATIENTS
 from aminet.model.options import EventColumns
-from aminet.time import unsure_date
+from aminet.time import ALWAYS, NEVER
 from training.options import CohortOptions
-from training.sources.cells import LINE, Chunk, DecimalMarks, each
+from training.sources.cells import LINE, Chunk, DecimalMarks, as_numbers, as_text, each
 from training.sources.meds import Metadata
-from training.sources.source import File, Form, Problems, event_times, header_of, rows_of, whole
+from training.sources.source import TIMELESS, File, Form, Problems, header_of, rows_of, whole
+from training.sources.times import TimeReader, as_dates
 
 MEDS = ("subject_id", "time", "code")
 _FIELDS = ("time", "code", "numeric_value", "text_value", "unit", "name")
@@ -26,7 +27,7 @@ _SNOMED_DEATH = f"{SYSTEMS['SNOMED']}|419620001"  # As older MEDS has a death.
 # A study may ask for only some deaths, as MEDS_DEATH//CARDIAC does. Since each becomes `DEATH`,
 # it is then given again under a code that is never a finding.
 _CAUSE, _APART = f"{DEATH}//", "aminet|"
-_BLANK = text.MISSING | text.MISSING_NUMBER | {"nat"}
+_NOT_MEASURED = (text.MISSING | text.MISSING_NUMBER | {"nat"}) - {"", "none"}
 MOST_UNREADABLE = 0.05  # Of a file's times. More are a form of date that needs naming.
 
 
@@ -55,10 +56,18 @@ def is_meds(file: File, options: CohortOptions) -> bool:
 
 class EventTables(Form):
     def __init__(
-        self, files: Sequence[File], metadata: Metadata, options: CohortOptions, problems: Problems
+        self,
+        files: Sequence[File],
+        metadata: Metadata,
+        options: CohortOptions,
+        problems: Problems,
+        times: TimeReader,
     ) -> None:
         self.files, self.splits = files, metadata.splits
         self._metadata, self._options, self._problems = metadata, options, problems
+        self._times = times
+        self._unused: Counter[str] = Counter()  # Filled cells, by column.
+        self._with_unused: dict[File, None] = {}
         self._synonyms: dict[str, list[str]] = {}
         self._counts: Counter[str] = Counter()  # By code, if any has a parent.
         wanted = (code for codes in options.code_lists.values() for code in codes)
@@ -74,39 +83,23 @@ class EventTables(Form):
         return self._synonyms.get(code, [])
 
     def events(self) -> Iterator[pl.DataFrame]:
-        unused: Counter[str] = Counter()
-        with_unused: dict[File, None] = {}
+        filled = set()
         for file in self.files:
             own = _configured(file, self._options)
-            if own and own.wide:
-                yield from self._of_flowsheet(file, own)
-                continue
-            named, expected = dict(own or EventColumns()), own.named if own else [*MEDS]
-            chunks = partial(rows_of, file, self._options, expected)
-            columns = {key: text.fold(named[key] or key) for key in ("subject_id", *_FIELDS)}
-            if not named["name"]:
-                columns["name"] = "description"
-            taken = {LINE, *map(text.fold, expected)}
-            holds_days = _holds_days(file, columns["time"])
-            marks = DecimalMarks(
-                self._options.decimal,
-                lambda: (_values(chunk, columns) for chunk in chunks()),  # noqa: B023
-            )
-            for chunk in chunks():
-                _check_columns(file, chunk, expected)
-                frame = chunk.frame
-                if columns["numeric_value"] not in frame and "value" in set(frame.columns) - taken:
-                    columns["numeric_value"] = "value"
-                for name in sorted(set(frame.columns) - taken - set(columns.values())):
-                    if filled := (frame[name] != "").sum():
-                        unused[name] += int(filled)
-                        with_unused[file] = None
-                if holds_days:
-                    days = pl.col(columns["time"]).str.head(len("YYYY-MM-DD"))
-                    chunk = replace(chunk, frame=frame.with_columns(days))
-                yield from self._of_chunk(file, chunk, own, columns, marks)
-        if unused:
-            self._problems.remarks.append(_unused_note(unused, list(with_unused)))
+            for part in (
+                self._of_flowsheet(file, own) if own and own.wide else self._of_rows(file, own)
+            ):
+                filled.update([file.name] if len(part) else [])
+                yield part
+        for key, own in self._options.events.items():
+            names = [file.name for file in self.files if is_named(file, key)]
+            if names and (own.wide or own.numeric_value) and filled.isdisjoint(names):
+                raise TableError(
+                    f"{names[0]} is empty, so no patient would have its results. If that is as it "
+                    "should be, give the other [events] in a --config."
+                )
+        if self._unused:
+            self._problems.remarks.append(_unused_note(self._unused, list(self._with_unused)))
         self._synonyms, shared = self._metadata.synonyms(self._counts)
         if shared:
             self._problems.remarks.append(
@@ -114,53 +107,81 @@ class EventTables(Form):
                 f"one reaches no finding: {listed(shared)}. Join such codes in [aliases]."
             )
 
-    def _of_chunk(
-        self,
-        file: File,
-        chunk: Chunk,
-        own: EventColumns | None,
-        columns: dict[str, str],
-        marks: DecimalMarks,
-    ) -> Iterator[pl.DataFrame]:
-        frame, about = chunk.frame, own or EventColumns()
-        date_format = about.date_format or self._options.date_format
+    def check_used(self, patients: Mapping[str, int], used: Collection[str]) -> None:
+        """The files under one key of [events] stand together, as each may be of one year."""
+        groups = [
+            [file.name for file in self.files if is_named(file, key)]
+            for key, own in self._options.events.items()
+            if own.wide or own.code
+        ]
+        loose = (file.name for file in self.files if not is_configured(file, self._options))
+        groups += [[name] for name in loose if patients.get(name, 0) >= FEWEST_PATIENTS]
+        for names in groups:
+            if names and not any(name in used for name in names):
+                has_patients = any(name in patients for name in names)
+                cause = "its dates and their format" if has_patients else "its patients' ids"
+                raise TableError(
+                    f"{names[0]}: none of its events is in any prediction's look-back. Check "
+                    f"{cause}, or leave the file out."
+                )
 
-        def cells(key: str) -> pl.Expr:
-            if columns[key] not in frame:
-                return pl.lit(None, pl.String)
-            return pl.col(columns[key]).str.strip_chars().replace("", None)
+    def _of_rows(self, file: File, own: EventColumns | None) -> Iterator[pl.DataFrame]:
+        about, expected = own or EventColumns(), own.named if own else [*MEDS]
+        chunks = partial(rows_of, file, self._options, expected, as_typed=True)
+        columns = {key: text.fold(getattr(about, key) or key) for key in ("subject_id", *_FIELDS)}
+        columns["name"] = text.fold(about.name or "description")
+        taken = {LINE, *map(text.fold, expected)}
 
-        rows = _who(file, chunk, about)
-        yield from self._of_patients(chunk, rows, about)
-        if columns["code"] not in frame:
-            if not (about.birth or about.death or about.always or about.times):
+        def cells(chunk: Chunk, key: str) -> pl.Series:
+            if columns[key] not in chunk.frame:
+                return pl.Series(dtype=pl.String).clear(len(chunk.frame))
+            return as_text(chunk.frame[columns[key]]).str.strip_chars().replace("", None)
+
+        def written(chunk: Chunk) -> pl.DataFrame:
+            """As `DecimalMarks` takes them: each test has its own."""
+            values = {"name": cells(chunk, "code"), "text": cells(chunk, "numeric_value")}
+            return pl.DataFrame(values).with_columns(
+                typed=columns["numeric_value"] in chunk.numbers
+            )
+
+        marks = DecimalMarks(self._options.decimal, lambda: map(written, chunks()))
+        for chunk in chunks():
+            _check_columns(file, chunk, expected)
+            frame, rows = chunk.frame, self._who(file, chunk, about)
+            if columns["numeric_value"] not in frame and "value" in set(frame.columns) - taken:
+                columns["numeric_value"] = "value"
+            for name in sorted(set(frame.columns) - taken - set(columns.values())):
+                if count := (as_text(frame[name]) != "").sum():
+                    self._unused[name] += int(count)
+                    self._with_unused[file] = None
+            yield from self._of_patients(chunk, rows, about)
+            if columns["code"] not in frame:
+                if about.birth or about.death or about.always or about.times:
+                    continue
                 raise TableError(f"{file.name}: name its column of codes, as `code` in the config.")
-            return
-        if columns["time"] not in frame and own:
-            raise TableError(f"{file.name}: name its column of times, as `time` in the config.")
+            if columns["time"] not in frame and own:
+                raise TableError(f"{file.name}: name its column of times, as `time` in the config.")
+            none = pl.Series(dtype=pl.String).clear(len(frame))
+            values = frame.get_column(columns["numeric_value"], default=none)
+            words = cells(chunk, "text_value")
+            if not values.dtype.is_numeric():
+                values = marks.resolve(written(chunk), semicolons=chunk.semicolons)["text"]
+                words = words.fill_null(values)
+            numbers = as_numbers(values)
+            code = each(cells(chunk, "code"), partial(_code, system=about.system))
+            events = rows.with_columns(
+                code=code,
+                number=numbers,
+                text=pl.when(numbers.is_null()).then(words),
+                unit=_or_by_code(cells(chunk, "unit"), code, self._metadata.units),
+                name=_or_by_code(cells(chunk, "name"), code, self._metadata.names),
+            )
+            times = frame.get_column(columns["time"], default=none)
+            # Only in MEDS does an empty time say that something is always true.
+            is_meds = (columns["time"], columns["code"]) == ("time", "code")
+            yield from self._coded(self._timed(events, times, about, None if is_meds else "events"))
 
-        values = marks.resolve(_values(chunk, columns), semicolons=chunk.semicolons)["text"]
-        numbers = values.cast(pl.Float64, strict=False).fill_nan(None)
-        code = pl.lit(f"{about.system}|" if about.system else "") + whole(cells("code"))
-
-        def by_code(known: dict[str, str]) -> pl.Expr:
-            if not known:
-                return pl.lit(None, pl.String)
-            return code.replace_strict(known, default=None, return_dtype=pl.String)
-
-        events = frame.select(
-            *rows,
-            code=code,
-            number=numbers,
-            text=pl.when(numbers.is_null()).then(pl.coalesce(cells("text_value"), values)),
-            when=cells("time"),
-            unit=pl.coalesce(cells("unit"), by_code(self._metadata.units)),
-            name=pl.coalesce(cells("name"), by_code(self._metadata.names)),
-        )
-        events = self._timed(events, events["when"].alias(columns["time"]), date_format)
-        # Only in MEDS does an empty time say that something is always true.
-        if (columns["time"], columns["code"]) != ("time", "code"):
-            events = self._problems.without(events, pl.col("time") == ALWAYS, "events have no time")
+    def _coded(self, events: pl.DataFrame) -> Iterator[pl.DataFrame]:
         events = self._problems.without(events, pl.col("code").is_null(), "events have no code")
         if self._metadata.parents:
             self._counts.update(dict(events["code"].value_counts().iter_rows()))
@@ -171,110 +192,128 @@ class EventTables(Form):
 
     def _of_flowsheet(self, file: File, about: EventColumns) -> Iterator[pl.DataFrame]:
         expected = [*about.named, about.time or "time"]
-        chunks, time = partial(rows_of, file, self._options, expected), text.fold(expected[-1])
-        holds_days = _holds_days(file, time)
+        chunks = partial(rows_of, file, self._options, expected, as_typed=True)
 
-        def filled(chunk: Chunk) -> pl.DataFrame:
-            """A row for each filled cell, as `DecimalMarks` takes them."""
-            names = chunk.frame.drop(LINE, *map(text.fold, expected), strict=False).columns
-            cells = chunk.frame.with_row_index("\0row").unpivot(names, index="\0row")
-            cells = cells.drop_nulls("value").with_columns(pl.col("value").str.strip_chars())
-            return cells.filter(pl.col("value") != "").select(
+        def filled(chunk: Chunk, *, typed: bool = False) -> pl.DataFrame:
+            """A row for each filled cell of the columns of numbers, or of the others."""
+            frame = chunk.frame.drop(LINE, *map(text.fold, expected), strict=False)
+            own = [column for column in frame if column.dtype.is_numeric() == typed]
+            own = [
+                as_numbers(c) if typed else as_text(c).str.strip_chars().replace("", None)
+                for c in own
+            ]
+            cells = pl.DataFrame(own or {"": pl.Series(dtype=pl.Float64 if typed else pl.String)})
+            cells = cells.with_row_index("\0row").unpivot(index="\0row").drop_nulls()
+            return cells.select(
                 row="\0row",
                 name=pl.col("variable").replace(chunk.spellings),
-                text="value",
+                **{"number" if typed else "text": "value"},
                 typed=pl.col("variable").is_in(list(chunk.numbers)),
             )
 
         marks = DecimalMarks(self._options.decimal, lambda: map(filled, chunks()))
         for chunk in chunks():
             _check_columns(file, chunk, expected)
-            rows = _who(file, chunk, about)
+            rows = self._who(file, chunk, about)
             yield from self._of_patients(chunk, rows, about)
-            times = (
-                chunk.frame[time].str.head(len("YYYY-MM-DD")) if holds_days else chunk.frame[time]
-            )
-            rows = rows.with_row_index("row").with_columns(code=pl.lit(None, pl.String))
-            rows = self._timed(rows, times, about.date_format or self._options.date_format)
-            rows = self._problems.without(rows, pl.col("time") == ALWAYS, "rows have no time")
+            rows = rows.with_row_index("row")
+            rows = self._timed(rows, chunk.frame[text.fold(expected[-1])], about, "rows")
             cells = marks.resolve(filled(chunk), semicolons=chunk.semicolons)
-            number = pl.col("text").cast(pl.Float64, strict=False).fill_nan(None)
-            events = cells.select(
-                "row",
-                code=pl.lit(f"{about.system}|" if about.system else "") + pl.col("name"),
-                number=number,
-                text=pl.when(number.is_null()).then("text"),
-            ).join(rows.drop("code"), on="row")
+            numbers = as_numbers(cells["text"])
+            cells = cells.with_columns(number=numbers, text=pl.when(numbers.is_null()).then("text"))
             # A word for "not measured" is an empty cell, and must not make the code present.
-            is_blank = each(
-                events["text"], lambda c: text.fold(c) in _BLANK - {"", "none"}, pl.Boolean
-            )
-            yield events.remove(is_blank)
+            is_blank = each(cells["text"], lambda c: text.fold(c) in _NOT_MEASURED, pl.Boolean)
+            cells = pl.concat([cells.remove(is_blank), filled(chunk, typed=True)], how="diagonal")
+            code = pl.lit(f"{about.system}|" if about.system else "") + pl.col("name")
+            yield cells.select("row", "number", "text", code=code).join(rows, on="row")
 
     def _of_patients(
         self, chunk: Chunk, rows: pl.DataFrame, about: EventColumns
     ) -> Iterator[pl.DataFrame]:
         """The events that have a column of their own: a time, or something that holds."""
-        frame, date_format = chunk.frame, about.date_format or self._options.date_format
-        timed = []
+        frame, timed = chunk.frame, []
         for code, name in ({BIRTH: about.birth, DEATH: about.death} | about.times).items():
             if name:
                 dated = self._timed(
-                    rows.with_columns(code=pl.lit(code)), frame[text.fold(name)], date_format
+                    rows.with_columns(code=pl.lit(code)), frame[text.fold(name)], about
                 )
                 yield (dated := dated.filter(pl.col("time") != ALWAYS))
                 timed += [dated] * (code in about.times and code != BIRTH)
-        rows = rows.with_columns(time=pl.lit(ALWAYS), lasts=bool(timed))
+        rows = rows.with_columns(**TIMELESS, lasts=bool(timed))
         if timed:
-            earliest = pl.concat(timed).group_by("line").agg(pl.min("time"))
-            rows = rows.update(earliest, on="line")
+            earliest = pl.concat(timed).sort("time").unique("line", keep="first")
+            rows = rows.update(earliest["line", "start", "time"], on="line")
         for name in about.always:
-            stated = rows.with_columns(text=frame[text.fold(name)].str.strip_chars())
-            yield _always(stated.filter(pl.col("text") != ""), name)
+            stated = rows.with_columns(text=as_text(frame[text.fold(name)]).str.strip_chars())
+            stated = stated.filter(pl.col("text") != "")
+            if text.fold(name) in SEX_COLUMNS:
+                yield stated.with_columns(code="GENDER//" + pl.col("text"), text=None)
+            else:
+                yield stated.with_columns(code=pl.lit(name))
 
-    def _timed(self, rows: pl.DataFrame, cells: pl.Series, date_format: str | None) -> pl.DataFrame:
-        spellings = [c for c in rows["code"].unique() if c and birth_or_death(c) == BIRTH]
-        births = pl.select(pl.when(rows["code"].is_in(spellings)).then(cells)).to_series()
-        times = event_times(
-            each(births, mid_span).zip_with(births.is_not_null(), cells), date_format
+    def _who(self, file: File, chunk: Chunk, about: EventColumns) -> pl.DataFrame:
+        """What all of a row's events share."""
+        ids = chunk.frame.get_column(text.fold(about.subject_id), default=None)
+        subject = pl.lit(None, pl.String) if ids is None else pl.lit(as_text(ids))
+        rows = chunk.frame.select(
+            subject=subject if ids is None or ids.dtype.is_integer() else whole(subject),
+            source=pl.lit(file.name),
+            line=LINE,
         )
-        unread = pl.select(pl.when(times.is_null()).then(cells)).to_series()
-        is_blank = each(unread, lambda cell: text.fold(cell) in _BLANK, pl.Boolean)
-        faulty = (~is_blank).arg_true()
-        if len(faulty) > max(1, MOST_UNREADABLE * len(rows)) or len(faulty) == len(rows) > 0:
-            place = f"{rows['source'][0]}, line {rows['line'][faulty[0]]}"
-            raise unsure_date(place, cells[faulty[0]], cells.name)
+        if not about.recorded:
+            return rows
+        known = self._read(rows, chunk.frame[text.fold(about.recorded)], about)
+        # What may have been written down at any later time must not count from its own.
+        unread = pl.when(~pl.col("is_blank")).then(NEVER)
+        is_daily = known["day_end"].count() == known["time"].count()
+        return rows.hstack(known.select(known=pl.coalesce(as_dates(is_daily)["time"], unread)))
+
+    def _read(self, rows: pl.DataFrame, cells: pl.Series, about: EventColumns) -> pl.DataFrame:
+        codes, source = rows.get_column("code", default=None), rows["source"][0]
+        births = (
+            [] if codes is None else [c for c in codes.unique() if c and birth_or_death(c) == BIRTH]
+        )
+        times = self._times.read(
+            cells,
+            source,
+            about.date_format or self._options.date_format,
+            timezone=about.timezone,
+            unit=about.time_unit,
+            is_birth=codes.is_in(births).fill_null(False) if codes is not None and births else None,
+        )
+        faulty = (times["time"].is_null() & ~times["is_blank"]).arg_true()
+        if len(faulty) > max(1, MOST_UNREADABLE * len(rows)) or len(faulty) == len(rows):
+            place = f"{source}, line {rows['line'][faulty[0]]}"
+            raise unsure_date(place, as_text(cells)[faulty[0]], cells.name)
+        return times
+
+    def _timed(
+        self, rows: pl.DataFrame, cells: pl.Series, about: EventColumns, what: str | None = None
+    ) -> pl.DataFrame:
+        """A blank time is `ALWAYS`, unless `what` names the rows that are then left out."""
+        rows = rows.hstack(self._read(rows, cells, about))
+        if what:
+            rows = self._problems.without(rows, pl.col("is_blank"), f"{what} have no time")
         rows = rows.with_columns(
-            time=pl.when(is_blank & times.is_null()).then(ALWAYS).otherwise(times)
+            pl.when("is_blank").then(ALWAYS).otherwise(name).alias(name) for name in TIMELESS
         )
-        return self._problems.without(
-            rows, pl.col("time").is_null(), "events have an unreadable time"
-        )
+        is_unread = pl.col("time").is_null()
+        return self._problems.without(rows, is_unread, "events have an unreadable time")
+
+
+def _code(cell: str, system: str | None) -> str | None:
+    code = re.sub(r"^(-?\d+)\.0$", r"\1", cell)
+    return (f"{system}|{code}" if system else code) if code else None
+
+
+def _or_by_code(cells: pl.Series, codes: pl.Series, known: Mapping[str, str]) -> pl.Series:
+    return cells.fill_null(each(codes, known.get)) if known else cells
 
 
 def _check_columns(file: File, chunk: Chunk, expected: Sequence[str]) -> None:
     for name in expected if chunk.has_header else ():
         if text.fold(name) not in chunk.frame:
             raise no_such("column", name, chunk.frame.drop(LINE).columns, where=file.name)
-
-
-def _holds_days(file: File, column: str) -> bool:
-    """MEDS and pandas store a date as a timestamp. If all are at midnight, they are dates."""
-    if file.path.suffix.lower() == ".parquet":
-        with suppress(pl.exceptions.PolarsError, OSError):  # Reading it will say what is wrong.
-            table = pl.scan_parquet(file.path, glob=False)
-            for name, dtype in table.collect_schema().items():
-                if text.fold(name) == column and isinstance(dtype, pl.Datetime):
-                    is_day = pl.col(name).dt.time() == datetime.time.min
-                    parts = (table.head(10_000), table)  # The first rows nearly always settle it.
-                    return all(part.select(is_day.all()).collect().item() for part in parts)
-    return False
-
-
-def _who(file: File, chunk: Chunk, about: EventColumns) -> pl.DataFrame:
-    name = text.fold(about.subject_id)
-    subject = whole(pl.col(name)) if name in chunk.frame else pl.lit(None, pl.String)
-    return chunk.frame.select(subject=subject, source=pl.lit(file.name), line=LINE)
 
 
 def _unused_note(cells: Counter[str], files: Sequence[File]) -> str:
@@ -286,19 +325,3 @@ def _unused_note(cells: Counter[str], files: Sequence[File]) -> str:
         f"{first.name}{more}: columns that were not used: {columns}. To use one, name it as "
         f'numeric_value, text_value, unit, name or always under [events."{pattern}"] in the config.'
     )
-
-
-def _values(chunk: Chunk, columns: dict[str, str]) -> pl.DataFrame:
-    """As `DecimalMarks` takes them: each test has its own."""
-    frame, name = chunk.frame, columns["numeric_value"]
-    if name not in frame or columns["code"] not in frame:
-        none = pl.repeat(None, len(frame), dtype=pl.String, eager=True)
-        return pl.DataFrame({"name": none, "text": none}).with_columns(typed=True)
-    cells = pl.col(name).str.strip_chars().replace("", None)
-    return frame.select(name=columns["code"], text=cells, typed=name in chunk.numbers)
-
-
-def _always(rows: pl.DataFrame, name: str) -> pl.DataFrame:
-    if text.fold(name) in ("sex", "gender"):
-        return rows.with_columns(code="GENDER//" + pl.col("text"), text=None)
-    return rows.with_columns(code=pl.lit(name))

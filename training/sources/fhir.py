@@ -6,6 +6,7 @@ import zlib
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime, time
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple, cast
@@ -14,8 +15,9 @@ import numpy as np
 import orjson
 import polars as pl
 
+from aminet.codes import key_of, matcher
 from aminet.errors import RefusalError, TableError
-from aminet.events import ALWAYS, Event
+from aminet.events import Event, split_value
 from aminet.fhir.bundles import (
     UNORDERED,
     Item,
@@ -40,9 +42,11 @@ from aminet.fhir.facts import (
 )
 from aminet.fhir.identity import Record, Whose
 from aminet.fhir.resources import CLINICAL, Bundle, Person, Reference, read
-from aminet.findings.interpreter import ALSO, key_of, matcher, with_marks
+from aminet.findings.interpreter import ALSO, with_marks
+from aminet.time import ALWAYS, When
 from training.options import CohortOptions
 from training.sources.source import CONTACT, SCHEMA, File, Form, Problems
+from training.sources.times import TimeReader
 
 EVENTS_AT_ONCE = 50_000
 MAX_JSON = 2**28  # Bytes, of one resource or Bundle.
@@ -116,8 +120,9 @@ class Fhir(Form):
         options: CohortOptions,
         problems: Problems,
         knows: Callable[[str], bool],
+        times: TimeReader,
     ) -> None:
-        self.files, self._problems = files, problems
+        self.files, self._problems, self._times = files, problems, times
         self._policy, self._knows, self._export = options.fhir, lru_cache(2**16)(knows), _Export()
         self._kinds = kinds_read(options.fhir, is_history=True)
         self._versions = Versions(())
@@ -144,7 +149,7 @@ class Fhir(Form):
                     record = self._record(text)
             if record and record.person and record.id:
                 done.add((text.file.name, text.line))
-                yield from _personal(record.id, record.person, text)
+                yield from self._personal(record.id, record.person, text)
                 for item in (each for each in record.items if self._is_read(each, text)):
                     with self._counted(text):
                         yield from self._clinical(record.id, item, record, text)
@@ -216,7 +221,7 @@ class Fhir(Form):
             if not person.id:
                 self._problems.add("Patients have no id", text.place)
             elif self._export.patient(f"Patient/{person.id}") == person.id:
-                yield from _personal(person.id, person, text)
+                yield from self._personal(person.id, person, text)
         elif self._is_read(item, text):
             written = item.content.get("subject") or item.content.get("patient") or {}
             subject = read(Reference, written, f"{item.place}.subject")
@@ -241,7 +246,7 @@ class Fhir(Form):
     ) -> Iterator[Row]:
         entry = item.place.removesuffix(".resource") if item.place != item.kind else None
         source = f"{text.file.name}, {entry}" if entry else text.file.name
-        for fact in facts_in(item, around, self._policy):
+        for fact in facts_in(item, around, self._policy, self._times.clock):
             code, name = code_of(fact, self._knows)
             try:
                 event, answer = as_event(fact, code)
@@ -249,17 +254,51 @@ class Fhir(Form):
                 what = f"entries in {item.kind} resources do not count ({reason})"
                 self._problems.add(what, f"{source}, line {text.line}")
                 continue
-            end = fact.end.time if fact.end and item.kind == "Encounter" else None
+            end = fact.end.when if fact.end and item.kind == "Encounter" else None
             for each in self._with_marks(event, fact, end):
-                yield _row(patient, each, name, answer, item.kind, source, text.line, end=end)
+                yield self._row(patient, each, text, name, answer, item.kind, source, end=end)
 
-    def _with_marks(self, event: Event, fact: Fact, end: int | None) -> Iterator[Event]:
+    def _with_marks(self, event: Event, fact: Fact, end: When | None) -> Iterator[Event]:
         yield event if event.code else Event(event.time, CONTACT)
         if end is not None:
             yield Event(end, CONTACT)
         if event.code and len(fact.code.coding) > 1:
             for key in map(key_of, filter(self._is_studied, displays_by_code(fact.code))):
                 yield event._replace(code=ALSO + key)
+
+    def _personal(self, patient: str, person: Person, text: _Text) -> Iterator[Row]:
+        for event in (Event(ALWAYS, CONTACT), *personal_events(person)):
+            yield self._row(patient, event, text, None, None, "Patient", text.file.name)
+
+    def _row(
+        self, patient: str, event: Event, text: _Text, *about: str | None, end: When | None = None
+    ) -> Row:
+        when, code, value, unit = event
+        times, ends = (
+            self._place(when, text.file.name),
+            self._times.clock.place(end) if end else (None, None),
+        )
+        return (
+            patient,
+            *times,
+            None,
+            code,
+            *split_value(value),
+            unit,
+            *about,
+            text.line,
+            None,
+            *ends,
+        )
+
+    def _place(self, when: When | int, file: str) -> tuple[int | None, ...]:
+        """As `TIME_COLUMNS`."""
+        clock, day = self._times.clock, None
+        if isinstance(when, datetime):
+            local = when.astimezone(clock.zone) if clock.name and when.tzinfo else when
+            if not (day := next((t.date() for t in (when, local) if t.time() == time.min), None)):
+                self._times.note("placed" if when.tzinfo else "bare", file)
+        return *clock.place(when), *(clock.place(day) if day else (None, None))
 
     @contextmanager
     def _counted(self, text: _Text) -> Iterator[None]:
@@ -284,18 +323,6 @@ def _skimmed(text: _Text) -> Iterator[tuple[str | None, dict[str, Any]]]:
             if isinstance(request, dict) and request.get("method") == "DELETE":
                 named = deleted_by(request.get("url")) or named
             yield identity(*named, entry.get("fullUrl")), resource
-
-
-def _personal(patient: str, person: Person, text: _Text) -> Iterator[Row]:
-    for event in (Event(ALWAYS, CONTACT), *personal_events(person)):
-        yield _row(patient, event, None, None, "Patient", text.file.name, text.line)
-
-
-def _row(patient: str, event: Event, *rest: str | int | None, end: int | None = None) -> Row:
-    time, code, value, unit = event
-    word = ("yes" if value else "no") if isinstance(value, bool) else value
-    number, words = (None, word) if isinstance(word, str) else (word, None)
-    return patient, time, code, number, words, unit, *rest, None, end
 
 
 def _key(address: str) -> str:

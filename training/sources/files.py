@@ -96,7 +96,9 @@ FORMATS = (*TEXT_FORMATS, *WORKBOOKS, *JSON_LINES, ".parquet", *READERS)
 Source = Path | pl.DataFrame
 
 
-def read_chunks(path: Source, options: CohortOptions, expected: Collection[str]) -> Iterator[Chunk]:
+def read_chunks(
+    path: Source, options: CohortOptions, expected: Collection[str], *, as_typed: bool = False
+) -> Iterator[Chunk]:
     """`expected` holds folded column names that help to tell the header from a title."""
     if isinstance(path, pl.DataFrame):
         yield from typed_chunks(FRAME, path.lazy(), first_line=0)
@@ -107,7 +109,9 @@ def read_chunks(path: Source, options: CohortOptions, expected: Collection[str])
             source, suffix, stream = _open(path, options.member, stack)
             if suffix == ".parquet":
                 file = path if path.suffix.lower() == suffix else stream.read()
-                yield from typed_chunks(source, pl.scan_parquet(file, glob=False))
+                yield from typed_chunks(
+                    source, pl.scan_parquet(file, glob=False), as_typed=as_typed
+                )
             elif suffix in WORKBOOKS:
                 chunks = sheet_chunks(source, stream.read(), options.sheet, expected)
                 yield from without_margins(chunks)

@@ -12,6 +12,7 @@ from training.sources import event_tables, meds, omop, omop_tables
 from training.sources.fhir import Fhir
 from training.sources.folders import Unpacker, is_table
 from training.sources.source import File, Form, Problems
+from training.sources.times import TimeReader
 
 _FHIR = re.compile(rb'"resourceType"\s*:')
 
@@ -22,6 +23,7 @@ def find_forms(
     scratch: Path,
     problems: Problems,
     knows: Callable[[str], bool],
+    times: TimeReader,
 ) -> tuple[list[Form], list[Path]]:
     """The forms among the paths, and the paths that hold no history.
 
@@ -60,10 +62,12 @@ def find_forms(
     forms: list[Form] = []
     if own or metadata:
         forms.append(
-            event_tables.EventTables(own, meds.Metadata(metadata, options), options, problems)
+            event_tables.EventTables(
+                own, meds.Metadata(metadata, options), options, problems, times
+            )
         )
-    forms += [omop.Omop(cdm, options, problems, knows)] if cdm else []
-    forms += [Fhir(fhir, options, problems, knows)] if fhir else []
+    forms += [omop.Omop(cdm, options, problems, knows, times)] if cdm else []
+    forms += [Fhir(fhir, options, problems, knows, times)] if fhir else []
     return forms, flat
 
 

@@ -8,9 +8,8 @@ from contextlib import suppress
 import polars as pl
 
 from aminet import text, units
+from aminet.codes import canonical, key_of, matcher
 from aminet.errors import TableError
-from aminet.events import canonical
-from aminet.findings.interpreter import key_of, matcher
 from training.options import CohortOptions
 from training.sources.source import File, header_of, rows_of, whole
 

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import polars as pl
 
-from aminet.events import ALWAYS, BIRTH, DAY, DEATH, GENDER, SYSTEMS, mid_span
+from aminet.codes import BIRTH, DEATH, GENDER, SYSTEMS
+from aminet.dates import mid_span
 from aminet.fhir.codes import ASSERTIONS
 from aminet.findings.vocabulary import FEWEST_PATIENTS
 from aminet.language.answers import answer_in, is_unsure
@@ -18,11 +19,12 @@ from training.sources.source import (
     CONTACT,
     PERIOD_END,
     PERIOD_START,
+    TIMELESS,
     File,
     Form,
     Problems,
-    event_times,
 )
+from training.sources.times import TimeReader, as_dates
 
 # History of event, of clinical finding and of procedure, and two of family history.
 _HISTORIES = ["1340204", "4214956", "4215685", "4167217", "4210989"]
@@ -120,9 +122,10 @@ class Omop(Form):
         options: CohortOptions,
         problems: Problems,
         knows: Callable[[str], bool],
+        times: TimeReader,
     ) -> None:
         self.files, self._options, self._problems, self._knows = files, options, problems, knows
-        self._tables = Tables(files, options)
+        self._tables, self._times = Tables(files, options), times
         # By the code that events have: how else its concept is written, and its source codes.
         self._spellings: defaultdict[str, set[str]] = defaultdict(set)
         self._sources: defaultdict[str, dict[str, set[str]]] = defaultdict(dict)  # Some who had it.
@@ -233,10 +236,13 @@ class Omop(Form):
 
     def _with_ends(self, visits: pl.DataFrame, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """The visits, then their ends, which show that the record goes on."""
-        visits = visits.with_columns(end=self._events(rows, "visit_end")["time"])
+        ends = self._events(rows, "visit_end")
+        visits = visits.with_columns(end_start=ends["start"], end=ends["time"])
         yield visits
         later = visits.filter(pl.col("end") > pl.col("time"))
-        yield later.select("source", "line", "subject", time="end", code=pl.lit(CONTACT))
+        yield later.select(
+            "source", "line", "subject", start="end_start", time="end", code=pl.lit(CONTACT)
+        )
 
     def _count_unmapped(self, rows: pl.DataFrame, table: str, column: str) -> None:
         if len(rows):
@@ -255,20 +261,20 @@ class Omop(Form):
             padded = pl.concat_str(
                 (pl.col(p).str.zfill(2) for p in parts), separator="-", ignore_nulls=True
             )
-            births = event_times(each(rows.select(padded).to_series(), mid_span))
-            yield who.with_columns(time=births, code=pl.lit(BIRTH)).drop_nulls("time")
+            births = self._times.read(each(rows.select(padded).to_series(), mid_span), "PERSON")
+            yield who.with_columns(*births["start", "time"], code=pl.lit(BIRTH)).drop_nulls("time")
             genders = rows["gender_concept_id"].replace_strict(GENDERS, default=CONTACT)
-            yield who.with_columns(time=ALWAYS, code=genders)
+            yield who.with_columns(**TIMELESS, code=genders)
 
     def _events(self, rows: pl.DataFrame, date: str) -> pl.DataFrame:
         """By OMOP's convention, midnight stands for a time that is not known."""
         exact, day = (
-            event_times(rows[f"{date}_{ending}"], self._options.date_format)
+            self._times.read(
+                rows[f"{date}_{ending}"], rows["source"][0], self._options.date_format
+            ).select(**as_dates())
             for ending in ("datetime", "date")
         )
-        time = exact.fill_null(day)
-        time += (time % DAY == 0).cast(pl.Int64) * (DAY - 1)
-        return rows.select("source", "line", subject="person_id", time=time)
+        return rows.select("source", "line", *day.update(exact), subject="person_id")
 
     def _chosen(self, said: pl.DataFrame, own: pl.DataFrame, value: pl.DataFrame) -> pl.DataFrame:
         """With each code as FHIR has it, unless only its OMOP id is known."""

@@ -12,9 +12,9 @@ from typing import IO, cast
 
 import polars as pl
 
+from aminet.codes import SYSTEMS, canonical
 from aminet.delimited import TEXT_FORMATS, Row, decoded_lines
 from aminet.errors import TableError, no_such
-from aminet.events import SYSTEMS, canonical
 from aminet.language.answers import HL7
 from aminet.text import fold
 from training.options import CohortOptions

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import polars as pl
 
 from aminet.errors import TableError
-from aminet.events import DAY, event_time
 from aminet.text import fold
-from aminet.time import shown_order
+from aminet.time import ALWAYS
 from training.cohort.unit_faults import UnitFaults
 from training.options import CohortOptions
-from training.sources.cells import LINE, Chunk, each
+from training.sources.cells import LINE, Chunk
 from training.sources.files import read_chunks
+from training.sources.times import TIME_COLUMNS
 
 # An observation period's ends, and a sign that the record goes on. None is ever a finding.
 PERIOD_START, PERIOD_END, CONTACT = "aminet|period start", "aminet|period end", "aminet|contact"
@@ -27,15 +27,20 @@ PERIOD_START, PERIOD_END, CONTACT = "aminet|period start", "aminet|period end", 
 SCHEMA = pl.Schema(
     {
         "subject": pl.String,
-        "time": pl.Int64,
+        **dict.fromkeys(TIME_COLUMNS, pl.Int64),
+        "known": pl.Int64,  # When it became known, where the records or [lag_hours] say.
         "code": pl.String,
         "number": pl.Float64,
         **dict.fromkeys(("text", "unit", "name", "answer", "resource", "source"), pl.String),
         "line": pl.Int64,
         "lasts": pl.Boolean,  # Whether it holds from its time on, past any look-back.
-        "end": pl.Int64,  # Of an event that lasts, such as a visit. It is never a finding.
+        # The span in which an event that lasts, such as a visit, ended. It is never a finding.
+        **dict.fromkeys(("end_start", "end"), pl.Int64),
     }
 )
+
+
+TIMELESS = {"start": pl.lit(ALWAYS), "time": pl.lit(ALWAYS)}
 
 
 class File(NamedTuple):
@@ -86,42 +91,27 @@ class Form(ABC):
 
     @abstractmethod
     def events(self) -> Iterator[pl.DataFrame]:
-        """In bounded parts, in any order. Each has `subject`, `time`, `code`, `source` and `line`,
-        and any other column of `SCHEMA`."""
+        """In bounded parts, in any order. Each has `subject`, `start`, `time`, `code`, `source`
+        and `line`, and any other column of `SCHEMA`."""
 
     def covered(self, codes: Sequence[str]) -> list[str]:
         """The codes of the events that a study's codes stand for."""
         return list(codes)
+
+    def check_used(self, patients: Mapping[str, int], used: Collection[str]) -> None:  # noqa: B027
+        """By file: how many `patients` it has events of, and whether any of those is `used`."""
 
     def synonyms(self, code: str) -> list[str]:
         """Other codes for the same thing, for a model to keep."""
         return []
 
 
-def event_times(cells: pl.Series, date_format: str | None = None) -> pl.Series:
-    """`event_time` of each cell. Null where it is empty or cannot be read."""
-    cells = cells.str.strip_chars()
-    # Nearly every file is in ISO 8601, which Polars reads far faster.
-    plain = cells.clear(len(cells)) if date_format else cells.str.strip_suffix("Z")
-    times = plain.str.replace("T", " ").str.to_datetime(
-        "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False
-    )
-    days = plain.str.to_date("%Y-%m-%d", strict=False).cast(pl.Int64)
-    is_iso = plain.str.contains(r"^[12]\d{3}-")
-    fast = pl.select(
-        pl.when(is_iso).then(pl.coalesce(times.cast(pl.Int64), (days + 1) * DAY - 1))
-    ).to_series()
-    rest = pl.select(pl.when(fast.is_null()).then(cells)).to_series()
-    if rest.null_count() == len(rest):
-        return fast
-    form = date_format or shown_order(rest.unique())
-    return fast.fill_null(each(rest, lambda cell: event_time(cell, form), pl.Int64))
-
-
-def rows_of(file: File, options: CohortOptions, expected: Collection[str]) -> Iterator[Chunk]:
+def rows_of(
+    file: File, options: CohortOptions, expected: Collection[str], *, as_typed: bool = False
+) -> Iterator[Chunk]:
     """With its columns' names folded."""
     try:
-        for chunk in read_chunks(file.path, options, set(map(fold, expected))):
+        for chunk in read_chunks(file.path, options, set(map(fold, expected)), as_typed=as_typed):
             names = {name: fold(name) for name in chunk.frame.columns if name != LINE}
             numbers = [fold(name) for name in chunk.numbers]
             spellings = {folded: name for name, folded in names.items()}

@@ -10,10 +10,10 @@ from scipy.stats import rankdata
 
 from aminet import text
 from aminet.arrays import Array
+from aminet.codes import key_of
 from aminet.errors import TableError
 from aminet.findings.bags import Bags, by_size
 from aminet.findings.encoder import Encoder
-from aminet.findings.interpreter import key_of
 from aminet.findings.vocabulary import History, Vocabulary
 from aminet.metrics.alerts import Timeline
 from aminet.model.manifest import Scoring

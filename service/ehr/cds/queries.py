@@ -11,11 +11,11 @@ from itertools import product
 from typing import NamedTuple, get_args
 from urllib.parse import quote
 
-from aminet.events import BIRTH, DEATH, GENDER, SYSTEMS, canonical
+from aminet.codes import BIRTH, DEATH, GENDER, SYSTEMS, canonical, key_of, matcher
 from aminet.fhir.codes import ASSERTIONS
 from aminet.fhir.facts import kinds_read
 from aminet.fhir.resources import CLINICAL, GIVEN_DRUGS, ORDERED_DRUGS
-from aminet.findings.interpreter import key_of, matcher, start_codes
+from aminet.findings.interpreter import start_codes
 from aminet.findings.vocabulary import ClinicalType, Concept, History
 from aminet.model.manifest import Manifest
 

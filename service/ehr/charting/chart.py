@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from aminet import events
-from aminet.events import ALWAYS, BIRTH, DEATH, Event
+from aminet.codes import BIRTH, DEATH
+from aminet.events import Event
 from aminet.fhir import codes
 from aminet.fhir.codes import LeftOutError
 from aminet.fhir.facts import (
@@ -27,6 +27,7 @@ from aminet.fhir.resources import Person
 from aminet.findings.plausibility import OLDEST
 from aminet.findings.vocabulary import FhirPolicy
 from aminet.model.scorer import Model
+from aminet.time import ALWAYS, Times, When
 from aminet.units import same_unit
 
 NOT_A_FINDING = "not a finding of the model"
@@ -42,16 +43,20 @@ class Chart(ABC):
     """What a record says of a model's findings, and what was left out. Time, status and age are
     settled here. A subclass says what its model calls a fact, and how it summarises them."""
 
-    def __init__(self, record: Record, model: Model, now: datetime, as_of: datetime | None) -> None:
-        self.record, self.model, self.as_of = record, model, as_of
+    def __init__(self, record: Record, model: Model, now: datetime, as_of: When | None) -> None:
+        self.record, self.model, self._clock = record, model, model.manifest.clock
         self.findings: dict[str, FindingValue] = {}
         self.sources: dict[str, list[str]] = {}  # The resources behind each finding.
         self.converted: list[str] = []  # Findings that came in another unit.
         self.left_out: defaultdict[str, dict[str, None]] = defaultdict(dict)  # Names, by reason.
         self.passed_over: Counter[str] = Counter()  # Entries that were not matched, by reason.
         self.remarks = list(record.gaps)
-        self._now, self._instant = as_of or now, model.encoder.instant(as_of or now)
         self._encoder, self._history = model.encoder, model.manifest.vocabulary.history
+        self._time = self._clock.place(self._clock.meant(as_of) if as_of else now)
+        if self._history and as_of:
+            self._time = self._history.as_of(as_of)
+        self._when, self._now = as_of or now, self._clock.local(self._time.start)
+        self.as_of = self._now if as_of else None
         if self.is_deceased:
             self.remarks.append("The record says that the patient has died.")
         known, unknown = self._matched(self._in_window(list(self._facts())))
@@ -64,7 +69,7 @@ class Chart(ABC):
     def is_deceased(self) -> bool:
         person = self.record.person
         if person and (died := person.deceased_date_time):
-            return died.start <= self._now
+            return died.on(self._clock).start <= self._now
         return bool(person and person.deceased_boolean)
 
     @property
@@ -99,7 +104,9 @@ class Chart(ABC):
         unread: Counter[str] = Counter()
         for item in self.record.items:
             if item.kind in kinds:
-                yield from facts_in(item, self.record, policy, None if is_history else self._now)
+                yield from facts_in(
+                    item, self.record, policy, self._clock, None if is_history else self._now
+                )
             elif item.kind in readable:
                 self.left_out["a kind of resource that the model does not read"][item.kind] = None
             elif item.kind not in SUPPORTING:
@@ -115,8 +122,9 @@ class Chart(ABC):
         start = fact.dates[0]
         if not start or start.known_to == "day" or start.time is None:
             return fact
-        if start.start <= self._now and self._instant < start.time:
-            return fact._replace(dates=(start._replace(time=self._instant), *fact.dates[1:]))
+        if start.start <= self._now and self._time.start < start.time:
+            today = start._replace(when=self._now, time=self._time.start)
+            return fact._replace(dates=(today, *fact.dates[1:]))
         return fact
 
     def _in_window(self, facts: Sequence[Fact]) -> Iterator[Fact]:
@@ -127,12 +135,12 @@ class Chart(ABC):
             is_inside = may_be_past = is_past
         else:
             facts = facts if self.as_of else list(map(self._by_now, facts))
-            times = np.array([fact.time for fact in facts], np.int64)
+            times = Times.of(self._clock.place(fact.when) for fact in facts)
             days = self._history.look_back_days if self._history else None
-            is_past = events.has_happened(times, self._instant).tolist()
-            is_inside = events.in_window(times, self._instant, days).tolist()
-            may_be_past = (events.start_of(times) <= self._instant).tolist()
-            if ALWAYS in times and not self._history:
+            is_past = times.have_happened(self._time).tolist()
+            is_inside = self._clock.in_window(times, self._time, days).tolist()
+            may_be_past = (times.starts <= self._time.start).tolist()
+            if ALWAYS in times.ends and not self._history:
                 self.remarks.append(UNDATED_COUNT)
         for index, fact in enumerate(facts):
             if is_inside[index] or (is_past[index] and (not fact.is_dated or self._lasts(fact))):
@@ -173,7 +181,11 @@ class Chart(ABC):
         if person.gender not in (None, "unknown", *GENDERS):
             self.left_out["not one of FHIR's codes"]["gender"] = None
         if born := person.birth_date:
-            if BIRTH not in found or born.start > self._now or self._age(found[BIRTH]) > OLDEST:
+            if (
+                BIRTH not in found
+                or born.on(self._clock).start > self._now
+                or self._age(found[BIRTH]) > OLDEST
+            ):
                 found.pop(BIRTH, None)
                 self.remarks.append("Age was left out, for a birth date that cannot be right.")
             elif born.known_to != "day":
@@ -181,7 +193,8 @@ class Chart(ABC):
         return list(found.values())
 
     def _age(self, birth: Event) -> int:
-        return max(int(events.age_in_years(np.array(birth.time), np.array(self._instant))), 0)
+        born, now = np.array([[self._clock.place(birth.time).start], [self._time.start]])
+        return max(int(self._clock.ages(born, now)[0]), 0)
 
     def _cite(
         self, name: str, unit: str | None, used: Sequence[Fact], cited: Sequence[Fact]

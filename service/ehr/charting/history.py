@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, cast
 
-import numpy as np
-
-from aminet.events import Event, exact, has_happened, time_text
+from aminet.codes import key_of
+from aminet.events import Event
 from aminet.fhir.codes import LeftOutError, displays_by_code
 from aminet.fhir.facts import Fact, as_event, code_of
 from aminet.fhir.resources import CodeableConcept
-from aminet.findings.interpreter import ALSO, UNUSABLE, Events, key_of
+from aminet.findings.interpreter import ALSO, UNUSABLE
 from aminet.findings.summariser import Summariser
 from aminet.findings.vocabulary import Concept
+from aminet.time import ALWAYS, Times
 from service.ehr.charting.chart import MOST_LOGGED, NOT_A_FINDING, NOT_TAKEN, Chart, Grouped
 
 MOST_UNKNOWN_EVENTS = 500
@@ -36,10 +36,19 @@ class HistoryChart(Chart):
         return not self._is_eventless or fewest <= len(self.findings)
 
     def request(self) -> dict[str, Any]:
-        ordered = sorted(dict.fromkeys(self._events), key=lambda each: each[:2])
-        events = (each._asdict() | {"time": time_text(each.time)} for each in ordered)
+        placed = dict.fromkeys((self._clock.place(e.time), e[1:]) for e in self._events)
+        events = (
+            dict(
+                zip(
+                    Event._fields,
+                    (None if time.end == ALWAYS else self._clock.text(time), *rest),
+                    strict=True,
+                )
+            )
+            for time, rest in sorted(placed, key=lambda pair: (pair[0].end, pair[1][0]))
+        )
         sent = [{k: v for k, v in each.items() if v is not None} for each in events]
-        return super().request() | {"as_of": self._now.isoformat(), "events": sent}
+        return super().request() | {"as_of": self._when.isoformat(), "events": sent}
 
     @property
     def _summariser(self) -> Summariser:
@@ -86,8 +95,9 @@ class HistoryChart(Chart):
         ]
         self._events = [event for _, event in read]
         self._events += [event for _, event in starts if event.code.startswith(ALSO)]
-        self._events += [e for e in personal if has_happened(np.array(e.time), self._instant)]
-        summary = self._summariser.summarise(Events.of(self._events), np.array([self._instant]))
+        born = Times.of(self._clock.place(event.time) for event in personal)
+        self._events += compress(personal, born.have_happened(self._time))
+        summary = self._summariser.of_patient(self._events, self._when)
         for statement in summary.statements:
             reading = self._encoder.read(statement)
             if reading and reading.instance:
@@ -109,7 +119,7 @@ class HistoryChart(Chart):
             latest = max((fact for fact, _ in starts), key=lambda fact: fact.time)
             used[clock.name, None] = [latest]
             end = latest.end.time if latest.end and latest.source.kind == "Encounter" else None
-            if end is not None and end < exact(self._instant):
+            if end is not None and end < self._time.start:
                 self.remarks.append(STAY_IS_OVER)
         for (name, unit), facts in used.items():
             self._cite(name, unit, facts, [max(reversed(facts), key=lambda fact: fact.time)])

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
 
-import numpy as np
-
+from aminet.codes import BIRTH
 from aminet.errors import RefusalError
-from aminet.events import BIRTH, Event, in_window
+from aminet.events import Event
 from aminet.fhir.codes import LeftOutError, answer_of, key_of, names_of
 from aminet.fhir.facts import Fact
 from aminet.fhir.resources import CodeableConcept
@@ -17,6 +16,7 @@ from aminet.findings.plausibility import OLDEST
 from aminet.findings.vocabulary import Finding, Statement
 from aminet.model.targets import span
 from aminet.text import fold, test_result
+from aminet.time import ALWAYS, Times
 from aminet.units import convert, same_unit
 from service.ehr.charting.chart import MOST_LOGGED, NOT_TAKEN, Chart, FindingValue, Grouped
 
@@ -39,7 +39,7 @@ class TableChart(Chart):
     def request(self) -> dict[str, Any]:
         found = sorted((self.unknown | self.findings).items())
         return super().request() | {
-            "as_of": self.as_of and self.as_of.isoformat(),
+            "as_of": self.as_of and self._when.isoformat(),
             "symptoms": [name for name, value in found if value is True],
             "absent": [name for name, value in found if value is False],
             "values": {name: value for name, value in found if not isinstance(value, bool)},
@@ -67,12 +67,11 @@ class TableChart(Chart):
     def _current(self, facts: Sequence[Fact]) -> list[Fact]:
         """A table's row describes a patient now, which a result from years ago does not."""
         days = self.model.manifest.reading.fhir.look_back_days
+        earliest = self._clock.look_back(Times.of([self._time]), days)[0]
         current = [
             fact
             for fact in _latest(facts)
-            if fact.source.kind != "Observation"
-            or (held := _held(fact)) > self._instant
-            or in_window(np.array(held), self._instant, days)
+            if fact.source.kind != "Observation" or not ALWAYS < _held(fact) < earliest
         ]
         if not current:
             raise LeftOutError(f"a result that is over {span(days)} old")

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
-from aminet.events import SYSTEMS, time_text
+from aminet.codes import SYSTEMS
 from aminet.fhir.bundles import UNORDERED, items_in, posted
 from aminet.fhir.codes import ACT_CODE
 from aminet.fhir.identity import Record
@@ -17,6 +17,7 @@ from service.ehr.cds.queries import queries_of
 from service.ehr.charting import charted
 from tests.service.ehr.test_events import act, stated
 from tests.support.records import bundle, coded, condition, measured, medication, person
+from tests.support.times import time_text, times_in
 from training.options import CohortOptions
 from training.sources.fhir import Fhir
 from training.sources.source import File, Problems
@@ -90,7 +91,7 @@ def test_the_service_and_training_date_it_alike(case, order, tmp_path):
     served = [each.event for each in stated(*resources[::order]) if not each.void]
     assert [time_text(each.time) for each in served if each.code] == times
     for files in (resources[::order], [bundle(person(), *resources[::order])]):
-        assert list(map(time_text, trained(tmp_path, *files)[0]["time"])) == times
+        assert times_in(trained(tmp_path, *files)[0]) == times
 
 
 def test_a_deleted_file_removes_a_resource_and_is_counted(tmp_path):
@@ -130,7 +131,7 @@ def test_copies_in_no_order_all_count_with_a_warning(tmp_path):
 def test_a_stay_has_its_class_once_and_its_end(types, tmp_path):
     events, _ = trained(tmp_path, STAY | {"class": {"code": "ACUTE"}, "type": types})
     assert list(events["code"]) == [f"{ACT_CODE}|IMP"]
-    assert time_text(events["end"][0]) == "2020-03-05"
+    assert times_in(events, "end_start", "end") == ["2020-03-05"]
 
 
 def test_a_vaccine_is_known_by_its_cvx_code():

@@ -7,12 +7,13 @@ from types import SimpleNamespace
 import polars as pl
 import pytest
 
-from aminet.events import BIRTH, DEATH, GENDER, SYSTEMS, time_text
+from aminet.codes import BIRTH, DEATH, GENDER, SYSTEMS
 from aminet.fhir.bundles import items_in, posted
 from aminet.fhir.codes import LeftOutError
 from aminet.fhir.facts import as_event, code_of, facts_in, kinds_read
 from aminet.fhir.identity import Record
 from aminet.findings.vocabulary import FhirPolicy
+from aminet.time import UTC_CLOCK
 from tests.support.records import (
     SNOMED,
     THEIRS,
@@ -24,10 +25,12 @@ from tests.support.records import (
     observation,
     person,
 )
+from tests.support.times import time_text, times_in
 from training.cohort.cohort import read_cohort
 from training.options import FitOptions
 from training.sources.history import find_forms
 from training.sources.source import CONTACT, Problems
+from training.sources.times import TimeReader
 
 LOINC, RXNORM, ICD = SYSTEMS["LOINC"], SYSTEMS["RxNorm"], SYSTEMS["ICD10"]
 ASTHMA, DRUG = coded("195967001", display="Asthma"), coded("29046", RXNORM)
@@ -38,7 +41,7 @@ def stated(*resources, knows=lambda _: False, **policy):
     record = Record(items_in(posted(bundle(person(), *resources)).bundle))
     policy, found = FhirPolicy(**policy), []
     items = [item for item in record.items if item.kind in kinds_read(policy, is_history=True)]
-    for fact in (each for item in items for each in facts_in(item, record, policy)):
+    for fact in (each for item in items for each in facts_in(item, record, policy, UTC_CLOCK)):
         try:
             event, answer = as_event(fact, code_of(fact, knows)[0])
             found.append(SimpleNamespace(event=event, answer=answer, void=None))
@@ -127,9 +130,11 @@ def test_the_widest_system_is_preferred_unless_only_another_is_known():
 
 def read(folder):
     problems = Problems()
-    (form,), _ = find_forms([folder], FitOptions(), folder, problems, lambda _: False)
+    (form,), _ = find_forms(
+        [folder], FitOptions(), folder, problems, lambda _: False, TimeReader(None)
+    )
     events = pl.concat(form.events())
-    rows = {(who, time_text(time), code) for who, time, code in events[:, :3].iter_rows()}
+    rows = set(zip(events["subject"], times_in(events), events["code"], strict=True))
     return rows, " ".join(problems.notes())
 
 

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
-from aminet.events import BIRTH, read_events, time_text
+from aminet.codes import BIRTH
+from aminet.events import read_events
 from aminet.fhir.bundles import items_in, posted
 from aminet.fhir.identity import Record
 from aminet.findings.encoder import Encoder
@@ -23,9 +24,11 @@ from tests.support.records import (
     observation,
     person,
 )
+from tests.support.times import time_text, times_in
 from training.options import FitOptions
 from training.sources.history import find_forms
 from training.sources.source import Problems
+from training.sources.times import TimeReader
 from training.synthetic import CREATININE
 
 NOW = datetime(2026, 10, 5, 12, tzinfo=UTC)
@@ -126,9 +129,11 @@ def test_events_give_the_same_age_and_leave_out_one_of_175(dated):
 def test_training_takes_the_same_midpoint_for_a_birth_alone(tmp_path, files):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    (form,), _ = find_forms([tmp_path], FitOptions(), tmp_path, Problems(), lambda _: False)
-    times = pl.concat(form.events(), how="diagonal")["time"]
-    assert set(map(time_text, times)) - {None} == {"1961-07-01", "1990-12-31"}
+    (form,), _ = find_forms(
+        [tmp_path], FitOptions(), tmp_path, Problems(), lambda _: False, TimeReader(None)
+    )
+    times = pl.concat(form.events(), how="diagonal")
+    assert set(times_in(times)) - {None} == {"1961-07-01", "1990-12-31"}
 
 
 def test_a_gender_that_is_not_fhir_s_is_named_and_not_guessed(either):

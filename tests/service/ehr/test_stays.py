@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from aminet.events import BIRTH, GENDER
+from aminet.codes import BIRTH, GENDER
 from aminet.model.store import load_model
 from service.ehr.cds.queries import queries_of
 from tests.support import cohorts

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from aminet.events import BIRTH, GENDER
+from aminet.codes import BIRTH, GENDER
 from aminet.model.store import load_model
 from tests.support import cohorts
 from tests.support.records import (

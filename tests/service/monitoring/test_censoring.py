@@ -10,11 +10,10 @@ from sksurv.metrics import brier_score, cumulative_dynamic_auc
 from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_meier_estimator
 from sksurv.util import Surv
 
+from aminet.study.labels import Horizon, Observed
 from service import load_model
 from service.db.logged import Logged
-from service.db.outcomes import Observed
 from service.monitoring.performance import performance
-from service.outcomes.horizon import Horizon
 from service.outcomes.visits import Labelled, follow_up, visits_of
 from tests.support import cohorts
 from tests.support.traffic import renamed, send, watched

@@ -12,15 +12,16 @@ from sklearn.metrics import roc_auc_score
 
 from aminet.findings.encoder import Encoder
 from aminet.model.store import load_model
+from aminet.study.labels import Horizon, Observed
+from aminet.time import UTC_CLOCK
 from service.db.logged import Logged
-from service.db.outcomes import Observed
 from service.monitoring.performance import (
     ScoredVisits,
     _measured,
     alert_figures,
     effective_patients,
 )
-from service.outcomes.horizon import Horizon
+from service.outcomes.horizon import label_of
 from service.outcomes.visits import Labelled, moment_of, visits_of
 from tests.support import cohorts
 from tests.support.server import ServerThread, eventually
@@ -206,8 +207,8 @@ def row(patient, hour, observed, risk=0.5):
 def test_a_discharge_is_final_if_the_event_counts_only_in_the_stay(
     horizon, outcome, hour, expected
 ):
-    observed = Observed(outcome, MIDNIGHT + hour * HOUR)
-    assert horizon.weigh(observed, row("A", 18, observed)).counts_as == expected
+    observed = Observed(outcome, UTC_CLOCK.meant(MIDNIGHT + hour * HOUR))
+    assert label_of(observed, row("A", 18, observed), horizon).counts_as == expected
 
 
 @pytest.mark.parametrize(("at", "lead"), [(MIDNIGHT + 5 * HOUR, 3), (None, None)])

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from aminet.model.targets import BinaryTarget
+from aminet.study.labels import Observed
 from service.db import ids, monitoring
-from service.db.outcomes import Observed
 from service.db.runs import Cycle
 from service.monitoring import shadow
 from service.monitoring.performance import ScoredVisits

@@ -8,12 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aminet.time import iso_time
-from service.db.outcomes import Observed
-from service.outcomes.horizon import weigh
+from aminet.study.labels import Observed
 from tests.service.outcomes.test_outcomes import put
 from tests.support import cohorts
 from tests.support.server import query
+from tests.support.times import utc, weigh
 from tests.support.traffic import import_outcomes, watched
 
 AS_OF = "2025-03-01T12:00Z"
@@ -55,11 +54,11 @@ def exported(server):
 
 @given(st.booleans(), st.integers(-(10**6), 10**6), st.integers(1, 400), st.booleans())
 def test_follow_up_stays_within_the_horizon(outcome, minutes, horizon, competing):
-    at = iso_time(AS_OF) + timedelta(minutes=minutes, seconds=1)
-    verdict = weigh(Observed(outcome, at, competing and not outcome), iso_time(AS_OF), horizon)
-    assert (verdict.counts_as == "nothing") == (minutes < 0)
-    assert (verdict.outcome is True) == (outcome and 0 <= minutes < horizon * 1440)
-    assert minutes < 0 or 0 < verdict.days <= horizon
+    at = utc(AS_OF) + timedelta(minutes=minutes, seconds=1)
+    label = weigh(Observed(outcome, at, competing and not outcome), utc(AS_OF), horizon)
+    assert (label.counts_as == "nothing") == (minutes < 0)
+    assert (label.outcome is True) == (outcome and 0 <= minutes < horizon * 1440)
+    assert minutes < 0 or 0 < label.days <= horizon
 
 
 @pytest.mark.parametrize(
@@ -76,8 +75,8 @@ def test_follow_up_stays_within_the_horizon(outcome, minutes, horizon, competing
     ],
 )
 def test_classes_and_models_with_no_horizon(outcome, at, horizon, counts_as, has_note):
-    verdict = weigh(Observed(outcome, iso_time(at)), iso_time(AS_OF), horizon)
-    assert (verdict.counts_as, bool(verdict.note)) == (counts_as, has_note)
+    label = weigh(Observed(outcome, utc(at)), utc(AS_OF), horizon)
+    assert (label.counts_as, bool(label.note)) == (counts_as, has_note)
 
 
 def test_every_way_in_gives_the_same_export_and_live_counts(monthly, database_url):

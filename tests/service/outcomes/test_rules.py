@@ -6,18 +6,17 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from aminet.metrics.censoring import CENSORED, COMPETING, EVENT
 from aminet.model.targets import BinaryTarget
 from aminet.study.definition import Study
-from aminet.time import iso_time
+from aminet.study.labels import CENSORED, COMPETING, EVENT, Horizon, Observed
 from service.db import ids, log, outcomes
 from service.db.engine import migrated, writing
 from service.db.logged import Logged, VersionLog
-from service.db.outcomes import Observed
 from service.outcomes import dataset, visits
-from service.outcomes.horizon import Horizon, standing, weigh
+from service.outcomes.horizon import standing
 from service.outcomes.importing import OutcomeRow, match
 from service.outcomes.reports import is_future
+from tests.support.times import utc, weigh
 
 AS_OF, HORIZON = datetime(2025, 3, 1, 12, tzinfo=UTC), 30
 
@@ -39,7 +38,7 @@ def visits_of(*reports):
     ("observed", "expected"),
     [
         (Observed(True, day(0)), ("nothing", None, None)),
-        (Observed(True, iso_time("2025-03-01")), ("event", True, 0)),
+        (Observed(True, utc("2025-03-01")), ("event", True, 0)),
         (Observed(True, day(30)), ("event", True, 30)),
         (Observed(True, day(30.01)), ("no_event", False, 30)),
         (Observed(True), ("event", True, None)),
@@ -55,9 +54,9 @@ def test_the_horizon_excludes_its_start_and_includes_its_end(observed, expected)
 
 
 def test_a_bare_date_is_compared_with_the_predictions_day_in_utc():
-    midnight = iso_time("2025-03-02")
+    midnight = utc("2025-03-02")
     assert weigh(Observed(True, midnight), midnight, HORIZON).counts_as == "nothing"
-    assert weigh(Observed(True, midnight), iso_time("2025-03-02T01:00+02:00"), HORIZON).days == 1
+    assert weigh(Observed(True, midnight), utc("2025-03-02T01:00+02:00"), HORIZON).days == 1
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from aminet.time import iso_time, moment
+from aminet.study.labels import Observed
+from aminet.time import instant
 from service.db import backup
-from service.db.outcomes import Observed
-from service.outcomes.horizon import weigh
 from tests.release.test_release import RELEASES, restore
 from tests.service.worklist.conftest import MODEL, Ward, asked, at, stay
 from tests.support.server import query
+from tests.support.times import utc, weigh
 
 OF_PATIENTS = ("reviews", "run_predictions", "run_stays", "run_unscored")
 
@@ -62,8 +62,8 @@ def test_outcomes_are_moments_and_pages_show_them_as_they_were_sent(each_ward):
     [(True, 12, "event"), (False, 12, "no_event"), (True, 24, "nothing"), (True, 30, "nothing")],
 )
 def test_a_moment_at_midnight_is_weighed_exactly(outcome, as_of, counts_as):
-    observed = Observed(outcome, moment(iso_time(at(24))))
-    assert weigh(observed, iso_time(at(as_of)), 0.5).counts_as == counts_as
+    observed = Observed(outcome, instant(utc(at(24))))
+    assert weigh(observed, utc(at(as_of)), 0.5).counts_as == counts_as
 
 
 def test_what_is_erased_or_purged_stays_away_and_a_backup_keeps_the_rest(

@@ -10,15 +10,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aminet.dates import typed_time
 from aminet.errors import TableError
-from aminet.events import event_time
 from aminet.findings.encoder import Encoder
-from aminet.metrics.censoring import CENSORED, COMPETING, EVENT
+from aminet.study.labels import CENSORED, COMPETING, EVENT
+from aminet.time import Clock
 from tests.support import cohorts
 from tests.support.cohorts import read_csv, run, understood, write_csv
 from training.cohort.cohort import read_cohort
 from training.options import CohortOptions
-from training.sources.source import event_times
+from training.sources.times import TimeReader
 
 CREATININE, ULCER = "http://loinc.org|2160-0", "http://snomed.info/sct|13200003"
 DRUG, BLEED = "http://www.nlm.nih.gov/research/umls/rxnorm|1", "http://snomed.info/sct|2"
@@ -141,8 +142,10 @@ def test_nothing_after_the_as_of_time_changes_what_is_learned(tmp_path_factory, 
 @given(st.lists(st.datetimes(datetime(1900, 1, 1), datetime(2100, 1, 1)), min_size=1))
 def test_the_fast_way_to_read_times_agrees_with_the_services(times):
     forms = ("%Y-%m-%d", "%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S.%f", "%Y-%m-%d 00:00:00")
+    forms += ("%Y-%m-%dT%H:%M:%S-03:30", "%Y-%m-%d %H:%M:%S.%f+09:00")
     cells = [time.strftime(form) for time in times for form in forms]
-    assert event_times(pl.Series(cells)).to_list() == list(map(event_time, cells))
+    found = TimeReader("Asia/Tokyo").read(pl.Series(cells), "")["start", "time"].rows()
+    assert found == [Clock("Asia/Tokyo").place(typed_time(cell)) for cell in cells]
 
 
 def test_a_study_finds_its_predictions_and_their_follow_up(tmp_path):

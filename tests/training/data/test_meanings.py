@@ -5,10 +5,10 @@ import pyreadstat
 import pytest
 import xlsxwriter
 
+from aminet.dates import typed_time
 from aminet.errors import TableError
 from aminet.findings.encoder import Encoder
 from aminet.model.store import load_model
-from aminet.time import typed_time
 from tests.support import cohorts
 from tests.support.cohorts import read, run, understood, write_csv
 from training.cohort.cautions import cautions

@@ -11,10 +11,13 @@ import openpyxl
 import polars as pl
 import pytest
 
+from aminet.codes import BIRTH, DEATH
+from aminet.dates import iso_time
 from aminet.errors import TableError
-from aminet.events import BIRTH, DEATH, event_of, event_time, read_events
-from aminet.findings.interpreter import OTHER_UNIT, Events, Interpreter
-from aminet.metrics.censoring import COMPETING, EVENT
+from aminet.events import Events, read_events
+from aminet.findings.interpreter import OTHER_UNIT, Interpreter
+from aminet.study.labels import COMPETING, EVENT
+from aminet.time import Time
 from tests.support.cohorts import write_csv
 from training.cli import command
 from training.cohort.cohort import read_cohort
@@ -94,9 +97,8 @@ def test_birth_and_death_in_each_spelling(tmp_path, birth, death):
     assert "Age" in names(cohort)
     assert (cohort.labels.follow_up.ends == COMPETING).sum() == 20
     sent = [{"time": "1950", "code": birth}, {"time": "2020-01-01", "code": death}]
-    expected = [(event_time("1950-07-01"), BIRTH), (event_time("2020-01-01"), DEATH)]
+    expected = [(date(1950, 7, 1), BIRTH), (date(2020, 1, 1), DEATH)]
     assert [each[:2] for each in read_events(sent)] == expected
-    assert [event_of(each)[:2] for each in sent] == expected
 
 
 def test_one_cause_of_death_as_the_outcome_competes_with_the_others(tmp_path):
@@ -111,7 +113,7 @@ def test_a_parent_code_reaches_its_finding_in_the_codes_own_unit(meds, at):
     assert interpreter.concept(LOINC).name == "Creatinine"
     assert len(read(meds, **STUDY | {"index": {"codes": [LOINC]}})) == 60
     sent = read_events([{"code": LOINC, "value": 20, "unit": u} for u in ("mg/L", "umol/L")])
-    outcomes, values, _ = interpreter.values(Events.of(sent))
+    outcomes, values, _ = interpreter.values(Events.of(sent, [Time(0, 0)] * 2))
     assert (values[0], outcomes[1]) == (pytest.approx(2), OTHER_UNIT)
 
 
@@ -259,4 +261,4 @@ def test_a_replay_sends_what_was_known_at_each_prediction(meds, at):
     assert sum(each.get("outcome", 0) for each in sent) == 20
     times = {each.code: each.time for each in read_events(sent[0]["events"])}
     assert len(times) == 3  # With sex. The test is too old, and the stroke is yet to come.
-    assert times[BIRTH] < times["VISIT"] == event_time(sent[0]["as_of"])
+    assert times[BIRTH] < times["VISIT"] == iso_time(sent[0]["as_of"])

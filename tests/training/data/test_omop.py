@@ -1,15 +1,15 @@
 """OMOP's values, source codes, visits and vocabulary files."""
 
-from datetime import UTC, datetime
+from datetime import date
 
-import numpy as np
 import polars as pl
 import pytest
 
+from aminet.dates import iso_time
 from aminet.errors import TableError
-from aminet.events import Event, event_time
+from aminet.events import Event
 from aminet.findings.encoder import Encoder
-from aminet.findings.interpreter import Events
+from aminet.time import UTC_CLOCK
 from service.ehr.cds.queries import _wanted
 from tests.support.cohorts import write_csv
 from training.cohort.cautions import cautions
@@ -18,6 +18,7 @@ from training.options import CohortOptions
 from training.sources.omop import Omop
 from training.sources.omop_tables import Tables
 from training.sources.source import CONTACT, File, Problems
+from training.sources.times import TimeReader
 
 ICD, ACT = "http://hl7.org/fhir/sid/icd-10-cm", "http://terminology.hl7.org/CodeSystem/v3-ActCode"
 CONCEPTS = [
@@ -94,9 +95,8 @@ def trained(cohort, patient):
 
 
 def served(cohort, *codes):
-    events = Events.of([Event(event_time("2019-06-01"), code) for code in codes])
-    as_of = np.array([int(datetime(2020, 1, 1, tzinfo=UTC).timestamp()) * 10**6])
-    summary = Encoder(cohort.vocabulary).summariser.summarise(events, as_of)
+    events = [Event(date(2019, 6, 1), code) for code in codes]
+    summary = Encoder(cohort.vocabulary).summariser.of_patient(events, date(2020, 1, 1))
     assert len(summary.outcomes) == len(codes)
     return {name for name, _, _ in summary.statements}
 
@@ -208,8 +208,11 @@ def test_a_visit_has_its_end_and_a_pattern_is_passed_through(cdm):
     ends = ["2019-06-20", None]
     folder = cdm(*(row("visit_occurrence", n, 9201, visit_end_date=e) for n, e in enumerate(ends)))
     files = [File(path, str(path)) for path in folder.iterdir()]
-    form = Omop(files, CohortOptions.of({}), Problems(), lambda _: False)
+    form = Omop(files, CohortOptions.of({}), Problems(), lambda _: False, TimeReader(None))
     events = pl.concat(form.events(), how="diagonal_relaxed")
-    assert events.filter(code=f"{ACT}|IMP")["end"].to_list() == [event_time(ends[0]), None]
-    assert events.filter(code=CONTACT)["time"].to_list() == [event_time(ends[0])]
+    assert events.filter(code=f"{ACT}|IMP")["end"].to_list() == [
+        end := UTC_CLOCK.place(iso_time(ends[0])).end,
+        None,
+    ]
+    assert events.filter(code=CONTACT)["time"].to_list() == [end]
     assert "SNOMED/44*" in form.covered(["SNOMED/44*"])

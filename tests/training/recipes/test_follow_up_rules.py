@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from aminet.metrics.censoring import CENSORED, COMPETING, EVENT, FollowUp
+from aminet.metrics.censoring import FollowUp
+from aminet.study.labels import CENSORED, COMPETING, EVENT
 from training.cohort.follow_up import FollowUpLabels
 from training.recipes.calibration import calibrate, choose_threshold, with_curve
 from training.recipes.survival import Cox, censoring_weights
