@@ -24,9 +24,17 @@ SYSTEMS = {
     "ATC": "http://www.whocc.no/atc",
 }
 
+SEX_COLUMNS = ("sex", "gender")
+# As tables, codes and notes write each.
+SEXES = {
+    "female": ("female", "f", "woman", "lady", "girl", "女"),
+    "male": ("male", "m", "man", "gentleman", "boy", "男"),
+}
+SEX_BY_WORD = {word: sex for sex, words in SEXES.items() for word in words}
+SEX_FINDING = "Sex: "  # How a history states one, as in "Sex: female".
+_GENDER = re.compile(r"(?:gender|sex)/+(\w+)", re.IGNORECASE)
 _SYSTEMS = {name.casefold(): system for name, system in SYSTEMS.items()}
 
-_GENDER = re.compile(r"(?:gender|sex)/+(?:(f)(?:emale)?|(m)(?:ale)?)", re.IGNORECASE)
 
 # MEDS lets a source qualify these codes, and its first versions used SNOMED's.
 _VITAL = re.compile(rf"({BIRTH}(?://.*)?|SNOMED/+184099003)|{DEATH}(?://.*)?|SNOMED/+419620001")
@@ -41,8 +49,8 @@ def birth_or_death(code: str) -> str | None:
 def canonical(code: str) -> str:
     """`LOINC/2160-0` and `GENDER//F`, as MEDS has them, in FHIR's spelling."""
     code = birth_or_death(code) or code.strip()
-    if gender := _GENDER.fullmatch(code):
-        return f"{GENDER}|{'female' if gender[1] else 'male'}"
+    if (gender := _GENDER.fullmatch(code)) and (sex := SEX_BY_WORD.get(gender[1].lower())):
+        return f"{GENDER}|{sex}"
     name, _, rest = code.partition("/")
     system = _SYSTEMS.get(name.casefold())
     return f"{system}|{rest.lstrip('/')}" if system and rest else code
@@ -76,4 +84,10 @@ def is_diagnosis(code: str, resources: Collection[str] = ()) -> bool:
     )
 
 
-SEX_COLUMNS = ("sex", "gender")
+def sex_coded_by(code: str) -> str | None:
+    system, _, sex = canonical(code).partition("|")
+    return sex if system == GENDER else None
+
+
+def sex_stated_by(finding: str) -> str | None:
+    return finding.removeprefix(SEX_FINDING) if finding.startswith(SEX_FINDING) else None

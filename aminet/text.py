@@ -229,3 +229,8 @@ def stem(word: str) -> str:
 
 def similar(name: str, known: Iterable[str]) -> list[str]:
     return suggester(known)(name)
+
+
+def written(value: str | float) -> str:
+    """A number as a cell would have it."""
+    return value if isinstance(value, str) else str(value).removesuffix(".0")

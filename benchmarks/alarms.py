@@ -13,13 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from aminet.arrays import Array
+from aminet.metrics.figures import Auc
+from aminet.metrics.intervals import widening
 from benchmarks.measure import print_table
 from training.cohort.folds import assign_folds
 from training.cohort.labels import EventLabels
 from training.report.performance import beside_baselines
 from training.report.wording import against_baselines
 from training.synthetic import INTERCEPT, PER_ADMISSION, SYMPTOMS
-from training.validation import metrics
 from training.validation.held_out import NETWORK, HeldOut
 from training.validation.scorecards import scorecard
 
@@ -75,11 +76,11 @@ def trial(case: Case, patients: int, seed: int, new: tuple[list[Array], Array]) 
     for name, view, unseen in zip(MODELS, views, new[0], strict=True):
         by_fold = np.array([_fitted(view[folds != k], labels[folds != k]) for k in range(FOLDS)])
         scores[name] = (view * by_fold[folds]).sum(axis=1, keepdims=True)
-        true.append(metrics.auc(unseen @ _fitted(view, labels), new[1])(np.ones(len(unseen))))
+        true.append(Auc(unseen @ _fitted(view, labels), new[1])(np.ones(len(unseen))))
     held = HeldOut(rows, folds, scores, scores, rows < 0, np.zeros(0), np.zeros(0))
     card = scorecard(EventLabels(labels, [], ["yes"], ["no"]), held)
     models = beside_baselines(card, rows, seed=seed)
-    leads, wider = [models[name]["our_lead"] for name in MODELS[1:]], metrics.widening(FOLDS, 3)
+    leads, wider = [models[name]["our_lead"] for name in MODELS[1:]], widening(FOLDS, 3)
     return Trial(
         any("more than chance explains" in each for each in against_baselines(models)),
         any(each["value"] + (each["high"] - each["value"]) / wider < 0 for each in leads),

@@ -94,7 +94,7 @@ def _window(trial: Trial, random: np.random.Generator) -> dict[str, bool]:
     if name := one_of("number"):
 
         def rescaled(said: Statement) -> Statement:
-            value = number(fold(said[2])) if fold(said[0]) == fold(name) else None
+            value = number(fold(str(said[2]))) if fold(said[0]) == fold(name) else None
             return said if value is None else (*said[:2], str(2.2 * value))
 
         found["unit"] = named(trial.alarms(rows, rescaled), name, "unit")

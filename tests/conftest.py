@@ -20,8 +20,8 @@ settings.load_profile("seeded")
 FEW_TREES = {
     "recipes.teacher.TREES": 12,
     "recipes.teacher.ROUNDS": 30,
-    "recipes.kernel.TREES": 8,
-    "evaluation.baselines.TREES": 40,
+    "recipes.teacher.KERNEL_TREES": 8,
+    "validation.baselines.TREES": 40,
 }
 DATA = Path(__file__).parents[2] / "shared" / "data"
 

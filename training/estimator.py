@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 from aminet import text
 from aminet.arrays import Array
 from aminet.errors import AminetError, listed
-from aminet.metrics.measures import Ranking
+from aminet.metrics.figures import Auc
 from aminet.model.manifest import new_version
 from aminet.model.scorer import Model
 from aminet.model.targets import FollowUpTarget
@@ -252,7 +252,7 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         rows, labels = cohort.table.records["line"].to_numpy(), cohort.labels
         assert isinstance(labels, FollowUpLabels)
         weights = labels.follow_up.weights(labels.horizon_days, counts[rows])
-        return Ranking(self.predict_proba(X)[rows, 1], cohort.y).auc(weights)
+        return Auc(self.predict_proba(X)[rows, 1], cohort.y)(weights)
 
     def explain(self, X: Any) -> Any:
         """A frame of X's library, with a row for each record and finding.

@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple, NotRequired
 from typing_extensions import TypedDict
 
 from aminet import text, units
-from aminet.findings.lexicon import SEX_BY_INITIAL, Lexicon, Match
+from aminet.codes import SEX_BY_WORD
+from aminet.findings.lexicon import Lexicon, Match
 from aminet.findings.spelling import MOST_CHARACTERS, MOST_SUGGESTIONS, Ranker
 from aminet.findings.vocabulary import Finding, State
 from aminet.language.cues import KIN
@@ -132,7 +133,7 @@ class Values:
             if is_whole and text.fold(self._lowered[start:end]) == text.fold(category):
                 return Value(match.start, end, finding, category)
         if initial := _SEX_INITIAL.match(self._lowered, start):  # "Sex: F", for "Female".
-            for term in self._lexicon.terms(SEX_BY_INITIAL[initial[0]]):
+            for term in self._lexicon.terms(SEX_BY_WORD[initial[0]]):
                 if term.finding == finding:
                     return Value(match.start, initial.end(), finding, term.category)
         return None
@@ -212,7 +213,7 @@ class Values:
                     yield Value(
                         found.start(), len(self._lowered[:end].rstrip()), finding, round(years, 2)
                     )
-            sex = SEX_BY_INITIAL.get(found["sex"])
+            sex = SEX_BY_WORD.get(found["sex"])
             for term in self._lexicon.terms(sex)[:1] if sex else ():
                 yield Value(*found.span("sex"), term.finding, term.category)
 

@@ -1,13 +1,40 @@
-"""Many bags as padded arrays: the one layout that torch and ONNX both read."""
+"""Many patients' findings: as sparse columns, and as the padded bags that torch and ONNX read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from aminet.arrays import Array
-from aminet.findings.vocabulary import PADDING, State, Vocabulary
+from aminet.findings.vocabulary import PADDING, State, Statement, Vocabulary
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Row `rows[i]` has the statement `statement_ids[i]`, so that each is read only once."""
+
+    statements: list[Statement]  # Each once, so for one row these are all that it has.
+    rows: Array  # Sorted.
+    statement_ids: Array
+
+    def counts(self) -> Array:
+        """How often each statement was made."""
+        return np.bincount(self.statement_ids, minlength=len(self.statements))
+
+    def statements_of(self, row: int) -> list[Statement]:
+        start, stop = np.searchsorted(self.rows, np.array([row, row + 1], self.rows.dtype))
+        return [self.statements[number] for number in self.statement_ids[start:stop].tolist()]
+
+    def rows_with(self, by_statement: Mapping[int, Item]) -> Iterator[tuple[int, Item]]:
+        """Each time that a row has one of these statements: the row, and what is given here."""
+        is_wanted = np.zeros(len(self.statements), bool)
+        is_wanted[list(by_statement)] = True
+        chosen = is_wanted[self.statement_ids]
+        items = map(by_statement.__getitem__, self.statement_ids[chosen].tolist())
+        return zip(self.rows[chosen].tolist(), items, strict=True)
 
 
 class Instance(NamedTuple):

@@ -1,13 +1,14 @@
 """From what was said about a patient to the bag that the network reads.
 
-Training, `training.score` and the service all call `Encoder.read`, so they cannot disagree.
+`Encoder.bag` holds every rule. `Encoder.bags` is a shortcut through it, for many patients whose
+statements are read once each.
 """
 
 import json
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from aminet.codes import BIRTH
 from aminet.dates import iso_time
 from aminet.errors import RefusalError
 from aminet.events import Event, read_events
-from aminet.findings.bags import Instance
+from aminet.fields import is_finite
+from aminet.findings.bags import Bags, Findings, Instance
 from aminet.findings.interpreter import UNUSABLE
 from aminet.findings.prediction import Caution, Reason, UnknownFinding
 from aminet.findings.spelling import Suggester
 from aminet.findings.summariser import Summariser
-from aminet.findings.vocabulary import Answer, Finding, Statement, Vocabulary
+from aminet.findings.vocabulary import Answer, Finding, Statement, Subjects, Vocabulary
 from aminet.language.answers import answer_in
 from aminet.time import DAY, Times, When
 
@@ -59,6 +61,18 @@ class Bag(NamedTuple):
     unread: Sequence[tuple[Statement, UnknownFinding]] = ()  # Those that a caller named.
 
 
+class Encoded(NamedTuple):
+    bags: Bags
+    refusals: dict[int, RefusalError]  # By row. Such a row's bag is empty.
+    readings: list[Reading | None]  # By statement.
+    in_bags: Array  # The statement behind each filled slot, bag after bag.
+
+    def implausible(self, findings: Findings) -> dict[int, RefusalError]:
+        """By row, the refusal that `/predict` would give for a number."""
+        faults = {at: r.implausible for at, r in enumerate(self.readings) if r and r.implausible}
+        return {row: implausible_value(*fault) for row, fault in findings.rows_with(faults)}
+
+
 class Encoder:
     """Unless it `doubts`, it takes every number and every blank time as it stands."""
 
@@ -71,19 +85,20 @@ class Encoder:
         self._categories = {
             key: _Categories(finding.categories) for key, (finding, _) in self._findings.items()
         }
-        self._aliases = {text.fold(a): text.fold(name) for a, name in vocabulary.aliases.items()}
+        self.subject = Subjects(vocabulary.aliases)
         self._unused = set(map(text.fold, vocabulary.unused))
         self._lists = {text.fold(name): state for name, state in vocabulary.list_columns.items()}
         self._missing = text.MISSING | set(map(text.fold, vocabulary.missing_words))
+        self._gaps = set(map(text.number, self._missing))  # Such as 999.
         merged = set(map(text.fold, vocabulary.merged))
-        self.merged = {self._aliases.get(key, key) for key in merged}
+        self.merged = set(map(self.subject, merged))
         own = {text.fold(name): text.decoder(codes) for name, codes in vocabulary.codes.items()}
-        shared = {self._aliases.get(key, key): decode for key, decode in own.items()}
+        shared = {self.subject(key): decode for key, decode in own.items()}
         # A finding's codes hold under all its names, but merged columns each keep their own.
         self._codes = {
             key: shared[subject]
-            for key in (*shared, *self._aliases)
-            if (subject := self._aliases.get(key, key)) in shared and key not in merged
+            for key in (*shared, *self.subject.of_aliases)
+            if (subject := self.subject(key)) in shared and key not in merged
         } | own
         history = vocabulary.history
         spans = vocabulary.result_spans if doubts else None
@@ -94,7 +109,7 @@ class Encoder:
         self._unknown_name = lru_cache(maxsize=1024)(self.suggester.unknown)
 
     @cached_property
-    def ranks(self) -> Array:
+    def _ranks(self) -> Array:
         """By token, its finding's place from the commonest in training to the rarest. Of a history
         with more findings than a bag holds, the commonest are kept."""
         findings = self.vocabulary.findings
@@ -142,7 +157,7 @@ class Encoder:
             if (finding := self.finding(name)) is None:
                 continue
             if state == "value":
-                values[name] = float(value) if finding.kind == "number" else value
+                values[name] = value
             elif finding.kind == "symptom" and name not in symptoms:
                 symptoms.append(name)
         return rest | {"symptoms": symptoms, "values": values}
@@ -168,7 +183,7 @@ class Encoder:
         if len(set(clock.walls(births.ends[births.ends <= clock.place(now).start]) // DAY)) > 1:
             message = "There are two dates of birth. Age is from the later."
             cautions.append(Caution(code="unusable_event", message=message, finding="Age"))
-        return summary.statements, sorted(cautions, key=lambda each: each["message"])
+        return summary.findings.statements, sorted(cautions, key=lambda each: each["message"])
 
     def statements(self, request: Mapping[str, Any]) -> list[Statement]:
         found: list[Statement] = [(name, "present", "") for name in request.get("symptoms") or ()]
@@ -183,12 +198,12 @@ class Encoder:
         if len(statements) > MAX_STATEMENTS:
             raise RefusalError("too_many_findings", f"Send at most {MAX_STATEMENTS} findings.")
         if self.merged:
-            statements = self._without_outweighed(statements)
+            statements = self.merged_once(statements)
         meanings: dict[str, object] = {}
         instances, denials, cautions = [], [], []
         unread: list[tuple[Statement, Reading]] = []
         for statement in statements:
-            is_short = len(statement[2]) <= 64
+            is_short = not isinstance(statement[2], str) or len(statement[2]) <= 64
             reading = self._remembered(statement) if is_short else self.read(statement)
             if reading is None:
                 continue
@@ -212,16 +227,55 @@ class Encoder:
                 denials.append(reading)
         unknown = self.unknown(unread) if unread else []
         is_eventless = self._may_be_empty and all(u["reason"] == "not_used" for u in unknown)
-        if not (instances or is_eventless or any(map(self.is_denial, denials))):
+        if not (instances or is_eventless or any(map(self._is_denial, denials))):
             raise RefusalError(
                 "no_known_findings", "The model knows none of these findings.", unknown=unknown
             )
         if len(instances) > MAX_BAG and self.summariser:
-            instances = sorted(instances, key=lambda each: self.ranks[each.token])[:MAX_BAG]
+            instances = sorted(instances, key=lambda each: self._ranks[each.token])[:MAX_BAG]
         if len(instances) > MAX_BAG:
             raise RefusalError("too_many_findings", f"A bag holds at most {MAX_BAG} findings.")
         asked = _named(unread, unknown, set(named)) if unread else ()
         return Bag(sorted(instances), unknown, tuple(cautions), meanings, 0, asked)
+
+    def bags(self, findings: Findings, size: int) -> Encoded:
+        """A row in which each subject is stated once and read is its statements' instances. Any
+        other row goes through `bag`."""
+        readings: list[Reading | None] = [None] * len(findings.statements)
+        # Numbered in the vocabulary's order, which is the order of a bag. 0 records nothing.
+        numbers = {key: number for number, key in enumerate(self._findings, start=1)}
+        subjects, tokens = np.zeros((2, len(readings)), np.int32)
+        fractions, is_unread = np.zeros(len(readings), np.float32), np.zeros(len(readings), bool)
+        for at in np.flatnonzero(findings.counts()).tolist():
+            try:
+                reading = readings[at] = self.read(findings.statements[at])
+            except RefusalError:
+                reading, is_unread[at] = None, True
+            if reading:
+                subjects[at] = numbers.setdefault(reading.subject, len(numbers) + 1)
+                tokens[at], fractions[at] = reading.instance[:2] if reading.instance else (0, 0)
+
+        rows, ids = findings.rows, findings.statement_ids
+        keys = rows.astype(np.int64) * (len(numbers) + 1) + subjects[ids]
+        order = np.argsort(keys, kind="stable")
+        keys, ids = keys[order], ids[order]
+        sizes = np.bincount(rows[tokens[ids] > 0], minlength=size)
+        is_odd = sizes > MAX_BAG
+        is_repeat = (np.diff(keys, prepend=-1) == 0) & (subjects[ids] > 0)
+        is_odd[rows[is_repeat | is_unread[ids]]] = True
+        is_plain = (tokens[ids] > 0) & ~is_odd[rows]
+        parts, refusals = [(rows[is_plain], ids[is_plain])], {}
+        places = {r.instance: at for at, r in enumerate(readings) if r} if is_odd.any() else {}
+        for row in np.flatnonzero(is_odd | (sizes == 0)).tolist():
+            try:
+                own = [places[each] for each in self.bag(findings.statements_of(row)).instances]
+                parts.append((np.full(len(own), row), np.array(own, np.int32)))
+            except RefusalError as refusal:
+                refusals[row] = refusal.with_traceback(None)
+        rows, ids = map(np.concatenate, zip(*parts, strict=True))
+        ids = ids[np.argsort(rows, kind="stable")] if parts[1:] else ids
+        sizes = np.bincount(rows, minlength=size)
+        return Encoded(Bags.from_flat(sizes, tokens[ids], fractions[ids]), refusals, readings, ids)
 
     def unknown(self, unread: Sequence[tuple[Statement, Reading]]) -> list[UnknownFinding]:
         """An entry for each. Only some get suggestions, and slips of the finger go first."""
@@ -234,27 +288,29 @@ class Encoder:
             places.sort(key=lambda at: not self.suggester.nearest(unread[at][1].subject))
         for at in places[:SUGGESTED_UNKNOWNS]:
             (_, _, value), reading = unread[at]
-            self._suggest(entries[at], reading.subject, value)
+            self._suggest(entries[at], reading.subject, text.written(value))
         return entries
 
-    def _without_outweighed(self, statements: Sequence[Statement]) -> list[Statement]:
-        """A merged symptom is present if it is so under any name, though another was denied."""
-        answers = [
-            (each, reading.subject, reading.meaning)
+    def merged_once(self, statements: Sequence[Statement]) -> list[Statement]:
+        """With one statement where a merged finding has the same under several names. A symptom is
+        present if it is so under any name, though another was denied."""
+        answers = {
+            each: reading[:2]
             for each in statements
-            if self._aliases.get(key := text.fold(each[0]), key) in self.merged
-            and (reading := self.read(each))
-        ]
-        subjects = {subject for _, subject, meaning in answers if meaning is True}
-        names = {text.fold(each[0]) for each, _, meaning in answers if meaning is True}
-        outweighed = {
-            each
-            for each, subject, meaning in answers
-            if meaning is False and subject in subjects and text.fold(each[0]) not in names
+            if self.subject(each[0]) in self.merged and (reading := self.read(each))
         }
-        return [each for each in statements if each not in outweighed]
+        names = {text.fold(each[0]) for each, (_, meaning) in answers.items() if meaning is True}
+        subjects, kept, said = set(map(self.subject, names)), [], set()
+        for each in statements:
+            if answer := answers.get(each):
+                is_outweighed = answer[1] is False and answer[0] in subjects
+                if answer in said or (is_outweighed and text.fold(each[0]) not in names):
+                    continue
+                said.add(answer)
+            kept.append(each)
+        return kept
 
-    def is_denial(self, reading: Reading) -> bool:
+    def _is_denial(self, reading: Reading) -> bool:
         """Of a known symptom that counts only when present. It says something, even of a patient
         whose bag stays empty."""
         is_bare = not (reading.instance or reading.unknown or reading.implausible)
@@ -271,21 +327,25 @@ class Encoder:
             elif isinstance(value, list):
                 raise RefusalError("unreadable_value", f"{name!r} takes one value, not a list.")
             else:
-                yield name, "value", str(value)
+                is_number = type(value) in (int, float) and is_finite(value)
+                yield name, "value", cast(float, value) if is_number else str(value)
 
     def finding(self, name: str) -> Finding | None:
         """By its name or an alias."""
-        key = text.fold(name)
-        found = self._findings.get(self._aliases.get(key, key))
+        found = self._findings.get(self.subject(name))
         return found[0] if found else None
 
     def read(self, statement: Statement) -> Reading | None:
         """What one statement means, or None where it records nothing."""
         name, state, value = statement
-        key = text.fold(name)
-        if key in self._codes:
-            value = self._codes[key](value)
-        key = self._aliases.get(key, key)
+        decode = self._codes.get(key := text.fold(name))
+        key = self.subject.of_aliases.get(key, key)
+        if not isinstance(value, str):
+            finding, first = self._findings.get(key, (None, 0))
+            if finding and finding.kind == "number" and not (decode or value in self._gaps):
+                return self._number(key, finding, first, float(value), has_unit=False)
+            value = text.written(value)
+        value = decode(value) if decode else value
         folded = {"present": "yes", "absent": "no"}.get(state) or text.fold(value)
         if folded in self._missing or key in self._missing:
             return None
@@ -312,8 +372,31 @@ class Encoder:
             return _read_symptom(key, finding, first, answer)
         if state != "value":
             return Reading(key, folded, unknown="needs_value")
-        reading = _read_number(key, finding, first, value)
-        return _doubted(reading, finding, folded) if self._doubts else reading
+        if (number := units.number_in(value, finding.unit)) is None:
+            unit = f" in {finding.unit}" if finding.unit else ""
+            message = f"{finding.name!r} takes a number{unit}, with no thousands separator."
+            raise RefusalError("unreadable_value", message)
+        return self._number(key, finding, first, number, has_unit=text.number(folded) is None)
+
+    def _number(
+        self, key: str, finding: Finding, first: int, value: float, *, has_unit: bool
+    ) -> Reading:
+        knots = finding.knots
+        index = max(bisect_right(knots, value) - 1, 0)
+        inside = knots[0] < value < knots[-1]
+        fraction = (value - knots[index]) / (knots[index + 1] - knots[index]) if inside else 0.0
+        shown = int(value) if value.is_integer() and abs(value) < 2**53 else value
+        instance = Instance(first + index, fraction, finding.name, "value", shown)
+        limits = self._doubts and not knots[0] <= value <= knots[-1] and finding.limits
+        if not (limits and (fault := limits.fault(value, has_unit=has_unit))):
+            return Reading(key, value, instance)
+        return Reading(
+            key,
+            value,
+            None if limits.is_impossible(value) else instance,
+            None,
+            (finding.name, fault),
+        )
 
     def _suggest(self, entry: UnknownFinding, subject: str, value: str) -> None:
         is_code = self.summariser is not None and "|" in entry["name"]  # It is like no name.
@@ -345,32 +428,6 @@ def _read_symptom(key: str, finding: Finding, first: int, answer: bool | None) -
         return Reading(key, answer, unknown="unknown_state" if answer else None)
     token = first + finding.states.index(state)
     return Reading(key, answer, Instance(token, 0.0, finding.name, state))
-
-
-def _read_number(key: str, finding: Finding, first: int, written: str) -> Reading:
-    value = units.number_in(written, finding.unit)
-    if value is None:
-        unit = f" in {finding.unit}" if finding.unit else ""
-        raise RefusalError(
-            "unreadable_value",
-            f"{finding.name!r} takes a number{unit}, with no thousands separator.",
-        )
-    knots = finding.knots
-    index = max(bisect_right(knots, value) - 1, 0)
-    inside = knots[0] < value < knots[-1]
-    fraction = (value - knots[index]) / (knots[index + 1] - knots[index]) if inside else 0.0
-    shown = int(value) if value.is_integer() and abs(value) < 2**53 else value
-    return Reading(key, value, Instance(first + index, fraction, finding.name, "value", shown))
-
-
-def _doubted(reading: Reading, finding: Finding, folded: str) -> Reading:
-    value = float(reading.meaning)
-    if finding.knots[0] <= value <= finding.knots[-1] or not (limits := finding.limits):
-        return reading
-    if not (fault := limits.fault(value, has_unit=text.number(folded) is None)):
-        return reading
-    instance = None if limits.is_impossible(value) else reading.instance
-    return reading._replace(instance=instance, implausible=(finding.name, fault))
 
 
 def implausible_value(name: str, fault: str) -> RefusalError:

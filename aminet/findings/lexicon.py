@@ -9,6 +9,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
 from aminet import text
+from aminet.codes import SEX_BY_WORD, SEX_COLUMNS, SEX_FINDING, SEXES
 from aminet.findings.vocabulary import Finding, Vocabulary
 from aminet.language.answers import answer_in
 from aminet.language.cues import TROUBLE
@@ -30,11 +31,6 @@ _SHORTHAND = re.compile(
 )
 _INITIALS = {"n": "nausea", "v": "vomiting", "d": "diarrhea", "f": "fever", "c": "chills"}
 _INITIALS["cp"] = "chest pain"
-SEX_BY_INITIAL = {"f": "female", "m": "male"}
-_SEXES = {
-    "female": ("female", "woman", "lady", "girl"),
-    "male": ("male", "man", "gentleman", "boy"),
-}
 _QUALIFIER = re.compile(
     r"^(?:sudden|acute|chronic|mild|severe|partial|total|essential|congestive|genital|current) "
 )
@@ -231,16 +227,16 @@ def _other_wordings(finding: Finding) -> Iterator[tuple[str, Term]]:
     yield plain_name(name), Term(finding)
     if (lost := _LOST.fullmatch(name)) and not is_denial(wording := f"no {lost[1] or lost[2]}"):
         yield wording, Term(finding)
-    for wording in _SEXES.get(name.removeprefix("sex: "), ()):
+    for wording in _sex_words(name.removeprefix(SEX_FINDING.lower())):
         yield wording, Term(finding)
-    if is_sex := name in ("sex", "gender"):
-        yield from ((each, Term(finding)) for each in ("sex", "gender"))
+    if is_sex := name in SEX_COLUMNS:
+        yield from ((each, Term(finding)) for each in SEX_COLUMNS)
     for category in finding.categories:
         folded = text.fold(category)
-        sex = SEX_BY_INITIAL.get(folded, folded) if is_sex else folded
+        sex = SEX_BY_WORD.get(folded, folded) if is_sex else folded
         is_telling = len(folded) > 3 and folded[0].isalpha() and answer_in(folded) is None
-        if sex in _SEXES or (is_telling and not _COMMON_CATEGORY.fullmatch(folded)):
-            for wording in _SEXES.get(sex, (folded,)):
+        if sex in SEXES or (is_telling and not _COMMON_CATEGORY.fullmatch(folded)):
+            for wording in _sex_words(sex) or (folded,):
                 yield wording, Term(finding, category)
 
 
@@ -250,3 +246,8 @@ def _shortened(finding: Finding) -> Iterator[tuple[str, Term]]:
     yield name, Term(finding, is_guess=True)
     while (shorter := _QUALIFIER.sub("", name)) != name:
         yield (name := shorter), Term(finding, is_guess=True)
+
+
+def _sex_words(sex: str) -> list[str]:
+    """A letter alone means too much else."""
+    return [word for word in SEXES.get(sex, ()) if len(word) > 1]

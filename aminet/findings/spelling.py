@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from aminet import text
 from aminet.findings.lexicon import Lexicon, Match
 from aminet.findings.prediction import UnknownFinding
-from aminet.findings.vocabulary import Answer, Vocabulary
+from aminet.findings.vocabulary import Answer, Subjects, Vocabulary
 from aminet.language.denials import is_lack, plain, stretches
 from aminet.language.wordings import is_listed
 
@@ -28,7 +28,7 @@ class Suggestion(TypedDict):
 def known_spellings(vocabulary: Vocabulary) -> list[tuple[str, str]]:
     """Each folded name, and then each folded alias, with its finding's name."""
     names = {text.fold(finding.name): finding.name for finding in vocabulary.findings}
-    aliases = ((text.fold(alias), text.fold(name)) for alias, name in vocabulary.aliases.items())
+    aliases = Subjects(vocabulary.aliases).of_aliases.items()
     return [*names.items(), *((alias, names[key]) for alias, key in aliases if key in names)]
 
 

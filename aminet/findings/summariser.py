@@ -1,5 +1,6 @@
 """From dated events to findings. Training and every way into the service use this one piece."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from aminet.arrays import Array
 from aminet.codes import BIRTH, is_diagnosis, lags, matcher
 from aminet.events import Event, Events
+from aminet.findings.bags import Findings
 from aminet.findings.interpreter import IGNORED, UNKNOWN, Interpreter
 from aminet.findings.plausibility import Span
 from aminet.findings.summaries import SUMMARIES, Windows
@@ -73,16 +75,12 @@ def in_any_window(
     return counts
 
 
-# Findings are rounded, so that the same events give the same text however they are summed.
+# Findings are rounded, so that the same events give the same number however they are summed.
 DIGITS = 4
 
 
 class Summarised(NamedTuple):
-    """Prediction `rows[i]` has the statement `statement_ids[i]`. `rows` is sorted."""
-
-    statements: list[Statement]  # Each once, so for one prediction these are all that it has.
-    rows: Array
-    statement_ids: Array
+    findings: Findings  # A row for each prediction.
     outcomes: Array  # By event: the index of its concept, or why it was not used.
 
 
@@ -157,7 +155,7 @@ class Summariser:
             starts = patients[own], np.full(own.sum(), clock), np.ones(own.sum()), *times.at(own)
             columns = [np.r_[pair] for pair in zip(columns, starts, strict=True)]
         if not len(none := columns[0]):
-            return Summarised([], none, none, outcomes[:sent])
+            return Summarised(Findings([], none, none), outcomes[:sent])
         rows, findings, values = self._findings_of(
             *columns[:3], times=Times(*columns[3:]), as_of=as_of, owners=owners
         )
@@ -168,8 +166,12 @@ class Summariser:
             name, kind, _, _ = self._findings[finding]
             if kind == "symptom":
                 return name, "present", ""
-            shown = answers[int(value)] if kind == "category" else f"{value:.{DIGITS}g}"
-            return name, "value", shown
+            if kind == "category":
+                return name, "value", answers[int(value)]
+            digits = (
+                DIGITS - 1 - math.floor(math.log10(abs(value) or 1)) if math.isfinite(value) else 0
+            )
+            return name, "value", round(value, digits)
 
         values, value_ids = np.unique(values, return_inverse=True)
         pairs, pair_ids = np.unique(findings * len(values) + value_ids, return_inverse=True)
@@ -179,7 +181,9 @@ class Summariser:
         numbers: dict[Statement, int] = {}
         ids = np.array([numbers.setdefault(each, len(numbers)) for each in stated], np.int64)
         order = np.argsort(rows, kind="stable")
-        return Summarised(list(numbers), rows[order], ids[pair_ids[order]], outcomes[:sent])
+        return Summarised(
+            Findings(list(numbers), rows[order], ids[pair_ids[order]]), outcomes[:sent]
+        )
 
     def _findings_of(
         self,

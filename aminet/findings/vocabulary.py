@@ -1,5 +1,6 @@
 """The findings that a model knows, as stored in its manifest."""
 
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import accumulate
 from typing import Annotated, Literal, NamedTuple, get_args
@@ -14,7 +15,7 @@ from aminet.time import Clock, Time, When
 Kind = Literal["symptom", "category", "number"]
 Answer = Literal["present", "absent"]
 State = Literal["present", "absent", "value"]
-Statement = tuple[str, State, str]  # A name, its state and, for a value, its text.
+Statement = tuple[str, State, str | float]  # A name, its state and any value, as text or a number.
 Days = int | float  # A fraction for a time in hours. Whole days stay an integer in JSON.
 Denials = Literal["evidence", "as-recorded"]
 
@@ -181,6 +182,16 @@ class Vocabulary(Stored):
 
 
 ClinicalType = Literal["Condition", "Observation", "MedicationRequest", "MedicationStatement"]
+
+
+class Subjects:
+    """By a name or an alias, the folded name of what it is about."""
+
+    def __init__(self, aliases: Mapping[str, str], key: Callable[[str], str] = fold) -> None:
+        self._key, self.of_aliases = key, {key(alias): key(name) for alias, name in aliases.items()}
+
+    def __call__(self, name: str) -> str:
+        return self.of_aliases.get(key := self._key(name), key)
 
 
 def _unambiguous(aliases: dict[str, str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from aminet.arrays import Array
+from aminet.metrics.figures import quotient
 
 SECONDS_AN_HOUR = 3600
 
@@ -35,13 +36,13 @@ class AlertCounts:
 
     def alert_rate(self, weights: Array) -> float:
         """Alerts for each 100 patient-days at risk."""
-        return 100 * _ratio(self.alerts, self.days, weights)
+        return 100 * quotient(self.alerts, self.days, weights)
 
     def events_caught(self, weights: Array) -> float:
-        return _ratio(self.caught, self.events, weights)
+        return quotient(self.caught, self.events, weights)
 
     def alerts_per_true(self, weights: Array) -> float:
-        return _ratio(self.settled, self.true, weights)
+        return quotient(self.settled, self.true, weights)
 
     def lead_hours(self, weights: Array) -> float:
         """The median."""
@@ -141,8 +142,3 @@ class Timeline:
         event_of = np.full(len(self.patients), -1)
         event_of[rows] = np.cumsum(is_first) - 1
         return event_of, rows[is_first]
-
-
-def _ratio(counts: Array, totals: Array, weights: Array) -> float:
-    total = weights @ totals
-    return float(weights @ counts / total) if total else np.nan

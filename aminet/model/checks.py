@@ -180,7 +180,7 @@ class Guess(NamedTuple):
 
 def guesses(encoder: Encoder, statement: Statement, entry: UnknownFinding) -> Iterator[Guess]:
     """As its first suggestion, and as any other that is spelt just as near."""
-    name, state, value = statement
+    name, state, value = *statement[:2], text.written(statement[2])
     first, others = entry["suggestions"][:1], entry["suggestions"][1:]
     if entry["reason"] == "unknown_category":
         letters = text.fold(value).replace(" ", "")

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Never, Self, get_args
+from typing import Any, NamedTuple, Never, Self, get_args
 
 import numpy as np
 
+from aminet.arrays import Array
 from aminet.errors import ModelError, RefusalError
 from aminet.findings.bags import Bags
 from aminet.findings.encoder import Bag, Value
@@ -16,7 +17,7 @@ from aminet.findings.prediction import OnUnknown, Prediction, ScoredFinding
 from aminet.model import checks
 from aminet.model.checks import Warner
 from aminet.model.manifest import Manifest
-from aminet.model.network import Predictor
+from aminet.model.network import Predictor, Scores
 from aminet.model.questions import MOST_QUESTIONS, Asking, Questioner
 from aminet.text import fold
 
@@ -38,6 +39,14 @@ def read_manifest(folder: Path) -> Manifest:
         raise ModelError(
             f"{folder}: {MANIFEST_FILE} is damaged, or was written by a later release."
         ) from None
+
+
+class Scored(NamedTuple):
+    """Many bags' answers. The JSON of a prediction and the rows of a file are views of this."""
+
+    scores: Scores
+    flagged: Array | None  # (bag,)
+    intervals: Array | None  # (bag, 2)
 
 
 class Model:
@@ -122,11 +131,11 @@ class Model:
             raise refusal
         return self.explain([bag], effects=effects, askings=[self.asking(questions, skip)])[0]
 
-    def doubts(self, bags: Sequence[Bag]) -> list[RefusalError | None]:
+    def doubts(self, bags: Sequence[Bag], way_past: str = IGNORE) -> list[RefusalError | None]:
         """A refusal for each bag whose answer hangs on what was not read."""
         patients = [(bag.instances, checks.guesses_in(self.encoder, bag)) for bag in bags]
         return [
-            checks.doubtful_findings(telling, IGNORE, bag.unknown) if telling else None
+            checks.doubtful_findings(telling, way_past, bag.unknown) if telling else None
             for bag, telling in zip(bags, checks.hang_on(self.predictor, patients), strict=True)
         ]
 
@@ -137,18 +146,22 @@ class Model:
         found = filter(None, map(self.encoder.finding, skip or ()))
         return Asking(int(questions), frozenset(fold(finding.name) for finding in found))
 
+    def score(self, bags: Bags) -> Scored:
+        """Every way in ends here: a request, a batch, a file and a run."""
+        threshold, uncertainty = self.manifest.threshold, self.manifest.uncertainty
+        scores = self.predictor.score(bags)
+        flagged = None if threshold is None else scores.probability >= threshold
+        intervals = uncertainty.intervals(bags, scores.probability) if uncertainty else None
+        return Scored(scores, flagged, intervals)
+
     def explain(
         self, bags: Sequence[Bag], *, effects: bool = False, askings: Sequence[Asking | None] = ()
     ) -> list[Prediction]:
         manifest, target, threshold = self.manifest, self.manifest.target, self.manifest.threshold
         padded = Bags.of([bag.instances for bag in bags])
-        scores = self.predictor.score(padded)
-        changes = None
-        if effects:
-            changes = self.predictor.effects(padded, scores).tolist()
-        intervals = [None] * len(bags)
-        if manifest.uncertainty:
-            intervals = manifest.uncertainty.intervals(padded, scores.probability).tolist()
+        scores, *more = self.score(padded)
+        flagged, intervals = ([None] * len(bags) if own is None else own.tolist() for own in more)
+        changes = self.predictor.effects(padded, scores).tolist() if effects else None
         predictions = []
         rows = zip(bags, *(array.tolist() for array in scores), strict=True)
         for row, (bag, every_output, output, probability, baseline, *slots) in enumerate(rows):
@@ -162,7 +175,7 @@ class Model:
                 "horizon_days": target.horizon_days,
                 "risks": None,
                 "threshold": threshold,
-                "flagged": None if threshold is None else probability >= threshold,
+                "flagged": flagged[row],
                 "base_rate": target.base_rates[output],
                 "baseline_logit": baseline,
                 "attention_kind": self.predictor.attention_kind,

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path
 from fastapi.responses import HTMLResponse
 
-from aminet.codes import BIRTH, GENDER, canonical
+from aminet.codes import BIRTH, GENDER, sex_coded_by
 from aminet.errors import RefusalError
 from aminet.findings.summaries import SUMMARIES
 from aminet.findings.vocabulary import Concept, Finding, Vocabulary
@@ -61,7 +61,7 @@ def _role(concept: Concept) -> schemas.Role | None:
         return "stay"
     if BIRTH in concept.codes:
         return "birth"
-    is_sex = concept.kind == "symptom" and canonical(concept.codes[0]).startswith(f"{GENDER}|")
+    is_sex = concept.kind == "symptom" and sex_coded_by(concept.codes[0])
     return "sex" if is_sex else None
 
 
@@ -104,7 +104,7 @@ def example_with_events(model: Model) -> dict[str, Any]:
         if BIRTH in concept.codes:
             born = as_of - timedelta(days=365.25 * (int(stated[concept.name]) + 0.5))
             events[BIRTH] = {"time": born.date().isoformat(), "code": BIRTH}
-        elif canonical(code).startswith(f"{GENDER}|"):
+        elif sex_coded_by(code):
             events[GENDER] = {"code": code}
         else:
             event = {

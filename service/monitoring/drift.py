@@ -10,13 +10,14 @@ import numpy as np
 from aminet.findings.encoder import Encoder
 from aminet.findings.prediction import Prediction, UnknownFinding
 from aminet.findings.vocabulary import Finding, Statement
+from aminet.metrics.intervals import effective_patients
 from aminet.model.manifest import Manifest
 from aminet.origins import FROM_EHR, Origin
 from aminet.text import fold
 from service.db import ids
 from service.db.logged import Logged
 from service.monitoring.causes import Shift, changed_unit, new_names
-from service.monitoring.performance import caveat, effective_patients
+from service.monitoring.performance import caveat
 from service.monitoring.report import (
     Alarm,
     Drift,

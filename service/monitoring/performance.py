@@ -1,20 +1,33 @@
 """How a version's predictions have turned out."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from aminet import text
 from aminet.arrays import Array
+from aminet.codes import SEX_COLUMNS, sex_stated_by
 from aminet.findings.vocabulary import FEWEST_PATIENTS
-from aminet.metrics import measures
 from aminet.metrics.alerts import SECONDS_AN_HOUR, Timeline
-from aminet.metrics.measures import risk_groups
-from aminet.metrics.small_cells import FEWEST_SHOWN, MOST_LEVELS, NOT_RECORDED, is_small, withheld
+from aminet.metrics.figures import (
+    Mean,
+    Share,
+    Statistic,
+    brier,
+    calibration,
+    decisions,
+    likeliest,
+    macro_auc,
+    risk_groups,
+)
+from aminet.metrics.intervals import Measured, resample
+from aminet.metrics.subgroups import (
+    disclosable,
+    levels_of,
+)
 from aminet.model.manifest import Manifest
 from aminet.model.scorer import Model
 from aminet.origins import Origin
@@ -34,81 +47,10 @@ from service.outcomes.visits import (
     weights,
 )
 
-# Estimates with cluster-robust intervals, which allow for a patient's repeated visits.
-# Each comes with its influence function. Summed by patient, that gives the sandwich variance with
-# no bootstrap, which keeps a refresh short. For the AUC this is DeLong's method. IPCW weights are
-# taken as fixed, which errs towards wider intervals. Every array is (row,).
+Estimated = tuple[float, Interval]
 
 
-class Figure(NamedTuple):
-    value: float
-    influence: Array
-    # For a share: the rows that it rests on, which bound its precision where it is 0 or 1.
-    among: Array | None = None
-
-    def minus(self, other: "Figure") -> "Figure":
-        return Figure(self.value - other.value, self.influence - other.influence)
-
-    def interval(self, patients: Array, z: float = measures.Z) -> Interval:
-        """`patients` numbers each row's cluster, from 0. `z` is the normal quantile."""
-        sums = np.bincount(patients, self.influence)
-        count = len(np.unique(patients))
-        variance = float(sums @ sums) * count / max(count - 1, 1)
-        if self.among is None:
-            return self.value - z * math.sqrt(variance), self.value + z * math.sqrt(variance)
-        # Wilson's interval, at the effective sample size that gives this variance.
-        share, size = self.value, float(len(np.unique(patients[self.among])))
-        if variance > 1e-15:
-            size = share * (1 - share) / variance
-        return measures.wilson(share, size, z)
-
-
-def effective_patients(patients: Array, weights: Array | None = None) -> float:
-    """Kish's effective sample size, if a patient's rows are no more evidence than one of them."""
-    sizes = np.bincount(patients, weights)
-    return float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes.any() else 0
-
-
-def _or_equal(weights: Array | None, rows: Array) -> Array:
-    return np.ones(len(rows)) if weights is None else weights
-
-
-def mean(values: Array, weights: Array | None = None) -> Figure:
-    weights = _or_equal(weights, values)
-    value = float((weights * values).sum() / weights.sum())
-    return Figure(value, weights * (values - value) / weights.sum())
-
-
-def share(hits: Array, weights: Array | None = None) -> Figure | None:
-    """Among the rows that have any weight."""
-    among = _or_equal(weights, hits) > 0
-    return mean(hits, weights)._replace(among=among) if among.any() else None
-
-
-def auc(risks: Array, events: Array, weights: Array | None = None) -> Figure:
-    """Both events and their absence must occur."""
-    weights = _or_equal(weights, risks)
-    wins = measures.Ranking(risks, events).placements(weights)
-    sides = [mean(wins, weights * side) for side in (events, ~events)]
-    rarer = min((side & (weights > 0) for side in (~events, events)), key=np.count_nonzero)
-    return Figure(sides[0].value, sides[0].influence + sides[1].influence, rarer)
-
-
-def mean_of(figures: list[Figure]) -> Figure:
-    influence = np.mean([figure.influence for figure in figures], axis=0)
-    return Figure(float(np.mean([f.value for f in figures])), influence, figures[0].among)
-
-
-def calibration_slope(risks: Array, events: Array, weights: Array | None = None) -> Figure | None:
-    fitted = measures.calibration_slope(measures.logit(risks), events, _or_equal(weights, risks))
-    return fitted and Figure(*fitted)
-
-
-RESAMPLES = 200
-Estimate = tuple[float, Interval]
-
-
-def alert_figures(labelled: Labelled, manifest: Manifest) -> dict[str, Estimate]:
+def alert_figures(labelled: Labelled, manifest: Manifest) -> dict[str, Estimated]:
     """By name, with 95% intervals over patients. One that rests on a few patients is left out."""
     study = manifest.study
     # A replay moves a stay's hours into one day. What was sent twice counts once.
@@ -186,18 +128,17 @@ def _is_enough(by_patient: Array) -> bool:
     return bool(np.count_nonzero(by_patient) >= FEWEST_PATIENTS)
 
 
-def _share(counts: Array, totals: Array) -> Estimate:
+def _share(counts: Array, totals: Array) -> Estimated:
     """Of (patient,) counts. Wilson's interval has a width even at 0 and 1, unlike a bootstrap's."""
-    figure = mean(counts / np.maximum(totals, 1), totals)._replace(among=totals > 0)
+    figure = Measured.of(Share(counts / np.maximum(totals, 1)), totals)
+    assert figure is not None
     return figure.value, figure.interval(np.arange(len(totals)))
 
 
-def _bootstrap(statistic: Callable[[Array], float], patients: int) -> Estimate:
-    random = np.random.default_rng(0)
-    draws = (random.integers(patients, size=patients) for _ in range(RESAMPLES))
-    values = [statistic(np.bincount(each, minlength=patients)) for each in draws]
-    low, high = np.nanquantile(values, [0.025, 0.975]).tolist()
-    return statistic(np.ones(patients)), (low, high)
+def _bootstrap(statistic: Statistic, patients: int) -> Estimated:
+    drawn = resample({"": statistic}, np.arange(patients), seed=0)[""]
+    low, high = np.nanquantile(drawn[1:], [0.025, 0.975]).tolist()
+    return float(drawn[0]), (low, high)
 
 
 FEWEST_OF_EACH = 5  # Patients with the event, and without it.
@@ -208,6 +149,9 @@ NEAR_CHANCE = 0.6
 TOLERATED_RATE_ERROR = 0.1
 
 
+_RENAMED = {"ppv": "precision", "macro_auc": "auc"}  # From a report's names.
+
+
 class ScoredVisits:
     """Predictions beside their outcomes, as arrays."""
 
@@ -216,13 +160,15 @@ class ScoredVisits:
         self.patients = patient_numbers(rows)
         self.count = len(np.unique(self.patients))
         target, self.threshold = manifest.target, manifest.threshold
-        self.risks = np.array([row.probability for row in rows])
         by_name = [row.probabilities or {target.name: row.probability} for row in rows]
         shares = [[each.get(name, 0) for name in target.names] for each in by_name]
         self.shares = np.reshape(shares, (len(rows), len(target.names)))
         self.truth = target.truth([visit.label.outcome for visit in visits])
-        # Whether the event happened or, with several classes, the likeliest was right.
-        self.hits = self.truth[np.arange(len(rows)), self.shares.argmax(axis=1)]
+        self.risks, self.hits = likeliest(self.shares, self.truth)
+
+    @property
+    def patients_by_event(self) -> list[int]:
+        return [len(np.unique(self.patients[side])) for side in (~self.hits, self.hits)]
 
     def _measurable(self) -> list[int]:
         patients, known = self.patients, self.weights > 0
@@ -233,33 +179,25 @@ class ScoredVisits:
             >= FEWEST_OF_EACH
         ]
 
-    def figures(self) -> dict[str, Figure]:
+    def figures(self) -> dict[str, Measured]:
         """None at all, while there are too few patients."""
         if not (measurable := self._measurable()):
             return {}
-        weight = self.weights
-        each = [auc(self.shares[:, i], self.truth[:, i], weight) for i in measurable]
-        found = {
-            "auc": mean_of(each),
-            "brier": mean(((self.shares - self.truth) ** 2).sum(axis=1), weight),
-            "calibration_slope": calibration_slope(self.risks, self.hits, weight),
-            "mean_probability": mean(self.risks, weight),
-            "observed_rate": share(self.hits, weight),
+        found = calibration(self.risks, self.hits) | {
+            "auc": macro_auc(self.shares[:, measurable], self.truth[:, measurable]),
+            "brier": brier(self.shares, self.truth),
         }
         if self.threshold is None:
             found["accuracy"] = found["observed_rate"]
         else:
-            flagged = self.risks >= self.threshold
-            found["sensitivity"] = share(flagged, weight * self.hits)
-            found["specificity"] = share(~flagged, weight * ~self.hits)
-            found["precision"] = share(self.hits, weight * flagged)
-        return {name: figure for name, figure in found.items() if figure is not None}
+            found |= decisions(self.risks >= self.threshold, self.hits)
+        measured = {_RENAMED.get(n, n): Measured.of(f, self.weights) for n, f in found.items()}
+        return {name: own for name, own in measured.items() if own and name != "npv"}
 
 
 def performance(labelled: Labelled, manifest: Manifest) -> Performance:
     sample = ScoredVisits(labelled.visits, manifest, manifest.target.horizon_days)
-    renamed = {"ppv": "precision", "macro_auc": "auc"}
-    training = {renamed.get(name, name): value for name, value in manifest.performance.items()}
+    training = {_RENAMED.get(name, name): value for name, value in manifest.performance.items()}
     measured: dict[str, Any] = {"intervals": {}}
     if figures := sample.figures():
         alarms = list(
@@ -306,7 +244,7 @@ def caveat(labelled: Labelled) -> str:
 
 def _calibration(sample: ScoredVisits) -> Iterator[CalibrationBin]:
     for rows in risk_groups(sample.risks):
-        if seen := share(sample.hits[rows], sample.weights[rows]):
+        if seen := Measured.of(Share(sample.hits[rows]), sample.weights[rows]):
             yield CalibrationBin(
                 predicted=sample.risks[rows].mean(),
                 observed=seen.value,
@@ -318,7 +256,7 @@ def _calibration(sample: ScoredVisits) -> Iterator[CalibrationBin]:
 def _alarms(
     sample: ScoredVisits,
     name: str,
-    figures: dict[str, Figure],
+    figures: dict[str, Measured],
     training: dict[str, float],
     doubt: str,
 ) -> Iterator[Alarm]:
@@ -340,21 +278,20 @@ def _alarms(
         yield Alarm(check="calibration", message=message + doubt)
 
 
-_SEX = "sex: "  # A history states a sex as a finding, such as "Sex: female".
-
-
 def subgroups(connection: Connection, visits: Sequence[Visit], model: Model) -> list[Subgroup]:
     """`visits` are newest first. A visit's predictions all go by the findings of its first, since
     there are too many responses to read each."""
     manifest = model.manifest
     if not (manifest.training.subgroups and visits):
         return []
-    stays = [visit_of(visit.row) for visit in visits]
+    stays = [visit_of(visit.row, manifest.clock) for visit in visits]
+    patients = patient_numbers(visit.row for visit in visits)
     firsts = {stay: visit.row.id for stay, visit in zip(stays, visits, strict=True)}
     cells, found = _cells(connection, list(firsts.values()), model), list[Subgroup]()
     for name in manifest.training.subgroups:
         values = np.array([cells[name].get(firsts[stay], "") for stay in stays], object)
-        found += _measured(name, dict(_levels(values)), visits, manifest)
+        levels = levels_of(values, patients, getattr(model.encoder.finding(name), "kind", None))
+        found += _measured(name, dict(levels), visits, manifest)
     return found
 
 
@@ -367,9 +304,8 @@ def _cells(connection: Connection, wanted: list[str], model: Model) -> dict[str,
         for name, finding in known.items():
             if finding and finding.name in said:
                 cells[name][key] = text.fold(str(said[finding.name]))
-            elif text.fold(name) == "sex":
-                sexes = (each for each in map(text.fold, said) if each.startswith(_SEX))
-                cells[name][key] = min(sexes, default="").removeprefix(_SEX)
+            elif text.fold(name) in SEX_COLUMNS:
+                cells[name][key] = min(filter(None, map(sex_stated_by, said)), default="")
     # A column that is no finding is only in the request, if the caller sent it.
     others = {text.fold(n): n for n in names if not (known[n] or any(cells[n].values()))}
     for key, request in documents(connection, "request", wanted if others else []):
@@ -377,34 +313,6 @@ def _cells(connection: Connection, wanted: list[str], model: Model) -> dict[str,
             if (other := others.get(text.fold(column))) and value is not None:
                 cells[other][key] = text.fold(str(value))
     return cells
-
-
-def _levels(values: Array) -> Iterator[tuple[str, Array]]:
-    """The commonest of (visit,) cells or, if they are many numbers, their thirds."""
-    counts = Counter(values.tolist())
-    if counts.keys() == {"present", ""}:  # A listed finding, which others simply lack.
-        yield "yes", values != ""
-        yield "no", values == ""
-        return
-    given = Counter({cell: n for cell, n in counts.items() if cell and cell not in text.MISSING})
-    numbers = {cell: parsed[0] for cell in given if (parsed := text.quantity(cell))}
-    if len(numbers) <= MOST_LEVELS or given.keys() - numbers.keys() - text.MISSING_NUMBER:
-        for cell, _ in sorted(given.most_common(MOST_LEVELS)):
-            yield cell, values == cell
-        yield NOT_RECORDED, np.array([cell not in given for cell in values])
-        return
-    amounts = np.array([numbers.get(cell, np.nan) for cell in values])
-    low, high = _round_cuts(np.nanquantile(amounts, [1 / 3, 2 / 3]).tolist())
-    yield f"up to {low:g}", amounts <= low
-    yield f"over {low:g}, up to {high:g}", (amounts > low) & (amounts <= high)
-    yield f"over {high:g}", amounts > high
-    yield NOT_RECORDED, np.isnan(amounts)
-
-
-def _round_cuts(cuts: list[float]) -> list[float]:
-    """With as few digits as tell them apart, so that neither is one patient's result."""
-    rounded = ([float(f"{cut:.{digits}g}") for cut in cuts] for digits in (2, 3, 4))
-    return next((each for each in rounded if each[0] < each[1]), cuts)
 
 
 def _measured(
@@ -415,17 +323,16 @@ def _measured(
         for level, chosen in levels.items()
         if chosen.any()
     }
-    sizes = np.array([each.count for each in samples.values()])
-    few_events = np.array([_has_small_cell(each) for each in samples.values()])
-    # An event's rate gives its count, and the other levels' rates give the last one's.
-    hidden = withheld(few_events | (sizes < FEWEST_SHOWN), sizes)
-    for place, (level, sample) in enumerate(samples.items()):
-        if sample.count < FEWEST_SHOWN:
+    events = (
+        None if manifest.target.classes else [each.patients_by_event for each in samples.values()]
+    )
+    shown = disclosable(np.array([each.count for each in samples.values()]), events)
+    for (level, sample), is_shown in zip(samples.items(), shown, strict=True):
+        mean = Measured.of(Mean(sample.risks), np.ones(len(sample.risks)))
+        if not (is_shown and mean):
             continue
-        figures = {} if few_events[place] else sample.figures()
-        figures = figures or {"mean_probability": mean(sample.risks)}
-        shown = Subgroup.model_fields.keys() - ({"observed_rate"} if hidden[place] else set())
-        figures = {key: figure for key, figure in figures.items() if key in shown}
+        figures = sample.figures() or {"mean_probability": mean}
+        figures = {n: f for n, f in figures.items() if is_shown(n) and n in Subgroup.model_fields}
         values: dict[str, Any] = {key: figure.value for key, figure in figures.items()}
         yield Subgroup(
             name=name,
@@ -435,8 +342,3 @@ def _measured(
             intervals={key: figure.interval(sample.patients) for key, figure in figures.items()},
             **values,
         )
-
-
-def _has_small_cell(sample: ScoredVisits) -> bool:
-    sides = sample.hits, ~sample.hits
-    return bool(is_small(np.array([len(np.unique(sample.patients[side])) for side in sides])).any())

@@ -28,7 +28,7 @@ SHORT_NAME = 32  # Characters. A patient's names of this length are quick to rea
 FINDING_BYTES = 80  # Less than any scored finding takes in an answer.
 
 Asked = tuple[Model, Submission]
-Scored = Prediction | RefusalError
+Answer = Prediction | RefusalError
 
 
 class ScoringJob(NamedTuple):
@@ -62,7 +62,7 @@ class ScoringJob(NamedTuple):
         return len(self.bag.instances) * FINDING_BYTES
 
 
-def score(jobs: Sequence[ScoringJob]) -> list[Scored]:
+def score(jobs: Sequence[ScoringJob]) -> list[Answer]:
     """An answer for each job, in order, from one batched call of each model."""
     alike = defaultdict(list)
     for job in jobs:
@@ -70,7 +70,7 @@ def score(jobs: Sequence[ScoringJob]) -> list[Scored]:
     scored = {}
     for (model, effects), some in alike.items():
         bags, askings = [job.bag for job in some], [job.asking for job in some]
-        answers: list[Scored] = list(model.explain(bags, effects=effects, askings=askings))
+        answers: list[Answer] = list(model.explain(bags, effects=effects, askings=askings))
         if any(bag.unread for bag in bags):
             pairs = zip(model.doubts(bags), answers, strict=True)
             answers = [refusal or answer for refusal, answer in pairs]

@@ -16,7 +16,7 @@ from service.db.database import Database
 from service.db.log import LoggedRequest, PredictionRow, Replay, Retry, pack
 from service.db.times import stored_as_of
 from service.metrics import Metrics
-from service.serving.jobs import Asked, Scored, ScoringJob, prepare, score
+from service.serving.jobs import Answer, Asked, ScoringJob, prepare, score
 from service.serving.phrases import PhraseMatcher
 from service.serving.registry import Registry
 from service.serving.request import (
@@ -126,7 +126,7 @@ class PredictionService:
         now, answers = ids.now(), list[Answered]()
         new_ids = ids.new_ids(now, len(jobs))
 
-        def serialise(predictions: list[Scored]) -> None:
+        def serialise(predictions: list[Answer]) -> None:
             uncharged = 0
             for index, prediction in enumerate(predictions, start=len(answers)):
                 if isinstance(prediction, RefusalError):
@@ -148,9 +148,9 @@ class PredictionService:
         return answers
 
 
-async def _score_together(requests: list[Sequence[ScoringJob]]) -> list[list[Scored]]:
+async def _score_together(requests: list[Sequence[ScoringJob]]) -> list[list[Answer]]:
     """Dynamic batching: light requests share ONNX calls, on the event loop."""
-    jobs, predictions = [job for each in requests for job in each], list[Scored]()
+    jobs, predictions = [job for each in requests for job in each], list[Answer]()
     for some, _ in slices(jobs, [job.cost for job in jobs]):
         if predictions:
             await asyncio.sleep(0)

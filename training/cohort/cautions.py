@@ -64,7 +64,7 @@ def _coded_numbers(cohort: Cohort, names: list[str]) -> Iterator[str]:
     values: dict[str, set[float]] = {text.fold(name): set() for name in names}
     keys = {name: text.fold(name) for name in {name for name, _, _ in cohort.table.statements}}
     for name, _, cell in cohort.table.statements:
-        if keys[name] in values and (found := text.quantity(text.fold(cell))):
+        if keys[name] in values and (found := text.quantity(text.fold(text.written(cell)))):
             values[keys[name]].add(found[0])
     missing = {text.number(text.fold(word)) for word in cohort.options.missing}
     answers = []

@@ -16,8 +16,8 @@ import polars as pl
 from aminet.arrays import Array
 from aminet.errors import TableError, listed
 from aminet.findings.bags import Bags
-from aminet.findings.encoder import MAX_BAG, Encoder
-from aminet.findings.vocabulary import FEWEST_PATIENTS, Vocabulary
+from aminet.findings.encoder import MAX_BAG, Encoded, Encoder
+from aminet.findings.vocabulary import FEWEST_PATIENTS, Kind, Subjects, Vocabulary
 from aminet.model.manifest import Scoring
 from aminet.model.targets import FollowUpTarget
 from aminet.text import fold
@@ -31,7 +31,7 @@ from training.cohort.labels import UNLABELLED, Labels
 from training.cohort.leakage import giveaways
 from training.cohort.reader import Provenance, Reader
 from training.cohort.rows import empty_columns, exclusions
-from training.cohort.table import Encoded, Table
+from training.cohort.table import Table
 from training.cohort.unit_faults import check_columns
 from training.cohort.vocabulary import learn_vocabulary
 from training.options import CohortOptions
@@ -125,6 +125,9 @@ class Cohort:
     def bags(self) -> Bags:
         return self.encoded.bags
 
+    def kind_of(self, name: str) -> Kind | None:
+        return column.kind if (column := self.columns.get(fold(name))) else None
+
     def without(self, unwanted: Array, reason: str) -> Self:
         left_out = self.rows_left_out + Counter({reason: int(unwanted.sum())})
         return replace(self[~unwanted], rows_left_out=left_out) if unwanted.any() else self
@@ -172,7 +175,7 @@ def read_cohort(
     left_out = empty | met.left_out | no_findings
     codes = inherited | met.codes | options.codes
     codes |= {name: codes.get(name, {}) | own for name, own in gaps.items()}
-    subjects = {fold(alias): fold(name) for alias, name in options.aliases.items()}
+    subjects = Subjects(options.aliases)
     said = (name for name, _, _ in cohort.table.statements)
     merged = merged_names(chain(said, parent.vocabulary.merged if parent else ()), options.aliases)
     own_columns = sorted(met.headers & columns.keys())
@@ -183,9 +186,7 @@ def read_cohort(
         beside_lists=[] if met.wide_columns else [columns[k].name for k in own_columns],
         list_separator=options.list_separator,
         missing_words=options.missing,
-        codes={
-            name: own for name, own in codes.items() if subjects.get(k := fold(name), k) in columns
-        },
+        codes={name: own for name, own in codes.items() if subjects(name) in columns},
         aliases=options.aliases,
         merged=merged,
         history=met.history,

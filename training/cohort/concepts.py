@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from aminet import text
-from aminet.codes import BIRTH, DEATH, GENDER, key_of
+from aminet.codes import BIRTH, DEATH, SEX_FINDING, key_of, sex_coded_by
 from aminet.errors import no_such
 from aminet.findings.summaries import SUMMARIES
-from aminet.findings.vocabulary import FEWEST_PATIENTS, Concept, History, Kind
+from aminet.findings.vocabulary import FEWEST_PATIENTS, Concept, History, Kind, Subjects
 from aminet.language.answers import answer_in, is_test_result, is_unsure
 from aminet.study.definition import IndexRule, Study
 from aminet.time import ALWAYS, DAY
@@ -56,10 +56,9 @@ def count_usage(
     events: pl.DataFrame, aliases: Mapping[str, str], history: History
 ) -> dict[str, Usage]:
     """By the key of each code, or of what it is an alias of."""
-    others = {key_of(alias): key_of(name) for alias, name in aliases.items()}
     kind = each(events["text"], _kind_of)
     events = events.with_columns(
-        key=each(events["code"], lambda code: others.get(key_of(code), key_of(code))),
+        key=each(events["code"], Subjects(aliases, key_of)),
         kind=pl.when(pl.col("number").is_not_null()).then(pl.lit("number")).otherwise(kind),
         answer=pl.col("text") + "\0" + pl.col("answer"),
         any=pl.lit(""),
@@ -222,8 +221,8 @@ def with_score(history: History, code: str | None) -> History:
 def _name(code: str, usage: Usage) -> str:
     if code == BIRTH:
         return "Age"
-    if code.startswith(f"{GENDER}|"):
-        return f"Sex: {code.rpartition('|')[2]}"
+    if sex := sex_coded_by(code):
+        return SEX_FINDING + sex
     name = next(
         iter(usage.commonest("name")), code.replace("//", ": ") if "|" not in code else code
     )

@@ -7,12 +7,13 @@ import numpy as np
 
 from aminet import text
 from aminet.errors import TableError, listed
-from aminet.findings.vocabulary import Finding, Vocabulary
+from aminet.findings.encoder import Encoded
+from aminet.findings.vocabulary import Finding, Subjects, Vocabulary
 from aminet.model.checks import NEARLY_EVERY
 from aminet.text import fold, similar
 from training.cohort.kinds import FEW
 from training.cohort.reader import Provenance
-from training.cohort.table import Encoded, Table
+from training.cohort.table import Table
 from training.cohort.unit_faults import Results, UnitFaults
 from training.options import CohortOptions
 
@@ -34,7 +35,7 @@ class Coverage:
 
     def __init__(self, vocabulary: Vocabulary, met: Provenance, options: CohortOptions) -> None:
         self._vocabulary, self._met, self._options = vocabulary, met, options
-        self._aliases = {fold(alias): fold(name) for alias, name in vocabulary.aliases.items()}
+        self._subject = Subjects(vocabulary.aliases)
         self._findings = {fold(finding.name): finding for finding in vocabulary.findings}
         self._records, self._units = 0, UnitFaults()
         self._unknown: Counter[str] = Counter()
@@ -59,7 +60,9 @@ class Coverage:
             elif isinstance(value := reading.meaning, float):
                 low, high = self._findings[key].span
                 self._out_of_range[key] += 0 if low <= value <= high else count
-                numbers[key][value, text.number(fold(cell)) is None] += count
+                numbers[key][value, isinstance(cell, str) and text.number(fold(cell)) is None] += (
+                    count
+                )
         for key, own in numbers.items():
             if limits := self._findings[key].limits:
                 results = Results.of((*result, count) for result, count in own.items())
@@ -70,7 +73,7 @@ class Coverage:
         return ", ".join(self._met.sources)
 
     def _keys(self, names: Iterable[str]) -> set[str]:
-        return {self._aliases.get(key, key) for key in map(fold, names)}
+        return set(map(self._subject, names))
 
     def _lacking(self, columns: Collection[str] | None) -> list[Finding]:
         """The findings that a wide table has no column for. Other shapes give None."""

@@ -333,13 +333,10 @@ def _summarised(
     unused = unusable(summariser, events, summary.outcomes, problems)
     if plan.states_unknown and len(unused):
         found = with_left_out(found, unused, plan.history.look_back_days)
-    rows = kept["place"].to_numpy().astype(np.int32)[summary.rows]
-    return Table(
-        found.drop(_WORKING, strict=False),
-        summary.statements,
-        rows,
-        summary.statement_ids.astype(np.int32),
-    )
+    said = summary.findings
+    rows, ids = kept["place"].to_numpy()[said.rows], said.statement_ids
+    records = found.drop(_WORKING, strict=False)
+    return Table(said.statements, rows.astype(np.int32), ids.astype(np.int32), records)
 
 
 def _opened(

@@ -13,7 +13,7 @@ from aminet import text
 from aminet.consultation.synonyms import public_synonyms
 from aminet.delimited import UNNAMED
 from aminet.errors import TableError, listed
-from aminet.findings.vocabulary import Finding, Kind, Statement
+from aminet.findings.vocabulary import Finding, Kind, State, Subjects
 from aminet.text import fold, stems
 from training.cohort.table import Table
 from training.options import CohortOptions
@@ -80,7 +80,7 @@ class Tally:
     name: str
     states: Counter[str] = field(default_factory=Counter)
     cells: Counter[str] = field(default_factory=Counter)  # Folded, in order of appearance.
-    examples: dict[str, Statement] = field(default_factory=dict)
+    examples: dict[str, tuple[str, State, str]] = field(default_factory=dict)
     patients: Counter[str] = field(default_factory=Counter)  # By folded cell, or by state.
     holders: int = 0  # The patients who have any of them.
 
@@ -95,7 +95,8 @@ def tally(table: Table, options: CohortOptions) -> dict[str, Tally]:
     subjects = np.zeros(len(table.statements), np.int64)  # 0 where nothing is recorded.
     patients = table.patient_counts(np.arange(len(subjects))).tolist()
     for index, count in enumerate(table.counts().tolist()):
-        name, state, cell = statement = table.statements[index]
+        name, state, value = table.statements[index]
+        statement = name, state, (cell := text.written(value))
         if not count:
             continue
         if name not in keys:
@@ -289,10 +290,9 @@ def merged_names(names: Iterable[str], aliases: Mapping[str, str]) -> list[str]:
     """Those of a table's names that share a finding with another, folded."""
     if not aliases:
         return []
-    subjects = {fold(alias): fold(name) for alias, name in aliases.items()}
-    alike = defaultdict(set)
+    subject, alike = Subjects(aliases), defaultdict(set)
     for key in map(fold, set(names)):
-        alike[subjects.get(key, key)].add(key)
+        alike[subject(key)].add(key)
     return sorted(key for keys in alike.values() if len(keys) > 1 for key in keys)
 
 

@@ -10,7 +10,7 @@ from aminet.arrays import Array
 from aminet.errors import listed
 from aminet.findings.vocabulary import Finding
 from aminet.metrics.censoring import FollowUp
-from aminet.metrics.measures import Ranking
+from aminet.metrics.figures import Auc
 from aminet.study.labels import CENSORED, EVENT
 from aminet.text import fold
 from training.cohort.follow_up import FollowUpLabels
@@ -115,7 +115,7 @@ def _foretold(size: int, levels: Array, labels: Array, half: Array) -> tuple[flo
     guesses = rates[1 - half.astype(int), levels]
     if len(prior) > 2:
         return float((guesses.argmax(axis=1) == labels).mean()), counts.sum(axis=0)
-    return Ranking(guesses[:, 1], labels == 1).auc(np.ones(len(labels))), counts.sum(axis=0)
+    return Auc(guesses[:, 1], labels == 1)(np.ones(len(labels))), counts.sum(axis=0)
 
 
 def _is_a_status(

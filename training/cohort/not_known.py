@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from aminet import text
 from aminet.errors import TableError, listed
-from aminet.findings.vocabulary import FEWEST_PATIENTS
+from aminet.findings.vocabulary import FEWEST_PATIENTS, Statement, Subjects
 from training.cohort.kinds import Column, Tally, is_code_name
 from training.cohort.labels import EventLabels, Labels
 from training.cohort.table import Table
@@ -95,12 +95,14 @@ def _numbers(seen: Tally) -> Counter[float]:
 
 def blanked(table: Table, codes: Codes, options: CohortOptions) -> Table:
     decoders = {text.fold(name): text.decoder(own) for name, own in codes.items()}
-    for alias, name in options.aliases.items():
-        decoders.setdefault(text.fold(alias), decoders.get(text.fold(name), str))
+    for alias, key in Subjects(options.aliases).of_aliases.items():
+        decoders.setdefault(alias, decoders.get(key, str))
     by_name = {
         n: decoders.get(text.fold(n), str) for n in {name for name, _, _ in table.statements}
     }
-    statements = [(name, state, by_name[name](cell)) for name, state, cell in table.statements]
+    statements: list[Statement] = [
+        (name, state, by_name[name](text.written(cell))) for name, state, cell in table.statements
+    ]
     return replace(table, statements=statements)
 
 

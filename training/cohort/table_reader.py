@@ -7,7 +7,7 @@ import polars as pl
 
 from aminet import text
 from aminet.errors import TableError, listed, no_such
-from aminet.findings.vocabulary import Vocabulary
+from aminet.findings.vocabulary import Subjects, Vocabulary
 from aminet.text import MISSING_NUMBER, fold
 from training.cohort.labels import meanings
 from training.cohort.reader import Provenance, Reader
@@ -136,8 +136,7 @@ def _findings(
 ) -> pl.DataFrame:
     """A name that never has a value is a symptom. Of dated repeats, the latest counts."""
     key = each(statements["name"], fold)
-    subjects = {fold(alias): fold(name) for alias, name in aliases.items()}
-    subject = each(statements["name"], lambda name: subjects.get(fold(name), fold(name)))
+    subject = each(statements["name"], Subjects(aliases))
     stated = each(statements["text"], lambda cell: _STATES.get(fold(cell)))
     is_value, empty = pl.col("state") == "value", pl.col("text") == ""
     never_valued = is_value & (empty | pl.col("stated").is_not_null()).all().over("key")

@@ -1,6 +1,5 @@
 """Learns a vocabulary from the training rows alone."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from itertools import compress
@@ -11,6 +10,7 @@ from aminet import text
 from aminet.arrays import Array
 from aminet.findings.plausibility import limits_of
 from aminet.findings.vocabulary import FEWEST_PATIENTS, Answer, Finding, Vocabulary
+from aminet.metrics.subgroups import shared_value
 from training.cohort.kinds import Column, Tally, tally
 from training.cohort.table import Table
 from training.options import CohortOptions
@@ -32,33 +32,6 @@ def place_knots(values: Array, held: Array) -> Array:
 
 def _quantiles(values: Array, count: int) -> Array:
     return np.asarray(np.quantile(values, np.linspace(0, 1, count), method="nearest"))
-
-
-def shared_value(knot: float, held: Array) -> float:
-    """The knot if enough patients have it. Otherwise a round number that stands for several."""
-    first, stop = np.searchsorted(held, knot), np.searchsorted(held, knot, side="right")
-    if stop - first >= FEWEST_PATIENTS:
-        return knot
-    # An end moves outwards, so that no training patient is out of range.
-    margin = (held[-1] - held[0]) / 10
-    if stop == len(held):
-        return _roundest(knot, knot + max(margin, knot - held[-FEWEST_PATIENTS]))
-    if first == 0:
-        low = knot - max(margin, held[FEWEST_PATIENTS - 1] - knot)
-        return _roundest(max(low, 0) if knot >= 0 else low, knot)
-    start = int(np.clip(first - FEWEST_PATIENTS // 2, 0, len(held) - FEWEST_PATIENTS))
-    return _roundest(held[start], held[start + FEWEST_PATIENTS - 1])
-
-
-def _roundest(low: float, high: float) -> float:
-    """The number with the fewest digits between the two."""
-    if low <= 0 <= high:
-        return 0.0
-    coarsest = -math.ceil(math.log10(max(abs(low), abs(high))))
-    candidates = (
-        round(float(low / 2 + high / 2), digits) for digits in range(coarsest, coarsest + 18)
-    )
-    return next((each for each in candidates if low <= each <= high), float(low))
 
 
 MAX_FINDINGS = 5000

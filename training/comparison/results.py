@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 
 from aminet.arrays import Array
 from aminet.drafts import replacing
+from aminet.metrics.figures import Mean, MeanOf, Statistic, macro_auc, mean_auc
+from aminet.metrics.intervals import Estimate, interval, paired_difference, resample
 from training.cohort.cohort import Cohort
 from training.comparison.jobs import Split
 from training.report.html import GREY, INK
-from training.validation import metrics
-from training.validation.metrics import Estimate, Statistic, interval, ratio
 
 FIGURES = ("auc", "accuracy", "precision", "recall")
 
@@ -33,7 +33,7 @@ class Results:
 
     def lead(self, model: str, other: str, name: str) -> Estimate:
         pair = self.drawn[f"{model} {name}"], self.drawn[f"{other} {name}"]
-        return metrics.lead(*pair, folds=self.folds)
+        return paired_difference(*pair, folds=self.folds)
 
     @property
     def ranked(self) -> list[str]:
@@ -51,7 +51,7 @@ def measure(
         for model, each in shares.items()
         for name, statistic in _statistics(each, cohort.y[rows], folds).items()
     }
-    drawn = metrics.resample(statistics, cohort.groups[rows], seed=seed)
+    drawn = resample(statistics, cohort.groups[rows], seed=seed)
     each_repeat = sum(split.seed == splits[0].seed for split in splits)
     return Results(drawn, list(shares), cohort.labels.target("", None).headline, each_repeat)
 
@@ -61,12 +61,12 @@ def _statistics(shares: Array, labels: Array, folds: Array) -> dict[str, Statist
     predicted, is_binary = shares.argmax(axis=1), shares.shape[1] == 2
     classes = [1] if is_binary else range(shares.shape[1])
     return {
-        "auc": metrics.mean_auc(shares[:, 1], labels == 1, folds)
+        "auc": mean_auc(shares[:, 1], labels == 1, folds)
         if is_binary
-        else metrics.macro_auc(shares, labels),
-        "accuracy": ratio(predicted == labels),
-        "precision": metrics.mean_of([ratio(labels == c, predicted == c) for c in classes]),
-        "recall": metrics.mean_of([ratio(predicted == c, labels == c) for c in classes]),
+        else macro_auc(shares, labels),
+        "accuracy": Mean(predicted == labels),
+        "precision": MeanOf([Mean(labels == c, predicted == c) for c in classes]),
+        "recall": MeanOf([Mean(predicted == c, labels == c) for c in classes]),
     }
 
 

@@ -94,7 +94,7 @@ def _numbers(table: Table, options: CohortOptions) -> tuple[Array, dict[str, str
     cells: dict[str, dict[str, int]] = {name: {} for name in keys}
     for index, count in enumerate(table.counts().tolist()):
         name, _, cell = statement = table.statements[index]
-        if not count or (folded := text.fold(cell)) in missing:
+        if not count or (folded := text.fold(str(cell))) in missing:
             continue
         value = text.number(folded)
         value = text.yes_no(folded) if value is None else value

@@ -3,7 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
+from itertools import islice
 from typing import IO
 
 import numpy as np
@@ -11,21 +12,21 @@ import polars as pl
 from scipy import sparse
 
 from aminet.arrays import Array
-from aminet.findings.bags import Bags
-from aminet.findings.encoder import Bag, Reading, left_out
+from aminet.errors import RefusalError
+from aminet.findings.bags import Bags, Instance
+from aminet.findings.encoder import Bag, Encoded, left_out
 from aminet.findings.prediction import OnUnknown, UnknownFinding
-from aminet.model.manifest import Manifest
-from aminet.model.network import Scores
+from aminet.findings.vocabulary import Statement
+from aminet.model import checks
 from aminet.model.scorer import Model
 from aminet.model.targets import Target
 from training.cohort.coverage import Coverage
 from training.cohort.history_findings import LEFT_OUT
 from training.cohort.listed import has_meds_labels, meds_labels
 from training.cohort.reader import Reader
-from training.cohort.table import Encoded, Table
+from training.cohort.table import Table
 from training.options import CohortOptions
 from training.pipeline.patterns import incidence
-from training.pipeline.refusals import refusals_of
 from training.sources.files import Source
 from training.sources.source import whole
 
@@ -44,7 +45,8 @@ def score_stream(
         coverage.add(table, encoded := table.encode(model.encoder))
         refusals = dict(encoded.refusals)
         if not is_record:
-            refusals |= refusals_of(model, table, encoded, unknown)
+            refusals |= _doubtful(model, table, encoded) if unknown == "check" else {}
+            refusals |= encoded.implausible(table)
         rows = score_rows(model, table, encoded._replace(refusals=refusals), for_all)
         if model.manifest.vocabulary.history:
             rows.insert_column(
@@ -69,27 +71,17 @@ def score_stream(
 
 def score_rows(model: Model, table: Table, encoded: Encoded, for_all: list[str]) -> pl.DataFrame:
     """`for_all` are the codes of warnings that every row gets."""
-    manifest, bags = model.manifest, encoded.bags
+    manifest = model.manifest
     problems = table.records["excluded"].to_list()
     for row, refusal in encoded.refusals.items():
         problems[row] = problems[row] or str(refusal)
 
     # onnxruntime releases the GIL, so warnings are worded while the network runs.
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-        starts = range(0, max(len(bags), 1), BLOCK)
-        blocks = pool.map(lambda start: _score(model, bags, start), starts)
+        starts = range(0, max(len(table), 1), BLOCK)
+        blocks = pool.map(partial(_answers, model, encoded, _shown(encoded)), starts)
         unknown, warnings = _remarks(model, table, encoded, for_all)
-        scores = Scores(*map(np.concatenate, zip(*blocks, strict=True)))
-
-    flagged = scores.probability >= (manifest.threshold or 0)
-    results = pl.DataFrame(
-        {
-            **probability_columns(manifest.target, scores.probabilities, flagged),
-            **_how_sure(manifest, bags, scores),
-            **_leading(encoded, scores.contributions),
-            "warnings": pl.Series(warnings, dtype=pl.String),
-        }
-    )
+        results = pl.concat(blocks).with_columns(warnings=pl.Series(warnings, dtype=pl.String))
     problem = pl.Series("problem", problems, pl.String)
     return pl.concat(
         [
@@ -105,26 +97,13 @@ def score_rows(model: Model, table: Table, encoded: Encoded, for_all: list[str])
     )
 
 
-def _how_sure(manifest: Manifest, bags: Bags, scores: Scores) -> dict[str, pl.Series]:
-    """Empty cells where the version gives neither."""
-    if manifest.target.classes:
-        lists = map(manifest.target.differential, scores.probabilities.tolist())
-        cells = [None if names is None else "; ".join(names) for names in lists]
-        return {"differential": pl.Series(cells, dtype=pl.String)}
-    ends = np.full((len(bags), 2), np.nan)
-    for start in range(0, len(bags), BLOCK):
-        if manifest.uncertainty:
-            rows = slice(start, start + BLOCK)
-            ends[rows] = manifest.uncertainty.intervals(bags[rows], scores.probability[rows])
-    low, high = (pl.Series(each, nan_to_null=True) for each in ends.T)
-    return {"interval_low": low, "interval_high": high}
-
-
-def probability_columns(target: Target, shares: Array, flagged: Array) -> dict[str, pl.Series]:
+def probability_columns(
+    target: Target, shares: Array, flagged: Array | None
+) -> dict[str, pl.Series]:
     return {
         "target": pl.Series(target.names).gather(shares.argmax(axis=1)),
         "probability": pl.Series(shares.max(axis=1)),
-        "flagged": pl.Series(flagged).clear(len(flagged)) if target.classes else pl.Series(flagged),
+        "flagged": pl.Series([None] * len(shares) if target.classes else flagged, dtype=pl.Boolean),
         **{f"probability_{name}": pl.Series(shares[:, i]) for i, name in enumerate(target.classes)},
     }
 
@@ -139,36 +118,64 @@ def write_rows(rows: pl.DataFrame, file: IO[bytes], columns: Mapping[str, str | 
     rows.write_csv(file, include_header=not file.tell(), include_bom=not file.tell())
 
 
-def _score(model: Model, bags: Bags, start: int) -> Scores:
-    """Every block keeps the full width, so that they can be joined."""
-    rows = slice(start, start + BLOCK)
-    return model.predictor.score(Bags(bags.tokens[rows], bags.fractions[rows]))
+def _doubtful(model: Model, table: Table, encoded: Encoded) -> dict[int, RefusalError]:
+    """By row. One with a name that may be misspelt is checked as a request is."""
+    encoder, suspects = model.encoder, {}
+    for number, reading in enumerate(encoded.readings):
+        if reading and reading.unknown:
+            (entry,) = encoder.unknown([(statement := table.statements[number], reading)])
+            if any(checks.guesses(encoder, statement, entry)):
+                suspects[number] = statement
+    named, found = defaultdict[int, list[Statement]](list), dict[int, RefusalError]()
+    for row, statement in table.rows_with(suspects):
+        if row not in encoded.refusals:
+            named[row].append(statement)
+    waiting = iter(named)
+    while rows := list(islice(waiting, BLOCK)):
+        bags = [encoder.bag(table.statements_of(row), named[row]) for row in rows]
+        refusals = zip(rows, model.doubts(bags, "give --unknown ignore"), strict=True)
+        found |= {row: refusal for row, refusal in refusals if refusal}
+    return found
 
 
-def _leading(encoded: Encoded, contributions: Array) -> dict[str, pl.Series]:
-    """The findings that moved each score most, either way."""
-    names = pl.Series([_shown(reading) for reading in encoded.readings] + [None], dtype=pl.String)
-    mask, rows = encoded.bags.mask, np.arange(len(contributions))
-    stated = np.full(mask.shape, len(names) - 1)
+def _answers(
+    model: Model, encoded: Encoded, shown: tuple[pl.Series, Array], start: int
+) -> pl.DataFrame:
+    """Of a block of rows: the risks, how sure they are, and the findings that moved them most."""
+    bags, target = encoded.bags[start : start + BLOCK], model.manifest.target
+    scores, flagged, intervals = model.score(bags)
+    columns = probability_columns(target, scores.probabilities, flagged)
+    if target.classes:
+        lists = map(target.differential, scores.probabilities.tolist())
+        cells = [None if names is None else "; ".join(names) for names in lists]
+        columns["differential"] = pl.Series(cells, dtype=pl.String)
+    else:
+        ends = np.full((len(bags), 2), np.nan) if intervals is None else intervals
+        columns |= {"interval_low": pl.Series(ends[:, 0]), "interval_high": pl.Series(ends[:, 1])}
+    (names, stated), rows = shown, np.arange(len(bags))
+    sizes = np.pad(
+        np.where(bags.mask, scores.contributions, np.nan),
+        [(0, 0), (0, LEADING)],
+        constant_values=np.nan,
+    )
+    for rank, slots in enumerate(np.argsort(-np.abs(sizes), axis=1, kind="stable").T[:LEADING], 1):
+        columns[f"finding_{rank}"] = names.gather(stated[start + rows, slots])
+        columns[f"contribution_{rank}"] = pl.Series(sizes[rows, slots].round(4))
+    return pl.DataFrame(columns).fill_nan(None)
+
+
+def _shown(encoded: Encoded) -> tuple[pl.Series, Array]:
+    """Each statement in words, and by (row, slot) the index of its own, or of a null."""
+
+    def words(instance: Instance) -> str:
+        _, _, name, state, value = instance
+        return {"present": name, "absent": f"{name}: absent"}.get(state) or f"{name}: {value}"
+
+    names = [words(r.instance) if r and r.instance else None for r in encoded.readings]
+    mask = np.pad(encoded.bags.mask, [(0, 0), (0, LEADING)])
+    stated = np.full(mask.shape, len(names), np.int32)
     stated[mask] = encoded.in_bags
-    order = np.argsort(np.where(mask, -np.abs(contributions), np.inf), axis=1, kind="stable")
-    columns = {}
-    for rank in range(LEADING):
-        slots = order[:, min(rank, order.shape[1] - 1)]
-        filled = mask[rows, slots] & (rank < order.shape[1])
-        sizes = np.where(filled, contributions[rows, slots].round(4), np.nan)
-        columns[f"finding_{rank + 1}"] = names.gather(
-            np.where(filled, stated[rows, slots], len(names) - 1)
-        )
-        columns[f"contribution_{rank + 1}"] = pl.Series(sizes, nan_to_null=True)
-    return columns
-
-
-def _shown(reading: Reading | None) -> str | None:
-    if reading is None or reading.instance is None:
-        return None
-    _, _, name, state, value = reading.instance
-    return {"present": name, "absent": f"{name}: absent"}.get(state) or f"{name}: {value}"
+    return pl.Series([*names, None], dtype=pl.String), stated
 
 
 def _remarks(

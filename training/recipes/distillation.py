@@ -12,7 +12,7 @@ from torch.nn.functional import silu
 from aminet.arrays import Array
 from aminet.findings.bags import Bags
 from aminet.findings.vocabulary import PADDING, Vocabulary
-from aminet.metrics.measures import mid_ranks
+from aminet.metrics.figures import mid_ranks
 from training.nets.ami_net import Architecture, SummingNet, as_tensors
 from training.nets.blocks import FindingEmbedding
 from training.recipes.additive import design_matrix, main_effects

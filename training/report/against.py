@@ -6,10 +6,11 @@ import numpy as np
 
 from aminet.arrays import Array
 from aminet.findings.vocabulary import FEWEST_PATIENTS
+from aminet.metrics.figures import Auc
+from aminet.metrics.intervals import interval, paired_difference, resample
 from aminet.model.scorer import Model
 from training.cohort.cohort import Cohort
 from training.report.participants import patients_by_class
-from training.validation import metrics
 from training.validation.held_out import HeldOut
 from training.validation.scorecards import Statistics, scorecard
 
@@ -30,7 +31,7 @@ def against(
         return found
     # Some scores fall as a patient gets worse, and to ignore that would flatter the model.
     labels, scores = cohort.labels[has_score], scores[has_score]
-    if metrics.auc(scores, labels.values == 1)(labels.weights) < 0.5:
+    if Auc(scores, labels.values == 1)(labels.weights) < 0.5:
         found["direction"] = -1
     if held is None:
         return found
@@ -39,9 +40,11 @@ def against(
         "model": card.headline(card.shares),
         "score": card.headline(found["direction"] * scores[:, None]),
     }
-    drawn = metrics.resample(statistics, cohort.groups[has_score], seed=seed)
-    figures = {key: metrics.interval(each) for key, each in drawn.items()}
-    figures["lead"] = metrics.lead(drawn["model"], drawn["score"], folds=len(np.unique(held.folds)))
+    drawn = resample(statistics, cohort.groups[has_score], seed=seed)
+    figures = {key: interval(each) for key, each in drawn.items()}
+    figures["lead"] = paired_difference(
+        drawn["model"], drawn["score"], folds=len(np.unique(held.folds))
+    )
     return found | {"figures": figures if figures["lead"]["low"] is not None else None}
 
 
@@ -74,12 +77,12 @@ def against_active(active: Model, cohort: Cohort, held: HeldOut, *, seed: int) -
     old = active.predictor.probabilities(encoded.bags[scored]) @ ours.truth(theirs.outcomes)
     for name, shares in (("new", card.shares), ("active", old)):
         statistics |= {name: card.headline(shares), f"{name}_brier": card.brier(shares)}
-    drawn = metrics.resample(statistics, cohort.groups[rows], seed=seed)
-    figures = {name: metrics.interval(each) for name, each in drawn.items()}
+    drawn = resample(statistics, cohort.groups[rows], seed=seed)
+    figures = {name: interval(each) for name, each in drawn.items()}
     folds = len(np.unique(held.folds))
     for kind in ("", "_brier"):
         pair = drawn[f"new{kind}"], drawn[f"active{kind}"]
-        figures[f"lead{kind}"] = metrics.lead(*pair, folds=folds)
+        figures[f"lead{kind}"] = paired_difference(*pair, folds=folds)
     return found | {"figures": figures if figures["lead"]["low"] is not None else None}
 
 

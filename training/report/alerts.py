@@ -8,10 +8,9 @@ import numpy as np
 from aminet.arrays import Array
 from aminet.findings.vocabulary import FEWEST_PATIENTS
 from aminet.metrics.alerts import AlertCounts, Timeline
-from aminet.metrics.small_cells import FEWEST_SHOWN, is_small, withheld
+from aminet.metrics.intervals import estimate
+from aminet.metrics.subgroups import FEWEST_SHOWN, is_small, levels_of, withheld
 from training.cohort.cohort import Cohort
-from training.report.subgroups import levels_of
-from training.validation import metrics
 from training.validation.held_out import Watched
 
 FIGURES = ("alert_rate", "events_caught", "lead_hours", "alerts_per_true")
@@ -38,7 +37,7 @@ def alerts(
     rates = _rates_around(timeline.rate(risks >= threshold), timeline)
     cuts = {_rounded(timeline.threshold_for(risks, rate)) for rate in rates}
     levels = {
-        name: dict(levels_of(cohort, name, watched.cells(name), timeline.patients))
+        name: dict(levels_of(watched.cells(name), timeline.patients, cohort.kind_of(name)))
         for name in groupings
     }
     rows = []
@@ -123,9 +122,7 @@ def _figures(tally: AlertCounts, seed: int, *, hides_events: bool = False) -> di
     ]
     own = tally.of_those_present()
     statistics = {name: getattr(own, name) for name in names}
-    return dict.fromkeys(FIGURES) | metrics.estimate(
-        statistics, np.arange(len(own.days)), seed=seed
-    )
+    return dict.fromkeys(FIGURES) | estimate(statistics, np.arange(len(own.days)), seed=seed)
 
 
 def _rounded(value: float) -> float:

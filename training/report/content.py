@@ -8,6 +8,7 @@ import numpy as np
 from aminet.arrays import Array
 from aminet.findings.bags import Bags
 from aminet.findings.vocabulary import Finding
+from aminet.metrics.intervals import Estimate
 from aminet.model.manifest import Manifest
 from aminet.model.network import Predictor
 from aminet.model.scorer import Model
@@ -22,7 +23,6 @@ from training.report.participants import withheld_classes
 from training.report.performance import performance
 from training.report.subgroups import subgroups
 from training.report.wording import describe_study
-from training.validation import metrics
 from training.validation.held_out import HeldOut, Watched, cohort_scores, is_finding
 from training.validation.overlap import Overlap
 
@@ -178,7 +178,7 @@ def _aim(
         label = measure == "sensitivity"
         flagged = predictor.probabilities(bags[cohort.y == label])[:, 0] >= threshold
         share = np.average(flagged == label, weights=cohort.labels.weights[cohort.y == label])
-        reached = metrics.Estimate(value=float(share), low=None, high=None)
+        reached = Estimate(value=float(share), low=None, high=None)
     else:
         return None
     return {"measure": measure, "target": float(target), "reached": reached}

@@ -14,9 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, ScalarFormatter
 
 from aminet.findings.vocabulary import FEWEST_PATIENTS
-from aminet.metrics.measures import wilson
+from aminet.metrics.intervals import Estimate, wilson
 from aminet.model.targets import duration, with_horizon
-from training.validation.metrics import Estimate
 
 # The report's curves, as SVG. No user's text is drawn, so none can be taken for markup.
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from aminet.arrays import Array
+from aminet.findings.encoder import Encoded
 from aminet.findings.vocabulary import FEWEST_PATIENTS, Finding, Vocabulary
-from aminet.metrics.small_cells import is_small, withheld
+from aminet.metrics.subgroups import is_small, withheld
 from aminet.study.labels import COMPETING
 from aminet.text import fold
 from training.cohort.cautions import by_reason
 from training.cohort.cohort import Cohort
 from training.cohort.follow_up import FollowUpLabels
 from training.cohort.labels import Labels
-from training.cohort.table import Encoded
 
 
 def patients_by_class(cohort: Cohort, chosen: Array | slice = slice(None)) -> Array:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from aminet.arrays import Array
+from aminet.metrics.intervals import estimate, interval, paired_difference, resample
 from training.cohort.cohort import Cohort
 from training.report.participants import shown, withheld_classes
 from training.report.wording import RATE_TOLERANCE
-from training.validation import metrics
 from training.validation.held_out import NETWORK, REMOVED_SHARE, HeldOut
 from training.validation.scorecards import Scorecard, scorecard
 
@@ -18,7 +18,7 @@ def performance(cohort: Cohort, held: HeldOut, *, seed: int) -> dict[str, Any]:
     card = scorecard(cohort.labels, held)
     statistics = card.statistics()
     benefits = card.net_benefits()
-    estimates = metrics.estimate(statistics | benefits, cohort.groups, seed=seed)
+    estimates = estimate(statistics | benefits, cohort.groups, seed=seed)
     records = shown(cohort.labels.counts, withheld_classes(cohort))
     return {
         "metrics": {name: estimates[name] for name in statistics},
@@ -33,7 +33,7 @@ def performance(cohort: Cohort, held: HeldOut, *, seed: int) -> dict[str, Any]:
         },
         "classes": [
             {"name": name, "records": records[index]}
-            | metrics.estimate({} if records[index] is None else each, cohort.groups, seed=index)
+            | estimate({} if records[index] is None else each, cohort.groups, seed=index)
             for index, (name, each) in enumerate(card.by_class().items())
         ],
         "curves": {"calibration": card.calibration_curve(), **card.curves()},
@@ -52,15 +52,17 @@ def beside_baselines(card: Scorecard, groups: Array, *, seed: int) -> dict[str, 
     """Each model's score, and ours less each baseline's. The intervals are simultaneous."""
     held = card.held
     models = {name: card.headline(each) for name, each in held.probabilities.items()}
-    drawn, folds = metrics.resample(models, groups, seed=seed), len(np.unique(held.folds))
+    drawn, folds = resample(models, groups, seed=seed), len(np.unique(held.folds))
     leads = {
-        name: metrics.lead(drawn[NETWORK], drawn[name], folds=folds, comparisons=len(models) - 1)
+        name: paired_difference(
+            drawn[NETWORK], drawn[name], folds=folds, comparisons=len(models) - 1
+        )
         for name in models
         if name != NETWORK
     }
     return {
         name: {
-            "score": metrics.interval(drawn[name]),
+            "score": interval(drawn[name]),
             "our_lead": leads.get(name),
             "with_findings_removed": card.headline(held.with_removed[name])(np.ones(len(groups))),
         }

@@ -210,8 +210,6 @@ def _as_event(unused: dict[str, Any]) -> dict[str, Any]:
 def _as_sent(encoder: Encoder, statement: Statement) -> tuple[str, float | str | None] | None:
     """None for what is no finding: it would move no risk, and only fill the log."""
     name, state, value = statement
-    if (finding := encoder.finding(name)) is None:
+    if encoder.finding(name) is None:
         return None
-    if state != "value":
-        return name, None
-    return name, float(value) if finding.kind == "number" else value
+    return name, value if state == "value" else None

@@ -8,12 +8,24 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from aminet.arrays import Array
 from aminet.findings.vocabulary import FEWEST_PATIENTS
-from aminet.metrics.measures import risk_groups
+from aminet.metrics.figures import (
+    Auc,
+    Mean,
+    Statistic,
+    average_precision,
+    brier,
+    calibration,
+    calibration_intercept,
+    decisions,
+    likeliest,
+    macro_auc,
+    mean_auc,
+    net_benefit,
+    risk_groups,
+)
 from training.cohort.follow_up import TOO_FEW_FOLLOWED, CensoredLabels, FollowUpLabels, curve_days
 from training.cohort.labels import ClassLabels, EventLabels, Labels
-from training.validation import metrics
 from training.validation.held_out import NETWORK, HeldOut
-from training.validation.metrics import Statistic, ratio
 
 GRID = np.linspace(0, 1, 201)
 RISK_GROUPS, FEWEST_IN_GROUP = 4, 50
@@ -24,9 +36,7 @@ class Scorecard(ABC):
     def __init__(self, labels: Labels, held: HeldOut) -> None:
         self.labels, self.held, self.truth = labels, held, labels.truth
         self.shares = held.probabilities[NETWORK]
-        # The event's probability and whether it happened, or the same of the likeliest class.
-        self.risks = self.shares.max(axis=1)
-        self.hits = self.truth[np.arange(len(self.truth)), self.shares.argmax(axis=1)]
+        self.risks, self.hits = likeliest(self.shares, self.truth)
 
     @abstractmethod
     def headline(self, shares: Array) -> Statistic:
@@ -56,16 +66,12 @@ class Scorecard(ABC):
         return statistic
 
     def brier(self, shares: Array) -> Statistic:
-        return self.weighted(ratio(((shares - self.truth) ** 2).sum(axis=1)))
+        return self.weighted(brier(shares, self.truth))
 
     def calibration(self) -> Statistics:
+        found = {"calibration_intercept": calibration_intercept(self.risks, self.hits)}
         return {
-            "calibration_intercept": self.weighted(
-                metrics.calibration_intercept(self.risks, self.hits)
-            ),
-            "calibration_slope": self.weighted(metrics.calibration_slope(self.risks, self.hits)),
-            "mean_probability": self.weighted(ratio(self.risks)),
-            "observed_rate": self.weighted(ratio(self.hits)),
+            n: self.weighted(f) for n, f in (found | calibration(self.risks, self.hits)).items()
         }
 
     def calibration_curve(self) -> dict[str, list[float]]:
@@ -79,21 +85,21 @@ class Scorecard(ABC):
 
 class EventScorecard(Scorecard):
     def headline(self, shares: Array) -> Statistic:
-        return self.weighted(metrics.mean_auc(shares[:, 0], self.hits, self.held.folds))
+        return self.weighted(mean_auc(shares[:, 0], self.hits, self.held.folds))
 
     def statistics(self) -> Statistics:
-        decisions = _decisions(self.held.flagged, self.hits)
+        decided = decisions(self.held.flagged, self.hits)
         return {
             "auc": self.headline(self.shares),
-            "average_precision": self.weighted(metrics.average_precision(self.risks, self.hits)),
+            "average_precision": self.weighted(average_precision(self.risks, self.hits)),
             "brier": self.brier(self.shares),
-            **{name: self.weighted(each) for name, each in decisions.items()},
-            "flagged": self.weighted(ratio(self.held.flagged)),
+            **{name: self.weighted(each) for name, each in decided.items()},
+            "flagged": self.weighted(Mean(self.held.flagged)),
             **self.calibration(),
         }
 
     def subgroup_statistics(self) -> Statistics:
-        every = self.statistics() | {"auc": self.weighted(metrics.auc(self.risks, self.hits))}
+        every = self.statistics() | {"auc": self.weighted(Auc(self.risks, self.hits))}
         more = ("auc", "sensitivity", "specificity") * bool(self.labels.counts.all())
         return {name: every[name] for name in ("observed_rate", "mean_probability", *more)}
 
@@ -101,7 +107,7 @@ class EventScorecard(Scorecard):
         risks, events, weights = self.risks, self.hits, self.labels.weights
         rate = np.average(events, weights=weights)
         cuts = np.linspace(0.005, min(0.95, max(4 * rate, np.quantile(risks, 0.99).round(1))), 100)
-        benefit = [metrics.net_benefit(risks >= c, events, c)(weights) for c in cuts]
+        benefit = [net_benefit(risks >= c, events, c)(weights) for c in cuts]
         every = self.held.probabilities
         return {
             "roc": {
@@ -138,7 +144,7 @@ class FollowUpScorecard(EventScorecard):
 
     def subgroup_statistics(self) -> Statistics:
         if self.labels.followed < TOO_FEW_FOLLOWED:
-            return {"mean_probability": ratio(self.risks)}
+            return {"mean_probability": Mean(self.risks)}
         return super().subgroup_statistics()
 
     def calibration_curve(self) -> dict[str, list[float]]:
@@ -152,7 +158,7 @@ class FollowUpScorecard(EventScorecard):
     def net_benefits(self) -> Statistics:
         cuts = np.quantile(self.risks, [0.1, 0.3, 0.5, 0.7, 0.9]).round(2).clip(0.01, 0.95)
         return {
-            f"{cut:g}": self.weighted(metrics.net_benefit(self.risks >= cut, self.hits, cut))
+            f"{cut:g}": self.weighted(net_benefit(self.risks >= cut, self.hits, cut))
             for cut in cuts.tolist()
         }
 
@@ -179,12 +185,12 @@ class FollowUpScorecard(EventScorecard):
 
 class ClassScorecard(Scorecard):
     def headline(self, shares: Array) -> Statistic:
-        return ratio(shares.argmax(axis=1) == self.labels.values)
+        return Mean(shares.argmax(axis=1) == self.labels.values)
 
     def statistics(self) -> Statistics:
         return {
             "accuracy": self.headline(self.shares),
-            "macro_auc": metrics.macro_auc(self.shares, self.labels.values),
+            "macro_auc": macro_auc(self.shares, self.truth),
             "brier": self.brier(self.shares),
             **self._differential(),
             **self.calibration(),
@@ -194,20 +200,20 @@ class ClassScorecard(Scorecard):
         if (listed := self.held.listed) is None or not listed.any():
             return {}
         return {
-            "differential_coverage": ratio((listed & self.truth).sum(axis=1)),
-            "differential_size": ratio(listed.sum(axis=1)),
+            "differential_coverage": Mean((listed & self.truth).sum(axis=1)),
+            "differential_size": Mean(listed.sum(axis=1)),
         }
 
     def subgroup_statistics(self) -> Statistics:
-        return {"accuracy": ratio(self.hits), "mean_probability": ratio(self.risks)}
+        return {"accuracy": Mean(self.hits), "mean_probability": Mean(self.risks)}
 
     def by_class(self) -> dict[str, Statistics]:
         classes = zip(self.labels.classes, self.shares.T, self.truth.T, strict=True)
         return {
             name: {
-                "auc": metrics.auc(risks, events),
-                "average_precision": metrics.average_precision(risks, events),
-                **_decisions(self.shares.argmax(axis=1) == index, events),
+                "auc": Auc(risks, events),
+                "average_precision": average_precision(risks, events),
+                **decisions(self.shares.argmax(axis=1) == index, events),
             }
             for index, (name, risks, events) in enumerate(classes)
         }
@@ -230,15 +236,6 @@ def scorecard(labels: Labels, held: HeldOut) -> Scorecard:
         ClassLabels: ClassScorecard,
     }
     return kinds[type(labels)](labels, held)
-
-
-def _decisions(flagged: Array, events: Array) -> dict[str, Statistic]:
-    return {
-        "sensitivity": ratio(flagged, events),
-        "specificity": ratio(~flagged, ~events),
-        "ppv": ratio(events, flagged),
-        "npv": ratio(~events, ~flagged),
-    }
 
 
 def _roc(risks: Array, events: Array, weights: Array | None = None) -> Array:

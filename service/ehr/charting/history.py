@@ -98,7 +98,7 @@ class HistoryChart(Chart):
         born = Times.of(self._clock.place(event.time) for event in personal)
         self._events += compress(personal, born.have_happened(self._time))
         summary = self._summariser.of_patient(self._events, self._when)
-        for statement in summary.statements:
+        for statement in summary.findings.statements:
             reading = self._encoder.read(statement)
             if reading and reading.instance:
                 self.findings[statement[0]] = reading.meaning

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
 
-from aminet.codes import BIRTH
+from aminet.codes import BIRTH, SEX_COLUMNS, SEXES
 from aminet.errors import RefusalError
 from aminet.events import Event
 from aminet.fhir.codes import LeftOutError, answer_of, key_of, names_of
@@ -21,7 +21,6 @@ from aminet.units import convert, same_unit
 from service.ehr.charting.chart import MOST_LOGGED, NOT_TAKEN, Chart, FindingValue, Grouped
 
 LONGEST_LOGGED = 64  # Characters of a value.
-_GENDERS = {"male": ["male", "m", "man", "男"], "female": ["female", "f", "woman", "女"]}
 
 
 class TableChart(Chart):
@@ -31,7 +30,7 @@ class TableChart(Chart):
     def can_be_scored(self) -> bool:
         """With only age and gender, the model would take every symptom to be lacking.
         A denial says something, even where the model scores it as it does silence."""
-        personal = {each.name for each in self._columns("age", "gender", "sex")}
+        personal = {each.name for each in self._columns("age", *SEX_COLUMNS)}
         if len(personal) == len(self.model.manifest.vocabulary.findings):
             personal = set()
         return not personal.issuperset(self.findings)
@@ -59,7 +58,7 @@ class TableChart(Chart):
             with self._or_left_out(name):
                 self._settle(cast(Finding, self._encoder.finding(name)), self._current(facts))
         for event in personal:
-            for each in self._columns(*(["age"] if event.code == BIRTH else ["gender", "sex"])):
+            for each in self._columns(*(["age"] if event.code == BIRTH else SEX_COLUMNS)):
                 with self._or_left_out(each.name):
                     self.findings[each.name] = self._personal_value(event, each)
                     self.sources.pop(each.name, None)
@@ -100,7 +99,7 @@ class TableChart(Chart):
         if finding.kind != "category":
             raise LeftOutError("the model has it as a code, whose meaning is not known")
         gender = event.code.rpartition("|")[2]
-        return _understood(finding, _GENDERS.get(gender, [gender]), self._encoder)
+        return _understood(finding, [*SEXES.get(gender, [gender])], self._encoder)
 
     def _keep_for_log(self, unknown: Sequence[Sequence[Fact]]) -> None:
         """As values of the request, none of which can change this model's risk."""

@@ -105,9 +105,7 @@ def test_events_give_the_same_age_and_leave_out_one_of_175(dated):
     def answer(born):
         events = [{"time": born, "code": BIRTH}, {"time": "2026-09-01", "code": HEART_FAILURE}]
         assert time_text(read_events(events)[0].time) == f"{born}-07-01"
-        assert ("Age", "value", str(2026 - int(born))) in dated.encoder.event_statements(
-            events, NOW
-        )[0]
+        assert ("Age", "value", 2026 - int(born)) in dated.encoder.event_statements(events, NOW)[0]
         warnings = dated.predict(events=events, as_of=NOW)["warnings"]
         return [each["code"] for each in warnings if each.get("finding") == "Age"]
 

@@ -37,7 +37,7 @@ def test_each_prediction_gets_the_summaries_of_its_own_window(events, prediction
     columns = Events.of([event for _, event in events], [event.time for _, event in events])
     columns = columns._replace(patients=np.array([patient for patient, _ in events], np.int64))
     owners, as_of = zip(*sorted(predictions), strict=True)
-    found = summariser.summarise(columns, Times.of(as_of), np.array(owners))
+    found = summariser.summarise(columns, Times.of(as_of), np.array(owners)).findings
     for row, (owner, now) in enumerate(sorted(predictions)):
         own = sorted(
             {
@@ -48,12 +48,12 @@ def test_each_prediction_gets_the_summaries_of_its_own_window(events, prediction
             key=lambda event: (event.time.end, event.time.is_date, event.value),
         )
         expected = {
-            (f"{code}, {name}", "value", f"{summary(values):.4g}")
+            (f"{code}, {name}", "value", float(f"{summary(values):.4g}"))
             for code in "ab"
             if (values := [each.value for each in own if each.code == code])
             for name, summary in PLAIN.items()
         }
-        assert {found.statements[i] for i in found.statement_ids[found.rows == row]} == expected
+        assert set(found.statements_of(row)) == expected
 
 
 def test_long_windows_are_reduced_by_doubling():

@@ -11,16 +11,12 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from aminet.findings.encoder import Encoder
+from aminet.metrics.intervals import effective_patients
 from aminet.model.store import load_model
 from aminet.study.labels import Horizon, Observed
 from aminet.time import UTC_CLOCK
 from service.db.logged import Logged
-from service.monitoring.performance import (
-    ScoredVisits,
-    _measured,
-    alert_figures,
-    effective_patients,
-)
+from service.monitoring.performance import ScoredVisits, _measured, alert_figures
 from service.outcomes.horizon import label_of
 from service.outcomes.visits import Labelled, moment_of, visits_of
 from tests.support import cohorts

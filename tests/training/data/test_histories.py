@@ -14,6 +14,7 @@ from aminet.dates import typed_time
 from aminet.errors import TableError
 from aminet.findings.encoder import Encoder
 from aminet.study.labels import CENSORED, COMPETING, EVENT
+from aminet.text import written
 from aminet.time import Clock
 from tests.support import cohorts
 from tests.support.cohorts import read_csv, run, understood, write_csv
@@ -59,7 +60,7 @@ def read_history(*paths, **options):
 
 
 def findings_of(cohort, row):
-    return {name: cell or state for name, state, cell in cohort.table.statements_of(row)}
+    return {name: written(cell) or state for name, state, cell in cohort.table.statements_of(row)}
 
 
 @pytest.fixture

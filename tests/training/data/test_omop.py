@@ -9,6 +9,7 @@ from aminet.dates import iso_time
 from aminet.errors import TableError
 from aminet.events import Event
 from aminet.findings.encoder import Encoder
+from aminet.text import written
 from aminet.time import UTC_CLOCK
 from service.ehr.cds.queries import _wanted
 from tests.support.cohorts import write_csv
@@ -91,14 +92,14 @@ def read(folder, outcome=("omop|9",), **options):
 
 def trained(cohort, patient):
     place = cohort.table.records["id"].to_list().index(str(patient))
-    return {name: cell or state for name, state, cell in cohort.table.statements_of(place)}
+    return {name: written(cell) or state for name, state, cell in cohort.table.statements_of(place)}
 
 
 def served(cohort, *codes):
     events = [Event(date(2019, 6, 1), code) for code in codes]
     summary = Encoder(cohort.vocabulary).summariser.of_patient(events, date(2020, 1, 1))
     assert len(summary.outcomes) == len(codes)
-    return {name for name, _, _ in summary.statements}
+    return {name for name, _, _ in summary.findings.statements}
 
 
 @pytest.mark.parametrize(

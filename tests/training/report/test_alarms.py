@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from aminet.metrics.intervals import paired_difference
 from benchmarks.alarms import Case, trials
-from training.validation import metrics
 
 
 def test_equal_learners_seldom_raise_the_alarm_where_resampling_alone_would():
@@ -21,6 +21,6 @@ def test_a_baseline_that_is_truly_better_raises_it():
 )
 def test_a_lead_allows_for_training_and_for_other_comparisons(folds, comparisons, wider):
     ours = np.r_[0.3, np.linspace(0.2, 0.4, 201)]
-    found = metrics.lead(ours, ours * 0, folds=folds, comparisons=comparisons)
+    found = paired_difference(ours, ours * 0, folds=folds, comparisons=comparisons)
     expected = {"value": 0.3, "low": 0.3 - 0.095 * wider, "high": 0.3 + 0.095 * wider}
     assert found == pytest.approx(expected, abs=1e-4)

@@ -6,7 +6,14 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from training.validation import metrics
+from aminet.metrics.figures import (
+    Auc,
+    CalibrationSlope,
+    Mean,
+    average_precision,
+    calibration_intercept,
+)
+from aminet.metrics.intervals import estimate
 
 
 def sample(seed, count=200):
@@ -19,23 +26,21 @@ def sample(seed, count=200):
 def test_weighted_statistics_equal_scikit_learns(seed):
     risks, events, weights = sample(seed)
     for ours, theirs in (
-        (metrics.auc, roc_auc_score),
-        (metrics.average_precision, average_precision_score),
+        (Auc, roc_auc_score),
+        (average_precision, average_precision_score),
     ):
         assert ours(risks, events)(weights) == pytest.approx(
             theirs(events, risks, sample_weight=weights)
         )
     line = LogisticRegression(C=1e9, tol=1e-8).fit(logit(risks)[:, None], events, weights)
-    assert metrics.calibration_slope(risks, events)(weights) == pytest.approx(
-        line.coef_[0, 0], abs=1e-3
-    )
+    assert CalibrationSlope(risks, events)(weights) == pytest.approx(line.coef_[0, 0], abs=1e-3)
 
 
 @given(st.integers(0, 10**6), st.floats(-6, 6))
 def test_the_intercept_makes_the_risks_right_on_average(seed, shift):
     risks, events, weights = sample(seed)
     shifted = logit(risks) + shift
-    intercept = metrics.calibration_intercept(expit(shifted), events)(weights)
+    intercept = calibration_intercept(expit(shifted), events)(weights)
     assert weights @ expit(shifted + intercept) == pytest.approx(weights @ events)
 
 
@@ -43,8 +48,8 @@ def test_copies_of_a_patient_do_not_narrow_an_interval():
     risks, events, _ = sample(0)
 
     def width(copies, groups):
-        statistic = metrics.auc(np.tile(risks, copies), np.tile(events, copies))
-        found = metrics.estimate({"auc": statistic}, groups, seed=0)["auc"]
+        statistic = Auc(np.tile(risks, copies), np.tile(events, copies))
+        found = estimate({"auc": statistic}, groups, seed=0)["auc"]
         return found["high"] - found["low"]
 
     alone = width(1, np.arange(200))
@@ -54,5 +59,5 @@ def test_copies_of_a_patient_do_not_narrow_an_interval():
 
 def test_a_figure_with_no_meaning_is_none():
     nobody = np.zeros(5, bool)
-    found = metrics.estimate({"ppv": metrics.ratio(nobody, nobody)}, np.arange(5), seed=0)
+    found = estimate({"ppv": Mean(nobody, nobody)}, np.arange(5), seed=0)
     assert found == {"ppv": {"value": None, "low": None, "high": None}}
