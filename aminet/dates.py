@@ -103,7 +103,7 @@ def _unambiguous(text: str) -> When | None:
         elif not _MONTH_BY_NAME.fullmatch(text):
             return None
         # A part that the text lacks would come from the default.
-        first, second = (parser.parse(text, day, tzinfos=_offset) for day in _UNLIKE_DAYS)
+        first, second = (parser.parse(text, default=day, tzinfos=_offset) for day in _UNLIKE_DAYS)
         return _as_written(first, text) if first == second else None
     except (ValueError, OverflowError):
         return None

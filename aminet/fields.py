@@ -1,13 +1,14 @@
 """The kinds of field that JSON requests share."""
 
 import math
+from datetime import datetime
 from typing import Annotated, Any, TypeGuard
 
 from pydantic import Field, PlainValidator, StringConstraints, WithJsonSchema
 from pydantic_core import PydanticCustomError
 
 from aminet.dates import iso_time
-from aminet.time import When
+from aminet.time import UTC_CLOCK, When, in_utc
 
 MAX_NAME = 256
 
@@ -31,14 +32,19 @@ def is_finite(value: object) -> bool:
     return isinstance(value, float) and math.isfinite(value)
 
 
-def read_time(value: Any) -> When:
+def _time(value: Any) -> When:
     when = iso_time(value) if isinstance(value, str) else None
     if when and 1900 <= when.year < 3000:
         return when
     raise PydanticCustomError("time", "Input should be an ISO 8601 time, like 2026-03-01T09:30:00Z")
 
 
+_AS_TEXT = WithJsonSchema({"type": "string", "format": "date-time"})
 # As it was written. Only a model's clock can say which instant that is.
-IsoTime = Annotated[
-    When, PlainValidator(read_time), WithJsonSchema({"type": "string", "format": "date-time"})
+IsoTime = Annotated[When, PlainValidator(_time), _AS_TEXT]
+
+
+# Of the service's own clock, so one with no offset is in UTC.
+UtcTime = Annotated[
+    datetime, PlainValidator(lambda sent: in_utc(UTC_CLOCK.place(_time(sent)).start)), _AS_TEXT
 ]

@@ -115,6 +115,7 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     since: datetime.date | str | None = None
     until: datetime.date | str | None = None
     date_format: str | None = None
+    timezone: str | None = None
     categorical: Columns = None
     numeric: Columns = None
     symptoms: Columns = None
@@ -245,7 +246,7 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             own |= {"date": self.date} | self._reading
         with _in_python_terms():
             options = CohortOptions.of(own | {"label": "y"})
-            cohort, _ = read_labelled([outcomes], options, optional={"positive", "competing"})
+            cohort, _ = read_labelled([outcomes], options.inheriting({"positive", "competing"}))
         counts = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
         if counts.shape != (len(y),) or not (counts >= 0).all() or not 0 < counts.sum() < np.inf:
             raise InputError(f"`sample_weight` needs {len(y):,} weights of 0 or more, not all 0.")
@@ -398,7 +399,7 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             frame.columns = list(getattr(self, "feature_names_in_", frame.columns))
         model, own = Model(Path(), manifest, onnx), for_scoring(manifest, {})
         reader = TableReader(
-            CohortOptions.of(own | self._reading), optional=own, model=manifest.vocabulary
+            CohortOptions.of(own | self._reading).inheriting(own), model=manifest.vocabulary
         )
         table = reader.read([frame])
         coverage = Coverage(manifest.vocabulary, reader.met, reader.options)

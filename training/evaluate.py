@@ -21,7 +21,7 @@ def main() -> None:
     name, data, given = command.parse("evaluate", __doc__, EvaluateOptions, model="MODEL[@VERSION]")
     model = load_model(name, models_dir=EvaluateOptions.of(given).folder)
     own = inherited(model.manifest, EvaluateOptions, given)
-    options = EvaluateOptions.of(own | given)
+    options = EvaluateOptions.over(own, given, needed={"label"})
     if options.recalibrate:
         options.check_alert_rate()
 
@@ -29,9 +29,7 @@ def main() -> None:
     from training.pipeline.external import validate
 
     progress = PrintedProgress()
-    cohort = read_test_cohort(
-        data, options, model.manifest, optional=set(own) - {"label"}, progress=progress
-    )
+    cohort = read_test_cohort(data, options, model.manifest, progress=progress)
     check_classes(cohort, to_train=options.recalibrate)
     report, warnings, recalibrated = validate(model, cohort, options, progress)
     _write(report, options.out / "report")

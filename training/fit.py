@@ -15,13 +15,13 @@ from training.options import FitOptions, lasting
 def main() -> None:
     _, data, given = command.parse("fit", __doc__, FitOptions)
     options = FitOptions.of(given)
-    parent, active, optional = None, None, set[str]()
+    parent, active = None, None
     if options.parent:
         parent = load_model(options.parent, models_dir=options.folder).manifest
         active = load_model(parent.name, models_dir=options.folder)
         # Without its label, patient or exclusions, a file must not train in silence.
-        optional = set(parent.options).difference(given, {"label", "id", "exclude"})
-        options = FitOptions.of(lasting(parent, given) | {"folds_by": None} | given)
+        own = lasting(parent, given) | {"folds_by": None}
+        options = FitOptions.over(own, given, needed={"label", "id", "exclude"})
     options.check_alert_rate()
     if options.name:
         options.store.check_name(options.name, demo=options.demo)
@@ -38,7 +38,7 @@ def main() -> None:
 
     with shown_progress() as progress:
         if parent:
-            cohort, options = read_for_retraining(data, options, parent, optional, progress)
+            cohort, options = read_for_retraining(data, options, parent, progress)
         else:
             cohort = read_cohort(data, options, progress=progress)
     if options.alert_rate or options.against:

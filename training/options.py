@@ -1,7 +1,7 @@
 """Each command's options. Its flags and config keys are generated from their fields."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -30,6 +30,24 @@ class CohortOptions(Study, ReadingOptions):
         repeat=True,
     )
     scheduler: str | None = option(None, "ADDRESS", "Of a Dask cluster, such as tcp://HOST:8786.")
+    # These came from a version, and describe its own files. Others need not have their columns.
+    _inherited: frozenset[str] = frozenset()
+
+    @classmethod
+    def over(
+        cls, version: Mapping[str, Any], given: Mapping[str, Any], *, needed: Collection[str] = ()
+    ) -> Self:
+        """The user's options over a version's. Of those, a file must meet only the `needed`."""
+        return cls.of({**version, **given}).inheriting(set(version).difference(given, needed))
+
+    @property
+    def inherited(self) -> frozenset[str]:
+        return self._inherited
+
+    def inheriting(self, names: Iterable[str], **changes: Any) -> Self:
+        changed = self.model_copy(update=changes)
+        changed._inherited = frozenset(names)
+        return changed
 
     @property
     def reads_history(self) -> bool:

@@ -17,8 +17,7 @@ from training.options import ScoreOptions, for_scoring
 def main() -> None:
     name, paths, given = command.parse("score", __doc__, ScoreOptions, model="MODEL[@VERSION]")
     model = store.load_model(name, models_dir=ScoreOptions.of(given).folder)
-    optional = for_scoring(model.manifest, given)
-    options = ScoreOptions.of(optional | given)
+    options = ScoreOptions.over(for_scoring(model.manifest, given), given)
     command.check_out("--out", options.out, [*paths, *options.at])
 
     from training.cohort.coverage import Coverage
@@ -29,9 +28,7 @@ def main() -> None:
     for_meds = bool(vocabulary.history) and options.out.suffix.lower() == ".parquet"
     if for_meds and model.manifest.target.classes:
         raise AminetError("MEDS has predictions of one event, not classes. Use --out FILE.csv.")
-    reader = open_reader(
-        options, optional=optional, model=vocabulary, labelled=False, progress=PrintedProgress()
-    )
+    reader = open_reader(options, vocabulary, PrintedProgress(), labelled=False)
     coverage = Coverage(vocabulary, reader.met, reader.options)
     records = scored = 0
     parts = []
@@ -43,7 +40,7 @@ def main() -> None:
                 write_rows(rows, file, reader.met.role_columns)
             records, scored = records + len(rows), scored + rows["probability"].count()
         if for_meds:
-            reader.met.notes += write_predictions(parts, file, options, optional)
+            reader.met.notes += write_predictions(parts, file, options)
     for warning in (*reader.met.notes, *coverage.warnings()):
         print(f"Warning: {warning}", file=sys.stderr)
     print(f"Read {', '.join(reader.met.sources)}")

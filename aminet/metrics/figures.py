@@ -72,7 +72,7 @@ class Auc(Figure):
 
     def __call__(self, weights: Array) -> float:
         hits, misses = self.tally(weights)
-        return dot(hits, mid_ranks(misses)) / hits.sum() if hits.any() else np.nan
+        return dot(hits, mid_ranks(misses)) / float(hits.sum()) if hits.any() else np.nan
 
     def influence(self, weights: Array) -> Array:
         """By DeLong's placement values: for each row, its share of concordant pairs."""
@@ -177,7 +177,7 @@ def average_precision(risks: Array, events: Array) -> Statistic:
     def statistic(weights: Array) -> float:
         hits, misses = tally(weights)
         precision = np.cumsum(hits) / np.maximum(np.cumsum(hits + misses), 1e-12)
-        return dot(hits, precision) / hits.sum() if hits.any() else np.nan
+        return dot(hits, precision) / float(hits.sum()) if hits.any() else np.nan
 
     return statistic
 

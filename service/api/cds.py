@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response, Security
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -15,8 +15,15 @@ from aminet.fhir.resources import read
 from aminet.model.scorer import Model
 from aminet.origins import Origin
 from service.api import fhir, schemas
-from service.api.context import Context, context_of, peer_of, remember
-from service.api.direct import DirectRoute, documented, parameter, retry_of
+from service.api.context import (
+    BEARER,
+    Name,
+    Running,
+    caller_of,
+    context_of,
+    peer_of,
+)
+from service.api.direct import Route, retry_of, takes
 from service.api.fhir import chart_of, predict_from
 from service.db import cds, ids
 from service.ehr.cds import hooks
@@ -39,25 +46,37 @@ _REACTION = {
     "outcome": "overridden",
     "outcomeTimestamp": "2026-03-01T09:30:00Z",
 }
-_ID = [parameter("id", "path", "diabetes", schemas.PASTE_MODEL)]
-router = APIRouter(prefix=PREFIX, tags=["CDS Hooks"], route_class=DirectRoute)
 
 
-def _object_with(*required: str) -> dict[str, Any]:
-    return {"type": "object", "required": required}
+async def _admit(
+    request: Request, context: Running, _: Annotated[object, Security(BEARER)]
+) -> None:
+    scope = request.scope
+    scope["caller"] = await context.cds_access.admit(
+        dict(scope["headers"]), peer_of(scope), scope["path"]
+    )
 
 
-async def _admit(request: Request) -> Context:
-    scope, context = request.scope, context_of(request)
-    headers = dict(scope["headers"])
-    remember(scope, await context.cds_access.admit(headers, peer_of(scope), scope["path"]))
-    return context
+async def _service(context: Running, id: Name) -> Model:
+    return await context.registry.get(id)
 
 
-@router.get("", response_model=schemas.CdsServices, **documented(None))
-async def discover(request: Request) -> Response:
+_Service = Annotated[Model, Depends(_service)]
+_CALL = {"type": "object", "required": ["hook", "hookInstance", "context"]}
+_FEEDBACK = {"type": "object", "required": ["feedback"]}
+_PASTE = "For `card`, paste the `uuid` of a card that this service gave."
+router = APIRouter(
+    prefix=PREFIX,
+    tags=["CDS Hooks"],
+    route_class=Route,
+    dependencies=[Depends(_admit)],
+    responses=schemas.WITH_BODY,
+)
+
+
+@router.get("", response_model=schemas.CdsServices)
+async def discover(context: Running) -> Response:
     """A service for each model, with what it needs prefetched."""
-    context = await _admit(request)
     models, today = list(context.registry.active.values()), ids.now().date()
     services = await asyncio.to_thread(lambda: [hooks.service(m.manifest, today) for m in models])
     return schemas.json_response({"services": services})
@@ -76,64 +95,41 @@ async def _chart(request: Request, call: hooks.Call, model: Model) -> Chart:
         return await chart_of(request, prefetch.record, model)
 
 
-@router.post(
-    "/{id}",
-    response_model=schemas.Cards,
-    **documented(
-        _object_with("hook", "hookInstance", "context"),
-        EXAMPLE,
-        parameters=_ID,
-        note=fhir.NOTE,
-        retries=True,
-        refusals=[412],
-    ),
-)
-async def view_patient(request: Request) -> Response:
+@router.post("/{id}", response_model=schemas.Cards, responses=schemas.problems(412))
+async def view_patient(
+    request: Request,
+    model: _Service,
+    body: Annotated[Any, takes(_CALL, EXAMPLE, fhir.NOTE, retries=True)],
+) -> Response:
     """A card with the risk, or none if the model is silent or knows nothing of the record."""
-    context = await _admit(request)
-    model = await context.registry.get(request.path_params["id"])
-    async with context.bodies.parsed(request) as body:
-        call = read(hooks.Call, body, "request")
-        chart = await _chart(request, call, model)
-        if chart.is_deceased or not chart.can_be_scored:
-            cause = "deceased" if chart.is_deceased else "no_known_findings"
-            request.scope["unscored_cause"] = cause
-            return schemas.json_response({"cards": []})
-        # Not the whole body: a retry may carry a fresh access token.
-        asked = [model.manifest.name, body["context"], call.prefetch]
-        answer = await predict_from(
-            request,
-            chart,
-            Origin.CDS,
-            retry_of(request, asked),
-            encounter_id=call.context.encounter_id,
-        )
-    is_silent = answer["silent"] or context.registry.silent.get(model.manifest.name)
+    call = read(hooks.Call, body, "request")
+    chart = await _chart(request, call, model)
+    if chart.is_deceased or not chart.can_be_scored:
+        request.scope["unscored_cause"] = "deceased" if chart.is_deceased else "no_known_findings"
+        return schemas.json_response({"cards": []})
+    # Not the whole body: a retry may carry a fresh access token.
+    retry = retry_of(request, [model.manifest.name, body["context"], call.prefetch])
+    answer = await predict_from(
+        request, chart, Origin.CDS, retry, encounter_id=call.context.encounter_id
+    )
+    is_silent = answer["silent"] or context_of(request).registry.silent.get(model.manifest.name)
     return schemas.json_response({"cards": [] if is_silent else [hooks.card(answer, chart)]})
 
 
-@router.post(
-    "/{id}/feedback",
-    response_model=schemas.Schema,
-    **documented(
-        _object_with("feedback"),
-        {"feedback": [_REACTION]},
-        parameters=_ID,
-        note="For `card`, paste the `uuid` of a card that this service gave.",
-    ),
-)
-async def take_feedback(request: Request) -> Response:
+@router.post("/{id}/feedback", response_model=schemas.Schema)
+async def take_feedback(
+    request: Request,
+    model: _Service,
+    body: Annotated[Any, takes(_FEEDBACK, {"feedback": [_REACTION]}, _PASTE)],
+) -> Response:
     """The clinician's reaction to cards, kept beside their predictions. It is not an outcome."""
-    context = await _admit(request)
-    model = await context.registry.get(request.path_params["id"])
-    async with context.bodies.parsed(request) as body:
-        feedback = read(hooks.Feedback, body, "request").feedback
+    context, feedback = context_of(request), read(hooks.Feedback, body, "request").feedback
     reactions = [each.stored() for each in feedback]
     record = partial(
         cds.record_feedback,
         model=model.manifest.name,
         reactions=reactions,
-        caller=request.scope["caller"],
+        caller=caller_of(request).name,
     )
     if unknown := await context.database.writer.run(record):
         places = ", ".join(f"feedback[{place}]" for place in unknown[:20])

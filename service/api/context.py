@@ -6,11 +6,13 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from fastapi import Depends, Request, Security
+from fastapi import Depends, Path, Request, Security
 from fastapi.security import HTTPBearer
 
 from aminet.errors import RefusalError
+from aminet.model.scorer import Model
 from service.api.body import Bodies
+from service.api.schemas import PASTE_ID, PASTE_MODEL
 from service.auth.access import Access
 from service.auth.cds import CdsAccess
 from service.callers import Caller, Scope, require
@@ -128,18 +130,14 @@ def peer_of(request_scope: Any) -> str:
 
 
 def caller_of(request: Request) -> Caller:
-    caller: Caller = request.scope["admitted"]
+    caller: Caller = request.scope["caller"]
     return caller
 
 
-def remember(request_scope: Any, caller: Caller) -> None:
-    request_scope["admitted"], request_scope["caller"] = caller, caller.name
-
-
-async def admit(context: Context, request_scope: Any, *any_of: Scope) -> str | None:
+async def admit(request: Request, *any_of: Scope) -> str | None:
     """The caller's name. They need one of these scopes, if any is given."""
-    caller = await context.access.identify(dict(request_scope["headers"]), peer_of(request_scope))
-    remember(request_scope, caller)
+    access, headers = context_of(request).access, dict(request.scope["headers"])
+    request.scope["caller"] = caller = await access.identify(headers, peer_of(request.scope))
     if any_of:
         require(caller, any_of)
     return caller.name
@@ -148,10 +146,8 @@ async def admit(context: Context, request_scope: Any, *any_of: Scope) -> str | N
 def needs(*any_of: Scope) -> Any:
     """A dependency that gives the caller's name. With no scope, any known caller will do."""
 
-    async def caller(
-        request: Request, context: Running, _: Annotated[object, Security(BEARER)]
-    ) -> str | None:
-        return await admit(context, request.scope, *any_of)
+    async def caller(request: Request, _: Annotated[object, Security(BEARER)]) -> str | None:
+        return await admit(request, *any_of)
 
     return Depends(caller)
 
@@ -185,7 +181,24 @@ async def audit(request: Request, action: records.Action, prediction_ids: Sequen
         records.record_access,
         action=action,
         prediction_ids=prediction_ids,
-        caller=request.scope["caller"],
+        caller=caller_of(request).name,
         request_id=request.scope["request_id"],
     )
     await context_of(request).database.writer.run(record)
+
+
+DEMO: dict[str, Any] = {"demo": {"value": "diabetes"}}
+Name = Annotated[str, Path(description=PASTE_MODEL, openapi_examples=DEMO)]
+PredictionId = Annotated[str, Path(description=PASTE_ID)]
+
+
+async def _model(
+    _: Annotated[str | None, needs(*Scope)],
+    context: Running,
+    name: Name,
+    version: str | None = None,
+) -> Model:
+    return await context.registry.get(name, version)
+
+
+Named = Annotated[Model, Depends(_model)]

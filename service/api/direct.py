@@ -1,19 +1,23 @@
-"""Routes that read their own body, and what they share."""
+"""How routes take a body. FastAPI's own parsing costs more than scoring, keeps the last of two
+repeated keys, and reads the body before the caller is known.
+"""
 
+import asyncio
 import hashlib
 import json
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from typing import Any, get_type_hints
 
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from aminet.errors import RefusalError
-from service.api import schemas
-from service.api.context import BEARER, caller_of
-from service.api.problems import problem_response
+from service.api.body import PARSE_IN_THREAD_BYTES
+from service.api.context import caller_of, context_of
+from service.api.problems import parsed, problem_response
 from service.db.log import Retry
 
 MAX_IDEMPOTENCY_KEY = 255
@@ -26,8 +30,7 @@ _IDEMPOTENCY = {
 
 
 class DirectRoute(APIRoute):
-    """Hands the request straight to its function. FastAPI's own parsing costs more than scoring,
-    keeps the last of two repeated keys, and reads the body before the caller is known."""
+    """Hands the request straight to its function, which reads its own body."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         return self.endpoint
@@ -53,30 +56,53 @@ class Shortcut:
         await response(scope, receive, send)
 
 
-def parameter(name: str, place: str, example: str | None, note: str = "") -> dict[str, Any]:
-    described = {"name": name, "in": place, "required": place == "path", "description": note}
-    return described | {"schema": {"type": "string"}} | ({"example": example} if example else {})
+class JsonBody:
+    """A dependency that gives the request's JSON, as a `shape` or else as it is."""
+
+    def __init__(
+        self,
+        shape: type[BaseModel] | dict[str, Any],
+        example: dict[str, Any] | None = None,
+        note: str = "",
+        *,
+        retries: bool = False,
+        media_type: str = "application/json",
+        **items: type[BaseModel],
+    ) -> None:
+        """`shape` may be only a JSON schema. `items` are those of its lists, by their names."""
+        self._shape = None if isinstance(shape, dict) else shape
+        schema = shape if isinstance(shape, dict) else shape.model_json_schema()
+        schema.pop("$defs", None)  # References to them would lead nowhere.
+        for name, item in items.items():
+            schema["properties"][name]["items"] = item.model_json_schema()
+        content = {media_type: {"schema": schema, "example": example}}
+        self.documented = {
+            "requestBody": {"required": True, "description": note, "content": content},
+            "parameters": [_IDEMPOTENCY] * retries,
+        }
+
+    async def __call__(self, request: Request) -> AsyncIterator[Any]:
+        async with context_of(request).bodies.parsed(request) as body:
+            if self._shape and request.scope["body_bytes"] > PARSE_IN_THREAD_BYTES:
+                yield await asyncio.to_thread(parsed, self._shape, body)
+            else:
+                yield parsed(self._shape, body) if self._shape else body
 
 
-def documented(
-    schema: dict[str, Any] | None,
-    example: dict[str, Any] | None = None,
-    *,
-    parameters: Sequence[dict[str, Any]] = (),
-    note: str = "",
-    retries: bool = False,
-    refusals: Sequence[int] = (),
-) -> dict[str, Any]:
-    """The arguments that describe a direct route in the OpenAPI document."""
-    extra: dict[str, Any] = {
-        "parameters": [*parameters, *[_IDEMPOTENCY] * retries],
-        "security": [{BEARER.scheme_name: []}],
-    }
-    if schema is not None:
-        content = {"application/json": {"schema": schema, "example": example}}
-        extra["requestBody"] = {"required": True, "description": note, "content": content}
-    responses = schemas.GUARDED | schemas.problems(404, 408, 413, 422, *refusals)
-    return {"responses": responses, "openapi_extra": extra}
+def takes(*arguments: Any, **named: Any) -> Any:
+    """A `JsonBody`, whose room is given back as soon as the route has returned."""
+    return Depends(JsonBody(*arguments, **named), scope="function")
+
+
+class Route(APIRoute):
+    """Describes the body that it `takes`."""
+
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        for hint in get_type_hints(endpoint, include_extras=True).values():
+            for marker in getattr(hint, "__metadata__", ()):
+                if isinstance(body := getattr(marker, "dependency", None), JsonBody):
+                    options["openapi_extra"] = body.documented
+        super().__init__(path, endpoint, **options)
 
 
 def retry_of(request: Request, body: Any) -> Retry | None:

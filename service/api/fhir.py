@@ -4,9 +4,9 @@ import asyncio
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from aminet.errors import RefusalError
 from aminet.fhir.bundles import OPTIONS, items_in, posted
@@ -15,8 +15,17 @@ from aminet.findings.prediction import SentPrediction
 from aminet.model.scorer import Model
 from aminet.origins import Origin
 from aminet.time import When
-from service.api.context import admit, context_of, is_withheld, silent_refusal
-from service.api.direct import DirectRoute, documented, parameter, retry_of
+from service.api import schemas
+from service.api.context import (
+    DEMO,
+    Running,
+    caller_of,
+    context_of,
+    is_withheld,
+    needs,
+    silent_refusal,
+)
+from service.api.direct import Route, retry_of, takes
 from service.api.problems import parsed
 from service.api.schemas import PASTE_MODEL, json_response
 from service.callers import Scope
@@ -71,7 +80,7 @@ async def predict_from(
 
     is_long = len(chart.record.items) > QUICK_RESOURCES
     submission = await asyncio.to_thread(submitted) if is_long else submitted()
-    context, caller = context_of(request), request.scope["caller"]
+    context, caller = context_of(request), caller_of(request).name
     is_shown_trial = submission.origin == Origin.PAGE and origin != Origin.CDS
     if is_shown_trial and (refusal := silent_refusal(request, chart.model.manifest.name)):
         raise refusal
@@ -109,7 +118,7 @@ class FhirResponse(Response):
 
 
 router = APIRouter(
-    prefix="/fhir", tags=["FHIR"], route_class=DirectRoute, default_response_class=FhirResponse
+    prefix="/fhir", tags=["FHIR"], route_class=Route, default_response_class=FhirResponse
 )
 
 
@@ -119,44 +128,54 @@ def _content(kind: str) -> dict[str, Any]:
     return {answers.MEDIA_TYPE: {"schema": schema}}
 
 
-def _documented() -> dict[str, Any]:
-    query = [
-        parameter("model", "query", "diabetes", PASTE_MODEL),
-        parameter("version", "query", None),
+async def _query(
+    request: Request,
+    model: Annotated[str | None, Query(description=PASTE_MODEL, openapi_examples=DEMO)] = None,
+    version: str | None = None,
+    as_of: str | None = None,
+) -> dict[str, str | None]:
+    """A misspelt `model` that was ignored would be answered by the default one."""
+    names = [
+        name for name, _ in request.query_params.multi_items() if name not in ("_format", "_pretty")
     ]
-    query.append(parameter("as_of", "query", None))
-    arguments = documented(None, parameters=query, retries=True)
-    body = {kind: each | {"example": EXAMPLE} for kind, each in _content("Bundle").items()}
-    arguments["openapi_extra"]["requestBody"] = {
-        "required": True,
-        "description": NOTE,
-        "content": body,
-    }
-    refused = {"content": _content("OperationOutcome")}
-    responses = dict.fromkeys(arguments["responses"], refused)
-    return arguments | {"responses": {200: {"content": _content("RiskAssessment")}} | responses}
+    if len(set(names)) < len(names) or not set(names) <= set(OPTIONS):
+        message = "The query takes `model`, `version` and `as_of`, once each."
+        raise RefusalError("invalid_request", message)
+    # An offset's + that was not escaped arrives as a space.
+    as_of = as_of and re.sub(r"(T[\d:.]+) (?=\d\d:\d\d$)", r"\1+", as_of)
+    return {"model": model, "version": version, "as_of": as_of}
 
 
-@router.post("/Patient/$predict", response_model=dict[str, Any], **_documented())
-async def predict_fhir(request: Request) -> Response:
+_BUNDLE = _content("Bundle")[answers.MEDIA_TYPE]["schema"]
+_Record = Annotated[Any, takes(_BUNDLE, EXAMPLE, NOTE, retries=True, media_type=answers.MEDIA_TYPE)]
+
+
+@router.post(
+    "/Patient/$predict",
+    dependencies=[needs(Scope.PREDICT)],
+    response_model=dict[str, Any],
+    responses={200: {"content": _content("RiskAssessment")}}
+    | {status: {"content": _content("OperationOutcome")} for status in schemas.WITH_BODY},
+)
+async def predict_fhir(
+    request: Request,
+    context: Running,
+    wanted: Annotated[dict[str, str], Depends(_query)],
+    body: _Record,
+) -> Response:
     """Score one patient's whole record. The RiskAssessment's id is the logged prediction's."""
-    context = context_of(request)
-    await admit(context, request.scope, Scope.PREDICT)
-    wanted = _query(request)
-    async with context.bodies.parsed(request) as body:
-        bundle, options = posted(body)
-        name, version, as_of = (_agreed(options, each, wanted.get(each)) for each in OPTIONS)
-        request.scope["asked"] = {context.registry.default if name is None else name: 1}
-        when = parsed(Patient, {"as_of": as_of}).as_of
-        model = await context.registry.get(name, version)
-        chart = await chart_of(request, lambda: Record(items_in(bundle)), model, when)
-        if not chart.can_be_scored:
-            why = " ".join(answers.coverage(chart, with_unknown=False))
-            raise RefusalError(
-                "no_known_findings", f"Beyond age and gender, there is nothing to score. {why}"
-            )
-        query = [wanted.get("model"), wanted.get("version"), *filter(None, [wanted.get("as_of")])]
-        answer = await predict_from(request, chart, Origin.FHIR, retry_of(request, [query, body]))
+    bundle, options = posted(body)
+    name, version, as_of = (_agreed(options, each, wanted.get(each)) for each in OPTIONS)
+    request.scope["asked"] = {context.registry.default if name is None else name: 1}
+    when = parsed(Patient, {"as_of": as_of}).as_of
+    model = await context.registry.get(name, version)
+    chart = await chart_of(request, lambda: Record(items_in(bundle)), model, when)
+    if not chart.can_be_scored:
+        why = " ".join(answers.coverage(chart, with_unknown=False))
+        message = f"Beyond age and gender, there is nothing to score. {why}"
+        raise RefusalError("no_known_findings", message)
+    query = [wanted.get("model"), wanted.get("version"), *filter(None, [wanted.get("as_of")])]
+    answer = await predict_from(request, chart, Origin.FHIR, retry_of(request, [query, body]))
     scale = context.settings.fhir_probability_scale
     assessment = answers.risk_assessment(answer, chart, scale=scale)
     if is_withheld(request, answer["model"], was_silent=answer["silent"]):
@@ -168,20 +187,6 @@ def _agreed(options: dict[str, str], name: str, in_query: str | None) -> str | N
     if in_query is not None and options.get(name, in_query) != in_query:
         raise RefusalError("invalid_request", f"The query and Parameters differ on `{name}`.")
     return options.get(name, in_query)
-
-
-def _query(request: Request) -> dict[str, str]:
-    """A misspelt `model` that was ignored would be answered by the default one."""
-    query = request.query_params
-    names = [name for name, _ in query.multi_items() if name not in ("_format", "_pretty")]
-    if len(set(names)) < len(names) or not set(names) <= set(OPTIONS):
-        raise RefusalError(
-            "invalid_request", "The query takes `model`, `version` and `as_of`, once each."
-        )
-    wanted = {name: query[name] for name in names}
-    if "as_of" in wanted:  # An offset's + that was not escaped arrives as a space.
-        wanted["as_of"] = re.sub(r"(T[\d:.]+) (?=\d\d:\d\d$)", r"\1+", wanted["as_of"])
-    return wanted
 
 
 @router.get(

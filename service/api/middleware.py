@@ -155,7 +155,7 @@ class Observe:
                     "route": route,
                     "status": status,
                     "code": code,
-                    "caller": scope.get("caller"),
+                    "caller": scope["caller"].name if "caller" in scope else None,
                     "milliseconds": round(seconds * 1000, 2),
                 }
             )

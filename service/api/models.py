@@ -3,9 +3,9 @@
 import asyncio
 from collections import defaultdict
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Depends, Path
+from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
 from aminet.codes import BIRTH, GENDER, sex_coded_by
@@ -17,7 +17,7 @@ from aminet.model.targets import span
 from aminet.origins import Origin
 from aminet.text import fold
 from service.api import schemas
-from service.api.context import Running, needs
+from service.api.context import Name, Named, Running, needs
 from service.callers import Scope
 from service.monitoring.report import Report
 from service.serving.registry import Registry
@@ -121,23 +121,6 @@ def example_with_events(model: Model) -> dict[str, Any]:
 router = APIRouter(tags=["Models"], responses=schemas.GUARDED)
 _MISSING = schemas.problems(404, 422)
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-
-
-Name = Annotated[
-    str, Path(description=schemas.PASTE_MODEL, openapi_examples={"demo": {"value": "diabetes"}})
-]
-
-
-async def _model(
-    _: Annotated[str | None, needs(*Scope)],
-    context: Running,
-    name: Name,
-    version: str | None = None,
-) -> Model:
-    return await context.registry.get(name, version)
-
-
-Named = Annotated[Model, Depends(_model)]
 
 
 @router.get("/models", dependencies=[needs(*Scope)])

@@ -1,7 +1,7 @@
 """Reporting what came of a prediction."""
 
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
@@ -10,17 +10,27 @@ from aminet.errors import ModelError, RefusalError
 from aminet.fields import Identifier, IsoTime
 from aminet.study.labels import Horizon, Observed
 from service.api import schemas
-from service.api.context import admit, context_of
-from service.api.direct import DirectRoute, documented, parameter
+from service.api.context import (
+    PredictionId,
+    Running,
+    caller_of,
+    context_of,
+    needs,
+)
+from service.api.direct import Route, takes
 from service.api.problems import parsed, problem
 from service.callers import Scope
 from service.db.logged import Logged
 from service.outcomes import reports
 from service.serving.registry import Registry
 
-router = APIRouter(tags=["Log"], route_class=DirectRoute)
+router = APIRouter(
+    tags=["Log"],
+    route_class=Route,
+    dependencies=[needs(Scope.OUTCOMES)],
+    responses=schemas.WITH_BODY,
+)
 _MOST_FIELDS = 10
-_ID = [parameter("id", "path", None, schemas.PASTE_ID)]
 
 
 class OutcomeReport(BaseModel):
@@ -49,51 +59,31 @@ class OutcomeBatch(BaseModel):
     outcomes: list[Any]
 
 
-_BATCH = OutcomeBatch.model_json_schema() | {
-    "properties": {"outcomes": {"type": "array", "items": BatchItem.model_json_schema()}}
-}
+_Report = Annotated[OutcomeReport, takes(OutcomeReport, {"outcome": True})]
+_EXAMPLE = {"outcomes": [{"id": "PASTE-AN-ID", "outcome": True}]}
+_Batch = Annotated[
+    OutcomeBatch, takes(OutcomeBatch, _EXAMPLE, schemas.PASTE_ID, outcomes=BatchItem)
+]
 
 
-@router.put(
-    "/predictions/{id}/outcome",
-    response_model=schemas.WeighedOutcome,
-    **documented(OutcomeReport.model_json_schema(), {"outcome": True}, parameters=_ID),
-)
-async def report_outcome(request: Request) -> Response:
+@router.put("/predictions/{id}/outcome", response_model=schemas.WeighedOutcome)
+async def report_outcome(request: Request, id: PredictionId, report: _Report) -> Response:
     """Say what was observed. A later report corrects an earlier one, and both are kept."""
-    await admit(context := context_of(request), request.scope, Scope.OUTCOMES)
-    async with context.bodies.parsed(request) as body:
-        report = parsed(OutcomeReport, body)
-    return await _record_one(request, report.observed)
+    return await _record_one(request, id, report.observed)
 
 
-@router.delete(
-    "/predictions/{id}/outcome",
-    response_model=schemas.WeighedOutcome,
-    **documented(None, parameters=_ID),
-)
-async def withdraw_outcome(request: Request) -> Response:
+@router.delete("/predictions/{id}/outcome", response_model=schemas.WeighedOutcome)
+async def withdraw_outcome(request: Request, id: PredictionId) -> Response:
     """Say that the outcome is not known after all. Its history is kept."""
-    await admit(context_of(request), request.scope, Scope.OUTCOMES)
-    return await _record_one(request, Observed(None))
+    return await _record_one(request, id, Observed(None))
 
 
-@router.post(
-    "/outcomes/batch",
-    response_model=schemas.OutcomeResults,
-    **documented(
-        _BATCH, {"outcomes": [{"id": "PASTE-AN-ID", "outcome": True}]}, note=schemas.PASTE_ID
-    ),
-)
-async def report_outcomes(request: Request) -> Response:
+@router.post("/outcomes/batch", response_model=schemas.OutcomeResults)
+async def report_outcomes(request: Request, context: Running, batch: _Batch) -> Response:
     """Report many. Results keep their order, with a problem in place of each bad item."""
-    await admit(context := context_of(request), request.scope, Scope.OUTCOMES)
-    async with context.bodies.parsed(request) as body:
-        items = parsed(OutcomeBatch, body).outcomes
-        if len(items) > (most := context.settings.max_batch):
-            raise RefusalError("batch_too_large", f"A batch holds at most {most:,} outcomes.")
-        given = [_report(item) for item in items]
-    answers = await _record(request, given)
+    if len(batch.outcomes) > (most := context.settings.max_batch):
+        raise RefusalError("batch_too_large", f"A batch holds at most {most:,} outcomes.")
+    answers = await _record(request, list(map(_report, batch.outcomes)))
     results = [problem(each) if isinstance(each, RefusalError) else each for each in answers]
     return schemas.json_response({"results": results})
 
@@ -109,8 +99,8 @@ def _report(item: Any) -> reports.Report | RefusalError:
     return report.id, report.observed
 
 
-async def _record_one(request: Request, observed: Observed) -> Response:
-    (answer,) = await _record(request, [(request.path_params["id"], observed)])
+async def _record_one(request: Request, id: str, observed: Observed) -> Response:
+    (answer,) = await _record(request, [(id, observed)])
     if isinstance(answer, RefusalError):
         raise answer
     return schemas.json_response(answer)
@@ -124,7 +114,7 @@ async def _record(
         reports.report,
         reports=given,
         stored_horizon=partial(_stored_horizon, context.registry),
-        caller=request.scope["caller"],
+        caller=caller_of(request).name,
     )
     return await context.database.writer.run(report)
 

@@ -13,8 +13,8 @@ from aminet.events import read_events
 from aminet.findings.encoder import MAX_STATEMENTS
 from aminet.origins import Origin
 from service.api import schemas
-from service.api.context import admit, context_of, is_withheld, run_refusal, silent_refusal
-from service.api.direct import DirectRoute, documented, retry_of
+from service.api.context import BEARER, admit, context_of, is_withheld, run_refusal, silent_refusal
+from service.api.direct import DirectRoute, JsonBody, retry_of
 from service.api.middleware import models_asked
 from service.api.problems import invalid, parsed, problem
 from service.callers import Scope
@@ -44,23 +44,18 @@ class Batch(BaseModel):
     patients: list[Any]
 
 
-router = APIRouter(tags=["Predict"], route_class=DirectRoute)
+router = APIRouter(tags=["Predict"], route_class=DirectRoute, responses=schemas.WITH_BODY)
 
 
-_PATIENT = Patient.model_json_schema()
-_BATCH = Batch.model_json_schema() | {
-    "properties": {"patients": {"type": "array", "items": _PATIENT}}
-}
+def _documented(shape: type[BaseModel], example: dict[str, Any], **items: Any) -> dict[str, Any]:
+    body = JsonBody(shape, example, _NOTE, retries=True, **items)
+    return body.documented | {"security": [{BEARER.scheme_name: []}]}
 
 
-@router.post(
-    "/predict",
-    response_model=schemas.Answer,
-    **documented(_PATIENT, EXAMPLE, note=_NOTE, retries=True),
-)
+@router.post("/predict", response_model=schemas.Answer, openapi_extra=_documented(Patient, EXAMPLE))
 async def predict(request: Request) -> Response:
     """Score one patient. A 200 means that the prediction is committed to the database."""
-    caller = await admit(context := context_of(request), request.scope, Scope.PREDICT)
+    caller, context = await admit(request, Scope.PREDICT), context_of(request)
     async with context.bodies.parsed(request, is_admitted=True) as body:
         (answered,) = await _answers(request, caller, body, [body])
     if isinstance(answered, RefusalError):
@@ -72,11 +67,11 @@ async def predict(request: Request) -> Response:
 @router.post(
     "/predict/batch",
     response_model=schemas.BatchResults,
-    **documented(_BATCH, {"patients": [EXAMPLE, SECOND_EXAMPLE]}, note=_NOTE, retries=True),
+    openapi_extra=_documented(Batch, {"patients": [EXAMPLE, SECOND_EXAMPLE]}, patients=Patient),
 )
 async def predict_batch(request: Request) -> Response:
     """Score many patients. Results keep their order, with a problem in place of each bad item."""
-    caller = await admit(context := context_of(request), request.scope, Scope.PREDICT)
+    caller, context = await admit(request, Scope.PREDICT), context_of(request)
     async with context.bodies.parsed(request, is_admitted=True) as body:
         patients = parsed(Batch, body).patients
         results = await _answers(request, caller, body, patients)

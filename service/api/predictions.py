@@ -4,13 +4,13 @@ import re
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from aminet.errors import RefusalError
-from aminet.fields import Identifier, IsoTime
+from aminet.fields import Identifier, UtcTime
 from service.api import schemas
-from service.api.context import Running, audit, needs
+from service.api.context import PredictionId, Running, audit, needs
 from service.callers import Scope
 from service.db import ids, records
 
@@ -34,8 +34,8 @@ class Filters(BaseModel):
     version: Identifier | None = None
     patient_id: Identifier | None = None
     encounter_id: Identifier | None = None
-    since: IsoTime | None = Field(None, description="Made at or after this time.")
-    until: IsoTime | None = Field(None, description="Made before this time.")
+    since: UtcTime | None = Field(None, description="Made at or after this time.")
+    until: UtcTime | None = Field(None, description="Made before this time.")
     limit: int = Field(50, ge=1, le=500)
     cursor: str | None = Field(None, pattern=ids.PATTERN, description="The last `next_cursor`.")
 
@@ -53,9 +53,7 @@ async def list_predictions(
 @router.get(
     "/predictions/{id}", response_model=schemas.LoggedPrediction, responses=schemas.problems(404)
 )
-async def read_prediction(
-    request: Request, context: Running, id: Annotated[str, Path(description=schemas.PASTE_ID)]
-) -> Response:
+async def read_prediction(request: Request, context: Running, id: PredictionId) -> Response:
     """The response as it was sent, with its request and outcome."""
     id, read = id.lower(), context.database.reader.run
     if not re.fullmatch(ids.PATTERN, id):

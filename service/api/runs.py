@@ -3,35 +3,41 @@
 import asyncio
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
 
 from aminet.errors import ModelError, RefusalError
-from aminet.fields import MAX_TEXT, Identifier, read_time
-from aminet.model.manifest import Manifest
+from aminet.fields import MAX_TEXT, Identifier, UtcTime
 from aminet.study.labels import Observed
 from aminet.time import UTC_CLOCK, in_utc
 from service.api import schemas
-from service.api.context import admit, audit, context_of, run_refusal
-from service.api.direct import DirectRoute, documented, parameter
-from service.api.problems import parsed
+from service.api.context import Running, audit, caller_of, context_of, needs, run_refusal
+from service.api.direct import Route, takes
 from service.callers import Scope
 from service.db import ids, runs
 from service.outcomes.reports import settle
 
 MOST_OUTCOMES, MOST_LISTED, MOST_STAYS = 1000, 10_000, 200_000
 _CURSOR_TIME = "%Y%m%dT%H%M%S.%fZ"
-_NAME = parameter("name", "path", "ward-deterioration", schemas.PASTE_MODEL)
-_Moment = Annotated[
-    datetime,
-    PlainValidator(
-        lambda sent: in_utc(UTC_CLOCK.place(read_time(sent)).start), json_schema_input_type=datetime
-    ),
-]
 _Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT, pattern=r"^[^\x00]*$")]
-router = APIRouter(prefix="/models/{name}/runs", tags=["Runs"], route_class=DirectRoute)
+
+
+async def _admitted(
+    request: Request,
+    _: Annotated[str | None, needs(Scope.PREDICT)],
+    name: Annotated[str, Path(description=schemas.PASTE_MODEL, examples=["ward-deterioration"])],
+) -> str:
+    if refusal := run_refusal(request):
+        raise refusal
+    return (await context_of(request).registry.get(name)).manifest.name
+
+
+_Model = Annotated[str, Depends(_admitted)]
+router = APIRouter(
+    prefix="/models/{name}/runs", tags=["Runs"], route_class=Route, responses=schemas.WITH_BODY
+)
 
 
 class _Sent(BaseModel):
@@ -41,15 +47,15 @@ class _Sent(BaseModel):
 class Paging(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    since: _Moment | None = None
-    after: str | None = None
+    since: UtcTime | None = Field(None, description="The earliest as-of time.")
+    after: str | None = Field(None, description="The last page's `next`.")
     limit: int = Field(1000, ge=1, le=MOST_LISTED)
 
 
 class SentOutcome(_Sent):
     id: Identifier
     outcome: bool | None
-    observed_at: _Moment | None = None
+    observed_at: UtcTime | None = None
     competing: bool | None = None
 
 
@@ -61,7 +67,7 @@ class SentStay(_Sent):
     patient_id: Identifier
     encounter_id: Identifier | None = None
     open: bool
-    ended_at: _Moment | None = None
+    ended_at: UtcTime | None = None
 
 
 class SentUnscored(_Sent):
@@ -71,46 +77,18 @@ class SentUnscored(_Sent):
 
 
 class SentCycle(_Sent):
-    as_of: _Moment
+    as_of: UtcTime
     problem: _Text | None = None
     every_minutes: float | None = Field(None, gt=0, le=1e7)
     stays: list[SentStay] = Field([], max_length=MOST_STAYS, fail_fast=True)
     unscored: list[SentUnscored] = Field([], max_length=MOST_STAYS, fail_fast=True)
 
 
-def _schema(shape: type[BaseModel], **lists: type[BaseModel]) -> dict[str, Any]:
-    """With its lists' items written out, as their references would lead nowhere."""
-    schema = shape.model_json_schema()
-    del schema["$defs"]
-    for field, item in lists.items():
-        schema["properties"][field]["items"] = item.model_json_schema()
-    return schema
-
-
-async def _admitted(request: Request) -> Manifest:
-    await admit(context := context_of(request), request.scope, Scope.PREDICT)
-    if refusal := run_refusal(request):
-        raise refusal
-    return (await context.registry.get(request.path_params["name"])).manifest
-
-
-@router.get(
-    "/predictions",
-    response_model=schemas.RunPredictions,
-    **documented(
-        None,
-        parameters=[
-            _NAME,
-            parameter("since", "query", None, "The earliest as-of time."),
-            parameter("after", "query", None, "The last page's `next`."),
-            parameter("limit", "query", None, f"By default 1,000, and at most {MOST_LISTED:,}."),
-        ],
-    ),
-)
-async def list_run_predictions(request: Request) -> Response:
+@router.get("/predictions", response_model=schemas.RunPredictions)
+async def list_run_predictions(
+    request: Request, model: _Model, paging: Annotated[Paging, Query()]
+) -> Response:
     """What runs have logged, with the outcomes that stand, in order of as-of time."""
-    model = (await _admitted(request)).name
-    paging = parsed(Paging, dict(request.query_params))
     after = _read_cursor(paging.after) if paging.after else None
     read = partial(runs.page, model=model, since=paging.since, after=after, limit=paging.limit)
     page = await context_of(request).database.reader.run(read)
@@ -143,16 +121,13 @@ def _read_cursor(text: str) -> tuple[datetime, str]:
     raise RefusalError("invalid_request", "`after` is the `next` of the page before.")
 
 
-@router.post(
-    "/outcomes",
-    response_model=schemas.RunOutcomeResults,
-    **documented(_schema(SentOutcomes, outcomes=SentOutcome), {"outcomes": []}, parameters=[_NAME]),
-)
-async def report_run_outcomes(request: Request) -> Response:
+_Outcomes = Annotated[SentOutcomes, takes(SentOutcomes, {"outcomes": []}, outcomes=SentOutcome)]
+
+
+@router.post("/outcomes", response_model=schemas.RunOutcomeResults)
+async def report_run_outcomes(request: Request, model: _Model, body: _Outcomes) -> Response:
     """Outcomes as the records show them. Null withdraws one, and midnight is a moment."""
-    model, context = (await _admitted(request)).name, context_of(request)
-    async with context.bodies.parsed(request) as body:
-        sent = parsed(SentOutcomes, body).outcomes
+    context, sent = context_of(request), body.outcomes
     given = [(o.id, Observed(o.outcome, o.observed_at, bool(o.competing))) for o in sent]
     try:
         manifest_of = await asyncio.to_thread(context.registry.store(model).manifests, model)
@@ -161,7 +136,7 @@ async def report_run_outcomes(request: Request) -> Response:
             model=model,
             given=given,
             manifest_of=manifest_of,
-            caller=request.scope["caller"],
+            caller=caller_of(request).name,
         )
         answers = await context.database.writer.run(record)
     except (ModelError, OSError):
@@ -174,21 +149,13 @@ async def report_run_outcomes(request: Request) -> Response:
     return schemas.json_response({"recorded": len(sent) - len(refused), "refused": refused})
 
 
-@router.post(
-    "",
-    response_model=schemas.Schema,
-    **documented(
-        _schema(SentCycle, stays=SentStay, unscored=SentUnscored),
-        None,
-        parameters=[_NAME],
-        note="It replaces the worklist's current patients, so leave it to `training.run`.",
-    ),
-)
-async def end_cycle(request: Request) -> Response:
+_NOTE = "It replaces the worklist's current patients, so leave it to `training.run`."
+_Cycle = Annotated[SentCycle, takes(SentCycle, None, _NOTE, stays=SentStay, unscored=SentUnscored)]
+
+
+@router.post("", response_model=schemas.Schema)
+async def end_cycle(context: Running, model: _Model, cycle: _Cycle) -> Response:
     """Say who is current or, with a `problem`, why that is not known. The last lists then stand."""
-    model, context = (await _admitted(request)).name, context_of(request)
-    async with context.bodies.parsed(request) as body:
-        cycle = await asyncio.to_thread(parsed, SentCycle, body)
     if cycle.problem:
         record = partial(runs.record_problem, model=model, problem=cycle.problem)
     else:

@@ -246,3 +246,4 @@ def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
 PASTE_MODEL = "Paste a `name` from `GET /models`. The example works where the demos are served."
 PASTE_ID = "Paste the `id` from an answer of `POST /predict`."
 GUARDED = problems(401, 403, 429, 503)
+WITH_BODY = GUARDED | problems(404, 408, 413, 422)

@@ -11,16 +11,22 @@ from aminet.errors import RefusalError
 from aminet.fields import IsoTime
 from aminet.time import in_utc
 from service.api import schemas
-from service.api.context import Running, admit, audit, context_of, needs, silent_refusal
-from service.api.direct import DirectRoute, documented, parameter
-from service.api.models import Name
-from service.api.problems import parsed
+from service.api.context import (
+    Name,
+    PredictionId,
+    Running,
+    audit,
+    caller_of,
+    needs,
+    silent_refusal,
+)
+from service.api.direct import Route, takes
 from service.callers import Scope
 from service.db import ids, logged, reviews
 from service.worklist import Worklist, worklist
 
 MAX_NOTE = 2000
-router = APIRouter(tags=["Worklist"])
+router = APIRouter(tags=["Worklist"], route_class=Route)
 
 
 class Listing(BaseModel):
@@ -59,12 +65,23 @@ async def read_worklist(
     return schemas.json_response(found)
 
 
-async def review_prediction(request: Request) -> Response:
+_Review = Annotated[
+    NewReview, takes(NewReview, {"status": "seen", "note": "Observations repeated."})
+]
+
+
+@router.put(
+    "/predictions/{id}/review",
+    dependencies=[needs(Scope.WORKLIST)],
+    response_model=reviews.Review,
+    responses=schemas.WITH_BODY,
+)
+async def review_prediction(
+    request: Request, context: Running, id: PredictionId, new: _Review
+) -> Response:
     """Say that a patient was seen, acted on or dismissed. It is not an outcome."""
-    caller = await admit(context := context_of(request), request.scope, Scope.WORKLIST)
-    async with context.bodies.parsed(request) as body:
-        new = parsed(NewReview, body)
-    if re.fullmatch(ids.PATTERN, id := request.path_params["id"].lower()):
+    caller = caller_of(request).name
+    if re.fullmatch(ids.PATTERN, id := id.lower()):
         found = await context.database.reader.run(partial(logged.by_id, wanted=[id]))
         if found and (refusal := silent_refusal(request, found[id].model)):
             raise refusal
@@ -74,17 +91,3 @@ async def review_prediction(request: Request) -> Response:
         if review := await context.database.writer.run(record):
             return schemas.json_response(review)
     raise RefusalError("prediction_not_found", "No prediction has this id.")
-
-
-router.add_api_route(
-    "/predictions/{id}/review",
-    review_prediction,
-    methods=["PUT"],
-    route_class_override=DirectRoute,
-    response_model=reviews.Review,
-    **documented(
-        NewReview.model_json_schema(),
-        {"status": "seen", "note": "Observations repeated."},
-        parameters=[parameter("id", "path", None, schemas.PASTE_ID)],
-    ),
-)

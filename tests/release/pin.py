@@ -241,8 +241,18 @@ def use(server):
     }
 
 
-def run_ward(server, key, export="ward"):
-    arguments = ("ward", export, "--url", server.url, "--since", RUN_SINCE, "--as-of", RUN_AS_OF)
+def run_ward(server, key, export="ward", *flags):
+    arguments = (
+        "ward",
+        export,
+        "--url",
+        server.url,
+        "--since",
+        RUN_SINCE,
+        "--as-of",
+        RUN_AS_OF,
+        *flags,
+    )
     secret = {"AMINET_API_KEY": key["Authorization"].removeprefix("Bearer ")}
     run = run_process if "PYTHONPATH" in server.environment else run_module
     done = run("training.run", arguments, server.folder, server.environment | secret)

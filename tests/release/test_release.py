@@ -111,7 +111,9 @@ def test_its_database_opens_whole_and_its_versions_answer_as_before(release, dat
     if erased := pinned.get("erased"):
         assert_still_holds(pinned["reads"].pop(WORKLIST), server.get(WORKLIST).json(), WORKLIST)
         # It finds all logged, and the erased patient barred.
-        run_ward(server, pinned["key"], release / "ward")
+        run_ward(
+            server, pinned["key"], release / "ward", "--timezone", "UTC"
+        )  # The changelog's step.
         assert erased not in {
             each["patient_id"] for each in server.get(WORKLIST).json()["patients"]
         }

@@ -11,7 +11,7 @@ from tests.support.server import eventually
 
 WRITER = """
 import signal, sys, pathlib
-from service.drafts import interruptible, replacing, temporary_folder
+from aminet.drafts import interruptible, replacing, temporary_folder
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGHUP, getattr(signal, sys.argv[2]))

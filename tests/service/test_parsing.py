@@ -24,8 +24,8 @@ def test_only_a_day_over_twelve_shows_the_order(cells, order):
 @pytest.mark.parametrize(
     ("typed", "form", "expected"),
     [
-        ("01/02/2025", "day first", "2025-02-01T00:00:00+00:00"),
-        ("01/02/2025", "month first", "2025-01-02T00:00:00+00:00"),
+        ("01/02/2025", "day first", "2025-02-01"),
+        ("01/02/2025", "month first", "2025-01-02"),
         ("2025-03-01T09:00+02:00", None, "2025-03-01T09:00:00+02:00"),
         ("1 March 2025 09:00 UTC+2", None, "2025-03-01T09:00:00+02:00"),
         ("March 2025", None, None),

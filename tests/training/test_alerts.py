@@ -145,7 +145,7 @@ def test_a_sampled_study_counts_alerts_on_every_prediction(tmp_path, monkeypatch
     given |= {"out": tmp_path, "recalibrate": True, "threshold": "alerts=200"}
     own = inherited(model.manifest, EvaluateOptions, given)
     options = EvaluateOptions.of(own | given)
-    cohort = read_test_cohort([path], options, model.manifest, optional=own)
+    cohort = read_test_cohort([path], options.inheriting(own), model.manifest)
     renewed = validate(model, cohort, options, Progress()).recalibrated
     renewed.publish(options.store, promote=True)
     # The new version itself gives that rate, on the predictions as `score` streams them.

@@ -36,7 +36,13 @@ def fitted():
 def test_its_parameters_are_the_options_of_fit():
     about_files = {"label", "sheet", "member", "encoding", "predictions", "dry_run", "parent"}
     about_files |= {"silent"}
-    about_files |= {"at", "scheduler", "events", *Study.model_fields.keys() - {"horizon_days"}}
+    about_files |= {
+        "at",
+        "scheduler",
+        "events",
+        "lag_hours",
+        *Study.model_fields.keys() - {"horizon_days"},
+    }
     options = set(FitOptions.model_fields) - about_files - {"name", "models_dir", "promote", "seed"}
     assert set(AmiNetClassifier().get_params()) == options | {"random_state"}
 

@@ -18,13 +18,14 @@ from sksurv.metrics import (
 from sksurv.util import Surv
 
 from aminet.errors import TableError
+from aminet.metrics.subgroups import levels_of
 from service import RefusalError, load_model
 from tests.support import cohorts
 from tests.support.cohorts import read, run, understood, write_csv
 from training import AmiNetClassifier, AmiNetSurvival
 from training.cohort.cautions import cautions
 from training.report.performance import _left_sooner
-from training.report.subgroups import _levels
+from training.report.subgroups import group_cells
 
 RANDOM = np.random.default_rng(0)
 AGE = RANDOM.integers(30, 90, 400)
@@ -239,4 +240,5 @@ def test_the_report_says_when_censoring_follows_risk():
 
 def test_a_listed_finding_divides_subgroups_into_yes_and_no():
     cohort = read(followed(symptoms=["cough", "rash"] * 200), **FOLLOWED)
-    assert {k: rows.sum() for k, rows in _levels(cohort, "cough")} == {"yes": 200, "no": 200}
+    levels = levels_of(group_cells(cohort.table, "cough", ()), cohort.table.patients, "symptom")
+    assert {k: rows.sum() for k, rows in levels} == {"yes": 200, "no": 200}

@@ -1,10 +1,12 @@
 """`training.run` against a real service, with the ward demo."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import httpx
 import polars as pl
@@ -285,3 +287,51 @@ def test_a_source_in_another_unit_is_a_fault(ward):
     assert "seem to be in °F" in run_module("training.score", flags, ward.folder).stderr
     ward.run(30, "--drop", "Temperature")
     assert ward.listed(30) == {"PT-well", "PT-also"}
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Chicago"])
+def test_a_live_run_on_bare_times_needs_their_zone(ward, zone):
+    def write(written):
+        """The same records, moved so that their hour 30 is now."""
+        shift = (
+            datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
+            - START
+            - timedelta(hours=30)
+        )
+        for path, text in originals.items():
+            moved = re.sub(
+                r"\d{4}-[^,\n]+", lambda t: written(datetime.fromisoformat(t[0]) + shift), text
+            )
+            path.write_text(moved)
+
+    def live(*flags):
+        return run_module("training.run", [*ward.arguments(0)[:-2], *flags], ward.folder)
+
+    def risks():
+        listed = ward.server.get(f"/models/{MODEL}/worklist").json()
+        return {each["patient_id"]: each["probability"] for each in listed["patients"]}, listed
+
+    originals = {path: path.read_text() for path in ward.export.iterdir()}
+    write(lambda time: f"{time.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M}")
+    assert "--timezone" in live().stderr
+    assert (risks()[0], "--timezone" in risks()[1]["problem"]) == ({}, True)
+    assert f"{datetime.now(ZoneInfo(zone)):%Z}" in live("--timezone", zone).stdout
+    found, listed = risks()
+    assert (found.keys() >= {"PT-well", "PT-also"}, listed["problem"]) == (True, None)
+
+    write(datetime.isoformat)
+    out = ward.folder / "scores.csv"
+    run_module(
+        "training.score",
+        [MODEL, ward.export, "--models-dir", ward.models, "--out", out],
+        ward.folder,
+    )
+    scores = {
+        (who, datetime.fromisoformat(time)): risk
+        for who, time, risk in pl.read_csv(out)[
+            "subject_id", "prediction_time", "probability"
+        ].rows()
+    }
+    for each in listed["patients"]:
+        expected = scores[each["patient_id"], datetime.fromisoformat(each["as_of"])]
+        assert each["probability"] == pytest.approx(expected, abs=1e-6)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
@@ -26,13 +26,12 @@ from training.cohort.coverage import Coverage
 from training.cohort.folds import alike_by_chance, find_groups, repeats, same_bags
 from training.cohort.follow_up import FollowUpLabels, check_horizon
 from training.cohort.history_reader import NEEDS_STUDY, open_reader
-from training.cohort.kinds import Column, Tally, infer_columns, merged_names, tally
+from training.cohort.kinds import Column, Tally, check_units, infer_columns, merged_names, tally
 from training.cohort.labels import UNLABELLED, Labels
 from training.cohort.leakage import giveaways
 from training.cohort.reader import Provenance, Reader
 from training.cohort.rows import empty_columns, exclusions
 from training.cohort.table import Table
-from training.cohort.unit_faults import check_columns
 from training.cohort.vocabulary import learn_vocabulary
 from training.options import CohortOptions
 from training.runtime.progress import Progress
@@ -55,9 +54,7 @@ class Cohort:
     read: list[str] = field(default_factory=list)  # How much a history held.
     rare: list[str] = field(default_factory=list)  # For the terminal alone: never stored.
     whole: "Cohort | None" = None  # Every prediction, with no findings, if these are a sample.
-    # To read it again: its files, and the options that came from a version.
-    paths: list[Path] = field(default_factory=list)
-    inherited: frozenset[str] = frozenset()
+    paths: list[Path] = field(default_factory=list)  # To read it again.
 
     def __len__(self) -> int:
         return len(self.table)
@@ -138,13 +135,10 @@ def read_cohort(
     options: CohortOptions,
     *,
     parent: Scoring | None = None,
-    optional: Collection[str] = (),
     progress: Progress | None = None,
 ) -> Cohort:
     """A cohort to train on. A `parent` model fixes the kinds of the findings that it knows."""
-    cohort, reader = read_labelled(
-        sources, options, parent, optional, learns=True, progress=progress
-    )
+    cohort, reader = read_labelled(sources, options, parent, learns=True, progress=progress)
     met, findings = reader.met, parent.vocabulary.findings if parent else []
     known = {fold(f.name): Column(f.name, f.kind, f.unit) for f in findings}
     for concept in met.history.concepts if met.history else ():
@@ -165,7 +159,7 @@ def read_cohort(
     common = {key: tallies[key] for key in sorted(tallies.keys() - rare)}
     columns, no_findings = infer_columns(cohort.table, common, options, known)
     if not met.has_events:  # A history's results were judged as they were read.
-        check_columns(columns, tallies, ", ".join(cohort.sources))
+        check_units(columns, tallies, ", ".join(cohort.sources))
     if parent and not options.absent and not any("absent" in f.states for f in findings):
         # Its callers need not list denials, so those who did must not look like other patients.
         columns = {key: column._replace(denials=False) for key, column in columns.items()}
@@ -219,13 +213,12 @@ def read_test_cohort(
     options: CohortOptions,
     model: Scoring,
     *,
-    optional: Collection[str] = (),
     progress: Progress | None = None,
 ) -> Cohort:
     """A cohort to test a trained model on, read as that model reads."""
     if (horizon := model.target.horizon_days) and options.horizon not in (None, horizon):
         raise TableError(f"--horizon-days: the model gives the risk within {horizon:,g} days.")
-    cohort, _ = read_labelled(sources, options, model, optional, progress=progress)
+    cohort, _ = read_labelled(sources, options, model, progress=progress)
     if isinstance(model.target, FollowUpTarget) and not isinstance(cohort.labels, FollowUpLabels):
         raise TableError("The model was trained with follow-up. Name that column with --follow-up.")
     if cohort.labels.classes and not model.target.classes:
@@ -249,25 +242,14 @@ def read_labelled(
     sources: Sequence[Source],
     options: CohortOptions,
     model: Scoring | None = None,
-    optional: Collection[str] = (),
     *,
     learns: bool = False,
     progress: Progress | None = None,
 ) -> tuple[Cohort, Reader]:
     """The rows that have a label, before anything is made of their other columns."""
-    vocabulary, classes = (
-        model.vocabulary if model else None,
-        model.target.classes if model and not learns else [],
-    )
-    reader = open_reader(
-        options,
-        optional=optional,
-        model=vocabulary,
-        labelled=True,
-        learns=learns,
-        samples=True,
-        progress=progress,
-    )
+    vocabulary = model.vocabulary if model else None
+    classes = model.target.classes if model and not learns else []
+    reader = open_reader(options, vocabulary, progress, labelled=True, learns=learns, samples=True)
     options = reader.options
     if not options.label:
         raise TableError(
@@ -296,7 +278,6 @@ def read_labelled(
         notes=[*reader.met.notes, *_without_id(table, reader)],
         read=reader.met.counts,
         paths=[source for source in sources if isinstance(source, Path)],
-        inherited=frozenset(optional),
     )
     _check_labelled_apart(table, labels.values != UNLABELLED)
     cohort = cohort.without(labels.values == UNLABELLED, "no label")

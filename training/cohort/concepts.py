@@ -259,9 +259,7 @@ def _concept(
     )
 
 
-def chosen(
-    concepts: list[Concept], rare: list[str], options: CohortOptions, optional: Iterable[str]
-) -> dict[str, str]:
+def chosen(concepts: list[Concept], rare: list[str], options: CohortOptions) -> dict[str, str]:
     """The findings that --drop and --keep leave out, and which did."""
     names = {
         finding: {*map(key_of, (finding, concept.name, *concept.codes))}
@@ -269,7 +267,7 @@ def chosen(
         for finding in concept.findings
     }
     every = set().union(*names.values(), map(key_of, (*rare, *options.breakdowns)))
-    for option in {"drop", "keep"}.difference(optional):
+    for option in {"drop", "keep"}.difference(options.inherited):
         for name in getattr(options, option):
             if key_of(name) not in every:
                 raise no_such("finding or code", name, names, where=f"--{option}")

@@ -1,7 +1,6 @@
 """Labels with a time: how long each patient was followed, and how that ended."""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from typing import Self
@@ -128,7 +127,6 @@ def with_follow_up(
     table: Table,
     options: CohortOptions,
     where: str,
-    inherited: Collection[str],
     times: TimeReader,
 ) -> FollowUpLabels:
     """`where` names the label's column."""
@@ -150,7 +148,7 @@ def with_follow_up(
         row = int(both.argmax())
         raise TableError(f"{table.place(row)}: {cells[row]!r} is both --positive and --competing.")
     spellings = pl.Series(labels.negative, dtype=pl.String)
-    for name in options.competing * ("competing" not in inherited):
+    for name in options.competing * ("competing" not in options.inherited):
         if not is_among(spellings, [name]).any():
             raise no_such("value", name, spellings, where=f"{where}, --competing")
     competing = spellings.filter(is_among(spellings, rivals)).to_list()

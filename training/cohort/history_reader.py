@@ -1,7 +1,7 @@
 """Reads a history into a record for each of a study's predictions."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -19,6 +19,7 @@ from training.cohort import history_findings
 from training.cohort.billing import are_billed, stay_codes
 from training.cohort.concepts import chosen, learn_concepts, merged, stay_clock, with_score
 from training.cohort.history_findings import LEFT_OUT, Sampling
+from training.cohort.labels import Labels
 from training.cohort.listed import AT_COLUMNS, read_listed, with_splits
 from training.cohort.reader import Provenance, Reader
 from training.cohort.samples import AppliedStudy
@@ -58,15 +59,17 @@ class HistoryReader(Reader):
     def __init__(
         self,
         options: CohortOptions,
-        *,
-        optional: Collection[str],
         model: Vocabulary | None,
-        labelled: bool,
-        learns: bool,
-        samples: bool,
-        share: float,
         progress: Progress,
+        *,
+        labelled: bool,
+        learns: bool = False,
+        samples: bool = False,
+        share: float = 1,
     ) -> None:
+        """With `learns`, codes that the `model` lacks may be added. With `samples`, only some of a
+        repeating study's predictions may get findings. With neither, its records stream. Only
+        about a `share` of its patients is read."""
         earlier = model.history if model else None
         if model and not earlier and not learns:
             raise TableError("This model was trained on a table, so it cannot read a history.")
@@ -84,20 +87,19 @@ class HistoryReader(Reader):
         if self._finds_labels and not (options.horizon or self._in_stay):
             raise TableError("[outcome] needs horizon_days: the time within which it counts.")
         self._samples, self._share = samples, share
-        self._given, self._inherited, self._progress = options, optional, progress
+        self._given, self._progress = options, progress
         self._labelled, self._learns = labelled, learns
         self._spans = model.result_spans if model else {}
         named: dict[str, Any] = {"label": options.label or AT_COLUMNS["label"]}
         if self._finds_labels:
             named = FOUND_LABELS | ({} if self._in_stay else FOUND_FOLLOW_UP)
-        optional = {*optional, "drop", "keep", "numeric", *named.keys() - {"label"}}
+        optional = {*options.inherited, "drop", "keep", "numeric", *named.keys() - {"label"}}
         optional |= set() if labelled else {"label"}
         super().__init__(
-            options.model_copy(update=named),
-            optional,
+            options.inheriting(optional, **named),
             Provenance(TimeReader(options.timezone), history=earlier),
         )
-        self._tables = TableReader(self.options, optional=optional, model=model, met=self.met)
+        self._tables = TableReader(self.options, model=model, met=self.met)
 
     def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
         problems, files = Problems(), [path for path in paths if isinstance(path, Path)]
@@ -108,13 +110,22 @@ class HistoryReader(Reader):
                 self._check_summarised(flat[0], beside_events=bool(forms))
             if forms:
                 self.met.has_events = True
-                self._tables.optional = {*self.optional, "subgroups", "folds_by", "against"}
+                optional = {*self.options.inherited, "subgroups", "folds_by", "against"}
+                self._tables.options = self.options.inheriting(optional)
                 self.met.sources |= {str(path): [] for path in files if path not in flat}
                 yield from self._read(forms, scratch, problems)
                 problems.units.check()
                 self.met.notes += problems.notes()
         if flat:
             yield from self._tables.stream(flat)
+
+    def labels(self, table: Table, classes: Sequence[str]) -> Labels:
+        if self._finds_labels and OUTCOME not in table.records["label"]:
+            raise TableError(
+                "[outcome]: no prediction has it within its horizon or its stay. Check its codes "
+                "and their times."
+            )
+        return super().labels(table, classes)
 
     def _check_summarised(self, path: Path, *, beside_events: bool) -> None:
         """A file with no events must be a table of the model's own findings."""
@@ -164,9 +175,7 @@ class HistoryReader(Reader):
             plan = replace(plan, sampling=Sampling.of(counts, learns=self._learns))
         met.role_columns.setdefault("id", AT_COLUMNS["id"])
         met.counts.append(f"{len(partitions):,} events")
-        beside_splits = partial(
-            with_splits, splits=splits, options=options, inherited=self._inherited, met=met
-        )
+        beside_splits = partial(with_splits, splits=splits, options=options, met=met)
         tables = self._summarised(workload, plan, problems)
         if not (at or self._learns or self._samples):
             yield from (beside_splits(self._records(table, None, problems)) for table in tables)
@@ -228,7 +237,7 @@ class HistoryReader(Reader):
         if options.stay and not any(each.is_clock for each in concepts):
             starts = [*options.stay.start, *plan.study.codes["[stay] start"]]
             concepts.append(stay_clock(options, [*starts, *chain(*map(synonyms, starts))]))
-        met.left_out |= chosen(concepts, met.rare, options, self._inherited)
+        met.left_out |= chosen(concepts, met.rare, options)
         shown = matcher(options.breakdowns)  # A report needs these, even if they are no findings.
         concepts = [
             each
@@ -248,9 +257,7 @@ class HistoryReader(Reader):
 
     def _listed(self, splits: Mapping[str, str]) -> Table:
         labelled = self._labelled and not self._finds_labels
-        table, met = read_listed(
-            self._given, self._inherited, splits, self.met.times, labelled=labelled
-        )
+        table, met = read_listed(self._given, splits, self.met.times, labelled=labelled)
         self.met.role_columns = met.role_columns
         self.met.notes += met.notes
         if self._learns:
@@ -320,30 +327,11 @@ def events_of(forms: Sequence[Form], problems: Problems) -> Iterator[pl.DataFram
 
 def open_reader(
     options: CohortOptions,
-    *,
-    optional: Collection[str] = (),
     model: Vocabulary | None = None,
-    labelled: bool,
-    learns: bool = False,
-    samples: bool = False,
-    share: float = 1,
     progress: Progress | None = None,
+    **purpose: Any,
 ) -> Reader:
-    """For tables, or for a history.
-
-    With `learns`, codes that the `model` lacks may be added. With `samples`, only some of a
-    repeating study's predictions may get findings. With neither, a history's records stream.
-    Only about a `share` of its patients is read.
-    """
-    if not (options.reads_history or (model and model.history)):
-        return TableReader(options, optional=optional, model=model)
-    return HistoryReader(
-        options,
-        optional=optional,
-        model=model,
-        labelled=labelled,
-        learns=learns,
-        samples=samples,
-        share=share,
-        progress=progress or Progress(),
-    )
+    """For tables or, with a `HistoryReader`'s `purpose`, for a history."""
+    if options.reads_history or (model and model.history):
+        return HistoryReader(options, model, progress or Progress(), **purpose)
+    return TableReader(options, model=model)

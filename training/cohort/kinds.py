@@ -13,9 +13,11 @@ from aminet import text
 from aminet.consultation.synonyms import public_synonyms
 from aminet.delimited import UNNAMED
 from aminet.errors import TableError, listed
+from aminet.findings.plausibility import limits_of
 from aminet.findings.vocabulary import Finding, Kind, State, Subjects
 from aminet.text import fold, stems
 from training.cohort.table import Table
+from training.cohort.unit_faults import Results, UnitFaults
 from training.options import CohortOptions
 
 FEW = 10  # With no more distinct numbers than this, words beside them make a set of categories.
@@ -316,3 +318,14 @@ def likely_pairs(findings: Iterable[Finding], *, with_synonyms: bool) -> Iterato
             "To merge a pair, add its line under [aliases] in the config:".format(*shown[0])
             + "".join(f"\n    {line}" for line in lines)
         )
+
+
+def check_units(columns: Mapping[str, Column], tallies: Mapping[str, Tally], where: str) -> None:
+    """Of a table to train on, against the units that it is said to be in."""
+    faults = UnitFaults()
+    for key, column in columns.items():
+        if limits := limits_of(column.name, column.unit):
+            read = ((text.quantity(cell), count) for cell, count in tallies[key].cells.items())
+            results = Results.of((found[0], bool(found[1]), n) for found, n in read if found)
+            faults.add(where, column.name, limits, results)
+    faults.check()

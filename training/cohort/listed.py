@@ -1,6 +1,6 @@
 """The files of --at, which list the predictions."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -36,14 +36,13 @@ def with_splits(
     table: Table,
     splits: Mapping[str, str],
     options: CohortOptions,
-    inherited: Collection[str],
     met: Provenance,
 ) -> Table:
     """With --exclude applied to each record's split, which is stated if a report needs it.
 
     An `inherited` --exclude is not: the splits that training left out are there to be evaluated.
     """
-    rules = [] if "exclude" in inherited else exclusions(options)
+    rules = [] if "exclude" in options.inherited else exclusions(options)
     excluded = [values for name, values in rules if fold(name) == SPLIT]
     if excluded and not splits:
         raise TableError(f"--exclude {SPLIT}: the history has no metadata/subject_splits.parquet.")
@@ -73,7 +72,6 @@ AT_COLUMNS = {"id": "subject_id", "date": "prediction_time", "label": "boolean_v
 
 def read_listed(
     options: CohortOptions,
-    inherited: Collection[str],
     splits: Mapping[str, str],
     times: TimeReader,
     *,
@@ -85,17 +83,24 @@ def read_listed(
     parts = _parts(options, problems)
     header = header_of(parts[0], options, _expected(options))
     own: dict[str, Any] = {
-        role: name if name and (role not in inherited or fold(name) in header) else AT_COLUMNS[role]
+        role: name
+        if name and (role not in options.inherited or fold(name) in header)
+        else AT_COLUMNS[role]
         for role, name in given.items()
     }
     if not labelled:
         own |= {"label": None, "follow_up": None}
     own |= {"keep": ["\0"], "drop": [], "numeric": [], "long": None, "join": False}
-    optional = {"keep", "subgroups", "against", *{"encounter", "exclude"}.intersection(inherited)}
+    optional = {
+        "keep",
+        "subgroups",
+        "against",
+        *{"encounter", "exclude"}.intersection(options.inherited),
+    }
     adds_split = bool(splits) and SPLIT not in header
     if adds_split:
         own |= without_split_rules(options)
-    reader = TableReader(options.model_copy(update=own), optional=optional, met=Provenance(times))
+    reader = TableReader(options.inheriting(optional, **own), met=Provenance(times))
     table = reader.read([part.path for part in parts])
     reader.met.notes += problems.notes()
     needed = {"id": "no patient id", "date": "no prediction time"}
@@ -103,7 +108,7 @@ def read_listed(
     records = table.records.with_columns(excluded=pl.coalesce("excluded", *lacking))
     table = replace(table, records=records)
     if adds_split:
-        table = with_splits(table, splits, options, inherited, reader.met)
+        table = with_splits(table, splits, options, reader.met)
     return table, reader.met
 
 
@@ -114,10 +119,12 @@ def has_meds_labels(options: CohortOptions) -> bool:
     return bool(parts) and all(label in header_of(p, options, _expected(options)) for p in parts)
 
 
-def meds_labels(options: CohortOptions, inherited: Collection[str]) -> pl.Series:
+def meds_labels(
+    options: CohortOptions,
+) -> pl.Series:
     """That column, by row of --at."""
     own = options.model_copy(update={"label": None, "follow_up": None, "exclude": []})
-    table, _ = read_listed(own, inherited, {}, TimeReader(options.timezone), labelled=True)
+    table, _ = read_listed(own, {}, TimeReader(options.timezone), labelled=True)
     return each(table.records["label"], lambda cell: yes_no(fold(cell)), pl.Boolean)
 
 

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from aminet.errors import TableError
@@ -80,11 +80,8 @@ class Provenance:
 
 
 class Reader(ABC):
-    """A file need not have a column that an `optional` option names: those options come from a
-    version, and describe the files that it was trained on."""
-
-    def __init__(self, options: CohortOptions, optional: Collection[str], met: Provenance) -> None:
-        self.options, self.optional, self.met = options, optional, met
+    def __init__(self, options: CohortOptions, met: Provenance) -> None:
+        self.options, self.met = options, met
 
     @abstractmethod
     def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
@@ -101,13 +98,13 @@ class Reader(ABC):
             where=where,
             positive=options.positive,
             classes=classes,
-            inherited="positive" in self.optional,
+            inherited="positive" in options.inherited,
         )
         self.met.notes += check_censoring_flag(labels, options, where)
         if not classes:
             check_unknown_labels(labels, options, where)
         if options.follow_up:
-            return with_follow_up(labels, table, options, where, self.optional, self.met.times)
+            return with_follow_up(labels, table, options, where, self.met.times)
         if censored := with_censoring(labels, table, options.horizon):
             return censored
         if options.competing:

@@ -1,6 +1,6 @@
 """Wide, list and long tables, all turned into records and statements."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -193,11 +193,10 @@ class TableReader(Reader):
         self,
         options: CohortOptions,
         *,
-        optional: Collection[str] = (),
         model: Vocabulary | None = None,
         met: Provenance | None = None,
     ) -> None:
-        super().__init__(options, optional, met or Provenance(TimeReader(options.timezone)))
+        super().__init__(options, met or Provenance(TimeReader(options.timezone)))
         self._statements = Statements(options, self.met.left_out)
         model = model or Vocabulary(findings=[])
         known = [*(f.name for f in model.findings), *options.categorical, *options.numeric]
@@ -235,7 +234,7 @@ class TableReader(Reader):
             keys = met | self._of_model if option == "drop" else met  # It may go on without one.
             names = getattr(self.options, option, None) or ()
             for name in [names] if isinstance(names, str) else names:
-                if option not in self.optional and text.fold(name) not in keys:
+                if option not in self.options.inherited and text.fold(name) not in keys:
                     where = f"{', '.join(self.met.sources)}, --{option.replace('_', '-')}"
                     raise no_such("column", name, known, where=where)
 
@@ -333,7 +332,7 @@ class TableReader(Reader):
             if keys.isdisjoint(keys_of(options, role)[-2:]):
                 named += [(role, name) for name in getattr(options, role)]
         for option, name in named:
-            if name and option not in self.optional and text.fold(name) not in keys:
+            if name and option not in self.options.inherited and text.fold(name) not in keys:
                 error = no_such(
                     "column", name, columns, where=f"{source}, --{option.replace('_', '-')}"
                 )

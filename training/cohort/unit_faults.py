@@ -4,7 +4,7 @@ Its implausible results would be left out, but the rest would be scored as they 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,9 +12,7 @@ import numpy as np
 
 from aminet.arrays import Array
 from aminet.errors import TableError
-from aminet.findings.plausibility import Limits, is_within, limits_of
-from aminet.text import quantity
-from training.cohort.kinds import Column, Tally
+from aminet.findings.plausibility import Limits, is_within
 
 FEWEST_RESULTS = 5
 # A few very ill patients may all be past the model's range. So many different values are not.
@@ -62,14 +60,3 @@ class UnitFaults:
                     f"be in {other}, and the model reads {own}. Convert them, or give each its "
                     "unit. To go on without them, use --drop."
                 )
-
-
-def check_columns(columns: Mapping[str, Column], tallies: Mapping[str, Tally], where: str) -> None:
-    """Of a table to train on, against the units that it is said to be in."""
-    faults = UnitFaults()
-    for key, column in columns.items():
-        if limits := limits_of(column.name, column.unit):
-            read = ((quantity(cell), count) for cell, count in tallies[key].cells.items())
-            results = Results.of((found[0], bool(found[1]), n) for found, n in read if found)
-            faults.add(where, column.name, limits, results)
-    faults.check()

@@ -63,7 +63,7 @@ def _statistics(shares: Array, labels: Array, folds: Array) -> dict[str, Statist
     return {
         "auc": mean_auc(shares[:, 1], labels == 1, folds)
         if is_binary
-        else macro_auc(shares, labels),
+        else macro_auc(shares, labels[:, None] == np.arange(shares.shape[1])),
         "accuracy": Mean(predicted == labels),
         "precision": MeanOf([Mean(labels == c, predicted == c) for c in classes]),
         "recall": MeanOf([Mean(predicted == c, labels == c) for c in classes]),

@@ -111,14 +111,7 @@ def _read_again(
     cohort: Cohort, options: ReportOptions, vocabulary: Vocabulary, share: float, progress: Progress
 ) -> Iterator[Table]:
     progress.say("scoring every prediction, to count alerts")
-    reader = open_reader(
-        options,
-        optional=cohort.inherited,
-        model=vocabulary,
-        labelled=True,
-        share=share,
-        progress=progress,
-    )
+    reader = open_reader(options, vocabulary, progress, labelled=True, share=share)
     is_wanted = pl.col("excluded").is_null()
     for table in reader.stream(cohort.paths):
         wanted = table.records.select(is_wanted.fill_null(False)).to_series().to_numpy()

@@ -1,7 +1,7 @@
 """The rows that `training.score` writes."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from itertools import islice
@@ -244,14 +244,11 @@ def _has_pair(bags: Bags, pairs: Mapping[int, list[int]], tokens: int) -> Array:
 
 
 def write_predictions(
-    parts: Sequence[pl.DataFrame],
-    file: IO[bytes],
-    options: CohortOptions,
-    inherited: Collection[str],
+    parts: Sequence[pl.DataFrame], file: IO[bytes], options: CohortOptions
 ) -> list[str]:
     """Write `score_rows`'s rows, with their `prediction_time`, as Parquet. Returns warnings."""
     rows, warnings = pl.concat(parts), []
-    labels = meds_labels(options, inherited) if has_meds_labels(options) else None
+    labels = meds_labels(options) if has_meds_labels(options) else None
     labels = rows.get_column("boolean_value", default=labels)
     if labels is None or len(labels) != len(rows):
         labels = pl.repeat(None, len(rows), dtype=pl.Boolean, eager=True)

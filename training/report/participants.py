@@ -57,6 +57,7 @@ def outline(cohort: Cohort) -> dict[str, Any]:
         "has_ids": bool(cohort.table.records["id"].is_not_null().any()),
         # The first and the last day are each one patient's.
         "period": cohort.period and [f"{day:%Y-%m}" for day in cohort.period],
+        "timezone": cohort.options.timezone,
         "label": cohort.options.label,
         "positive": getattr(cohort.labels, "positive", []),
         "follow_up": _follow_up(cohort.labels, is_withheld=bool(hidden.any())),

@@ -209,7 +209,7 @@ def cohort_scores(cohort: Cohort, name: str | None, history: History | None) -> 
     scores = scores_in(cohort.table, name, history, cohort.options.missing)
     if len(np.unique(scores[~np.isnan(scores)])) > 1:
         return scores
-    if "against" in cohort.inherited:
+    if "against" in cohort.options.inherited:
         return None
     raise TableError(
         f"--against: no column or code {name!r} has values that differ between predictions."

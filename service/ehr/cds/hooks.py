@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from aminet.fhir.resources import Coding, Element, Text
-from aminet.fields import MAX_TEXT, Identifier, IsoTime
+from aminet.fields import MAX_TEXT, Identifier, UtcTime
 from aminet.findings.prediction import SentPrediction
 from aminet.model.manifest import Manifest
 from aminet.model.targets import with_horizon
@@ -53,7 +53,7 @@ class Override(Coding):
 class Reaction(Element):
     card: Identifier
     outcome: Literal["accepted", "overridden"]
-    outcome_timestamp: IsoTime
+    outcome_timestamp: UtcTime
     override_reason: Override | None = None
     # As Epic spells it.
     override_reasons: Override | Annotated[list[Override], Field(max_length=MAX_REASONS)] | None = (

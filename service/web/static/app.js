@@ -3,6 +3,7 @@
 import { showCautions } from "./about.js";
 import { isSignedIn, showCaller } from "./access.js";
 import { call, modelPath, turns } from "./api.js";
+import { setZone } from "./clock.js";
 import { byId, failure, html, ignoreRepeats, notice, show } from "./dom.js";
 import { stopHealth, watchHealth } from "./health.js";
 import { hideLogged, showLogged } from "./logged.js";
@@ -99,6 +100,7 @@ async function followAddress() {
       call(modelPath(name, "/vocabulary")),
     ]);
     if (!isCurrent()) return;
+    setZone(detail.timezone);
     learnVocabulary(vocabulary);
     startPatient(detail, vocabulary);
     showModel(detail);

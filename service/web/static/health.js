@@ -1,10 +1,11 @@
 // How a model is doing now. It is renewed for as long as its view is open.
 
 import { call, modelPath, turns } from "./api.js";
+import { when } from "./clock.js";
 import { bar, byId, card, empty, failure, fine, html, measure } from "./dom.js";
 import { notice, show, table } from "./dom.js";
 import { calibrationPlot, sharesCeiling, sharesPlot } from "./plots.js";
-import { count, share, tenths, when } from "./words.js";
+import { count, share, tenths } from "./words.js";
 
 const MOST_FINDINGS = 10;
 const ALARMS_IN_SIGHT = 3;
@@ -103,7 +104,7 @@ function requests({ scored, refused, unassigned, last_scored_at: last }, readAt)
   return [
     `${count(refused)} refused in 24 hours.`,
     others && `Refused with their model unknown: ${count(others)}.`,
-    `${count(scored)} scored in the 24 hours to ${new Date(readAt).toLocaleTimeString()}.`,
+    `${count(scored)} scored in the 24 hours to ${when(readAt)}.`,
     last && `Last: ${when(last)}.`,
   ]
     .filter(Boolean)

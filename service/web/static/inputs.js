@@ -12,12 +12,6 @@ export function labelOf({ name, unit, role }) {
 
 export const rangeOf = (item) => item?.range?.map(plain).join(" to ") ?? "other values";
 
-/** As a time field holds it: to the minute, in the browser's time zone. */
-export function localTime(time) {
-  const date = new Date(time);
-  return new Date(date - 60_000 * date.getTimezoneOffset()).toISOString().slice(0, 16);
-}
-
 /** Numbers go as typed: a number input would drop "4,7" or "<0.5" in silence. */
 export function valueInput(item, attributes, text = "") {
   const input = blankInput(item, attributes, text);

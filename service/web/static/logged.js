@@ -1,6 +1,7 @@
 // A prediction from the log, as it was answered. Nothing here is scored or changed.
 
 import { call, modelPath } from "./api.js";
+import { setZone } from "./clock.js";
 import { byId, card, failure, html, notice, show } from "./dom.js";
 import { handover } from "./handover.js";
 import { daysInWords, learnVocabulary, linkTo, recordSheet } from "./record.js";
@@ -37,6 +38,7 @@ export async function showLogged(query, models, isCurrent) {
 async function predictionOf(answer, query, models) {
   const { request: sent, origin, caller, as_of: asOf } = answer;
   const served = models.find(({ name }) => name === answer.model);
+  setZone(served?.timezone);
   const left = leftOnPage(query);
   const gaps = [...leftGaps(left), ...unknownGaps(answer.unknown, sent)];
   const symptoms = new Set((sent.symptoms ?? []).map(folded));

@@ -1,6 +1,6 @@
 // A model's example, as an entry.
 
-import { localTime } from "./inputs.js";
+import { localTime } from "./clock.js";
 
 /** The model's made-up patient, as a snapshot of an entry. */
 export function exampleOf({ example, events_example: dated }, catalogue) {

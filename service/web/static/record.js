@@ -3,6 +3,7 @@
 // Beside what verdict.js asks of a `prediction`, it has { origin, caller, asOf, isSilent, link },
 // and may have `notes` on how it was read from the log.
 
+import { withOffset } from "./clock.js";
 import { html } from "./dom.js";
 import { MAY_MATTER, complaintsAmong, groundless, isWithheld } from "./verdict.js";
 import { amongKnown, resultLine, rulesNothingOut } from "./verdict.js";
@@ -21,10 +22,6 @@ const ORIGINS = {
   run: "by a run over the hospital's records",
   replay: "as a replay of a past record",
 };
-const ZONED = new Intl.DateTimeFormat("en-GB", {
-  ...{ day: "numeric", month: "short", year: "numeric", hour: "2-digit", minute: "2-digit" },
-  timeZoneName: "shortOffset",
-});
 
 const vocabularies = new Map(); // By "model@version".
 const stampOf = ({ model, version }) => `${model}@${version}`;
@@ -46,7 +43,7 @@ export function learnVocabulary(vocabulary) {
 
 /** A time that was sent without a zone stays as it was sent. */
 const zoned = (time) =>
-  /[T ].*(Z|[+-]\d\d:?\d\d)$/.test(time) && Date.parse(time) ? ZONED.format(new Date(time)) : time;
+  /[T ].*(Z|[+-]\d\d:?\d\d)$/.test(time) && Date.parse(time) ? withOffset(time) : time;
 
 export const daysInWords = (days) =>
   days % 1 ? counted(plain(24 * days), "hour") : counted(days, "day");

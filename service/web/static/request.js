@@ -1,7 +1,7 @@
 // From an entry to the findings or events of a request, with what has to be left out.
 
+import { instantOf, when } from "./clock.js";
 import { UNFINISHED } from "./inputs.js";
-import { when } from "./words.js";
 
 const DAY_MS = 86_400_000;
 const BIRTH_DATE = /^\d{4}-\d\d(-\d\d)?$/;
@@ -34,7 +34,7 @@ class History {
   constructor(entry) {
     this.entry = entry;
     this.catalogue = entry.catalogue;
-    this.asOf = Date.parse(entry.asOf) || Date.now();
+    this.asOf = instantOf(entry.asOf) || Date.now();
   }
 
   request() {
@@ -109,7 +109,7 @@ class History {
   }
 
   #addTimed(subject, text, event, typedTime, lasts) {
-    const time = Date.parse(typedTime);
+    const time = instantOf(typedTime);
     if (Number.isNaN(time)) return this.#omit(subject, text, "Its time is unfinished");
     const days = lasts ? null : this.catalogue.history.look_back_days;
     const isOld = days !== null && time < this.asOf - Math.round(days * DAY_MS);

@@ -2,11 +2,12 @@
 
 import { currentCaller } from "./access.js";
 import { call } from "./api.js";
+import { when } from "./clock.js";
 import { fine, html, notice, show, table } from "./dom.js";
 import { trendPlot } from "./plots.js";
 import { linkTo } from "./record.js";
 import { weights } from "./result.js";
-import { ago, percent, plain, when } from "./words.js";
+import { ago, percent, plain } from "./words.js";
 
 const STATUSES = { seen: "Seen", acted: "Acted on", dismissed: "Dismissed" };
 const FINDINGS_IN_SIGHT = 3;

@@ -30,9 +30,6 @@ export const folded = (text) =>
 /** A number without its rounding noise. Text stays as it is. */
 export const plain = (value) => (typeof value === "number" ? +value.toPrecision(6) : value);
 
-export const when = (time) =>
-  new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-
 /** How long before `now`, which is in milliseconds, a time was. */
 export function ago(time, now, ending = "ago") {
   const minutes = Math.floor((now - Date.parse(time)) / 60_000);

@@ -2,9 +2,10 @@
 
 import { showCautions } from "./about.js";
 import { call, modelPath, turns } from "./api.js";
+import { when } from "./clock.js";
 import { byId, fine, html, notice, redraw, show } from "./dom.js";
 import { Row } from "./row.js";
-import { ago, count, counted, percent, when } from "./words.js";
+import { ago, count, counted, percent } from "./words.js";
 
 const RENEW_MS = 30_000;
 const FIRST_LIMIT = 100;

@@ -21,6 +21,7 @@ from tests.support.times import time_text, times_in
 from training.options import CohortOptions
 from training.sources.fhir import Fhir
 from training.sources.source import File, Problems
+from training.sources.times import TimeReader
 
 A, DAY, LATER = coded("a"), "2020-03-01", "2020-05-06T07:08:09+00:00"
 GIVEN, HANDED = "MedicationAdministration", "MedicationDispense"
@@ -44,7 +45,9 @@ def trained(folder, *resources):
     for number, resource in enumerate((person(), *resources)):
         (path := folder / f"{number}.ndjson").write_text(json.dumps(resource))
         files.append(File(path, path.name))
-    events = pl.concat(Fhir(files, CohortOptions(), problems, lambda _: False).events())
+    events = pl.concat(
+        Fhir(files, CohortOptions(), problems, lambda _: False, TimeReader(None)).events()
+    )
     is_finding = (pl.col("resource") != "Patient") & ~pl.col("code").str.starts_with("aminet|")
     return events.filter(is_finding), " ".join(problems.notes())
 

@@ -9,6 +9,7 @@ import pytest
 
 from aminet.codes import BIRTH, GENDER
 from aminet.model.store import load_model
+from aminet.time import UTC_CLOCK
 from service.ehr.cds.queries import queries_of
 from tests.support import cohorts
 from tests.support.fhir_server import FhirServer
@@ -184,7 +185,7 @@ def test_a_lasting_result_is_fetched_at_any_date(ward):
 def test_a_replay_keeps_the_start_of_the_stay(server, ward, folder):
     known = server.get("/models/ward/vocabulary").json()["findings"]
     requests = Requests([folder / "fhir"], ReplayOptions.of(STUDY), known, 0.25)
-    moved = requests.of("p1", MIDNIGHT, MIDNIGHT + 1000 * HOUR)
+    moved = requests.of("p1", UTC_CLOCK.place(MIDNIGHT), MIDNIGHT + 1000 * HOUR)
     expected = ward.predict(events=events_of(1), as_of=MIDNIGHT)
     assert ward.predict(**moved)["findings"] == expected["findings"]
 

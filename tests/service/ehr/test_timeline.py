@@ -210,7 +210,7 @@ def test_what_was_left_out_is_reported_and_the_log_is_bounded(server):
         assert said in notes
     assert answer["basis"] == [{"reference": "Condition/c1", "display": "Heart failure"}]
     request = logged(server, answer["id"])["request"]
-    assert request["as_of"].startswith("2024-03-05T00:00:00")
+    assert request["as_of"] == "2024-03-05"
     assert sum(each["code"].startswith("urn:local") for each in request["events"]) == 100
     assert "Ann" not in json.dumps(request)
 

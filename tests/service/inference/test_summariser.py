@@ -22,7 +22,11 @@ TIMES = DAYS.map(lambda start: Time(start, start + DAY - 1)) | st.builds(
     st.sampled_from([0, 5, DAY - 1]),
 )
 EVENTS = st.builds(
-    Event, TIMES | st.just(Time(ALWAYS, ALWAYS)), st.sampled_from("ab"), st.integers(0, 4)
+    Event,
+    TIMES | st.just(Time(ALWAYS, ALWAYS)),
+    st.sampled_from("ab"),
+    st.integers(0, 4),
+    st.none(),
 )
 
 

@@ -9,6 +9,7 @@ import pytest
 from aminet.model.targets import BinaryTarget
 from aminet.study.definition import Study
 from aminet.study.labels import CENSORED, COMPETING, EVENT, Horizon, Observed
+from aminet.time import UTC_CLOCK, instant
 from service.db import ids, log, outcomes
 from service.db.engine import migrated, writing
 from service.db.logged import Logged, VersionLog
@@ -154,6 +155,7 @@ def test_the_first_event_or_else_the_longest_follow_up_settles_a_prediction(
 ):
     key = predict(connection)
     found = matched(connection, lines, encounter)
+    expected = expected and expected._replace(at=instant(expected.at))
     assert (found.outcomes.get(key), found.waiting) == (expected, 0)
 
 
@@ -172,7 +174,9 @@ def test_the_window_of_labelled_visits_ends_a_horizon_ago(connection):
     made = {days: predict(connection, day(-days)) for days in (41, 40, 29)}
     outcomes.record(connection, dict.fromkeys(made.values(), Observed(True)), caller=None)
     target = BinaryTarget(name="m", base_rates=[0.1], horizon_days=HORIZON)
-    manifest = SimpleNamespace(target=target, study=Study())
+    manifest = SimpleNamespace(
+        target=target, study=Study(), horizon=Horizon(HORIZON), clock=UTC_CLOCK
+    )
     found = visits.labelled(VersionLog(connection, "m", "v", []), manifest, AS_OF, 10)
     assert [each.row.id for each in found.visits] == [made[40]]
     assert (found.predictions, found.waiting) == (1, 1)

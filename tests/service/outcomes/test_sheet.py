@@ -1,6 +1,7 @@
 import pytest
 
 from aminet.errors import AminetError
+from aminet.time import UTC_CLOCK
 from service.outcomes.importing import read_outcomes
 
 CLEAN = "patient_id,date,outcome\n042,2025-03-01,yes\nZoë,2025-04-02,no\n"
@@ -10,7 +11,8 @@ def read(tmp_path, content, encoding="utf-8", date_format=None):
     path = tmp_path / "outcomes.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return [
-        line[1:] for line in read_outcomes(path, {}, encoding=encoding, date_format=date_format)
+        line[1:]
+        for line in read_outcomes(path, {}, UTC_CLOCK, encoding=encoding, date_format=date_format)
     ]
 
 

@@ -96,7 +96,7 @@ def test_the_sickest_patients_keep_the_commonest_findings(listed):  # noqa: F811
 
 def test_a_death_with_no_time_is_after_that_days_last_event(tmp_path):
     more = [event(n, "2020-06-01", "MEDS_DEATH") for n in range(20)]
-    more += [event(n, "2020-06-01T15:00:00", ULCER) for n in range(15)]
+    more += [event(n, "2020-06-01T15:00:00Z", ULCER) for n in range(15)]
     at = write_csv(tmp_path / "at.csv", [{**row, "boolean_value": ""} for row in labels()])
     outcome = {"codes": ["MEDS_DEATH"], "until": "2021-01-01"}
     path = write_csv(tmp_path / "e.csv", history() + more)
@@ -141,11 +141,13 @@ def test_records_that_end_early_stop_the_fit_until_it_is_told_what_that_means(tm
     assert 1 / 3 < risk(4) < 1.1 / 3
 
 
-@pytest.mark.parametrize(("coded", "is_warned"), [("08:00", True), ("10:00", False)])
-def test_diagnoses_dated_at_admission_are_warned_of(listed, coded, is_warned):  # noqa: F811
-    more = [event(n, "2020-05-31T08:00:00", "HOSPITAL_ADMISSION//URGENT") for n in range(60)]
-    more += [event(n, f"2020-05-31T{coded}", "DIAGNOSIS//I21") for n in range(30)]
-    assert any("Billing" in note for note in listed(more).notes) == is_warned
+@pytest.mark.parametrize(("coded", "is_billed"), [("08:00", True), ("10:00", False)])
+def test_diagnoses_dated_at_admission_count_only_after_the_stay(listed, coded, is_billed):  # noqa: F811
+    more = [event(n, "2020-05-31T08:00:00Z", "HOSPITAL_ADMISSION//URGENT") for n in range(60)]
+    more += [event(n, f"2020-05-31T{coded}Z", "DIAGNOSIS//I21") for n in range(30)]
+    cohort = listed(more)
+    assert any("billing" in note for note in cohort.notes) == is_billed
+    assert ("DIAGNOSIS: I21" not in findings_of(cohort, 0)) == is_billed
 
 
 def test_a_result_with_a_blank_time_is_left_out_if_its_code_mostly_has_one(listed):  # noqa: F811

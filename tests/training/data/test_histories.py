@@ -109,7 +109,9 @@ def test_events_become_findings_with_readable_names(listed):
 )
 def test_both_ends_of_the_look_back(listed, time, as_of, counts):
     at = [row | {"prediction_time": as_of} for row in labels()]
-    assert ("Peptic ulcer" in findings_of(listed([event(1, time, ULCER)], at), 1)) == counts
+    assert (
+        "Peptic ulcer" in findings_of(listed([event(1, time, ULCER)], at, timezone="UTC"), 1)
+    ) == counts
 
 
 LATER = st.builds(

@@ -68,7 +68,7 @@ def test_a_result_in_any_laboratory_unit_is_a_number(table, unit):
         ("03.02.2026", "03.14.2026 1:00 AM"),
         ("2026-03-02 12:30 AM", "2026-03-02 1:00 AM"),
         ("2026-03-02T12:00+05:00", "2026-03-02T09:00Z"),
-        ("2 March 2026 11:00 UTC+2", "Mar 2, 2026 10:00"),
+        ("2 March 2026 11:00 UTC+2", "Mar 2, 2026 10:00 GMT"),
     ],
 )
 def test_the_latest_result_counts(table, early, late):

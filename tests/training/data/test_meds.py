@@ -157,7 +157,7 @@ def test_splits_are_a_column_and_no_finding(meds, at, is_listed):
 
 def test_the_split_that_training_left_out_can_be_evaluated(meds, at):
     options = FitOptions.of({"at": at, "exclude": ["split=held_out"]})
-    table = open_reader(options, optional=["exclude"], labelled=True).read([meds])
+    table = open_reader(options.inheriting(["exclude"]), labelled=True).read([meds])
     assert table.records["excluded"].null_count() == 60
     with pytest.raises(TableError, match="no metadata/subject_splits"):
         read(meds / "data", exclude=options.exclude, **STUDY)
@@ -249,7 +249,7 @@ def test_scores_for_meds_evaluation_keep_each_rows_label(at, tmp_path):
 
 def test_a_replay_sends_what_was_known_at_each_prediction(meds, at):
     model = {"horizon_days": 30, "classes": [], "history": {"look_back_days": 30}, "findings": []}
-    sent = []
+    model, sent = model | {"timezone": None}, []
 
     def answer(request):
         assert request.method != "GET" or request.url.path in ("/models/m", "/models/m/vocabulary")
