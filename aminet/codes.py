@@ -57,7 +57,7 @@ def canonical(code: str) -> str:
 
 
 def key_of(code: str) -> str:
-    return text.fold(canonical(code))
+    return text.normalise(canonical(code))
 
 
 def matcher(codes: Iterable[str]) -> Callable[[str], bool]:

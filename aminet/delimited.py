@@ -1,6 +1,6 @@
 """Rows of cells: their separator, and the header among them.
 
-`expected` always holds folded column names, which tell the header from a title.
+`expected` always holds normalised column names, which tell the header from a title.
 """
 
 import csv
@@ -12,10 +12,10 @@ from itertools import chain, islice
 from typing import IO
 
 from aminet.errors import TableError
-from aminet.text import fold, number, tidy, yes_no
+from aminet.text import normalise, number, tidy, yes_no
 
 # Which rows are a table's header, and the names that they give its columns.
-# `expected` always holds folded column names, which tell the header from a title.
+# `expected` always holds normalised column names, which tell the header from a title.
 
 MAX_COLUMNS = 20_000
 UNNAMED = "(unnamed column {})"
@@ -25,7 +25,7 @@ Cells = Sequence[str | None]
 
 
 def known_names(cells: Cells, expected: Collection[str]) -> int:
-    return len({fold(cell) for cell in cells if cell}.intersection(expected))
+    return len({normalise(cell) for cell in cells if cell}.intersection(expected))
 
 
 def find_header(head: Sequence[Cells], expected: Collection[str]) -> tuple[int, list[str]]:
@@ -54,8 +54,8 @@ def _joined(upper: list[str], lower: list[str], *body: list[str]) -> list[str] |
         cell and not below for cell, below in zip(upper, lower, strict=True)
     )
     is_lower_data = any(
-        number(folded := fold(lower[i])) is not None
-        or yes_no(folded) is not None
+        number(normalised := normalise(lower[i])) is not None
+        or yes_no(normalised) is not None
         or any(lower[i] in row[i : i + 1] for row in body)
         for i in own
     )
@@ -74,12 +74,12 @@ def column_names(source: str, header: Cells, expected: Collection[str] = ()) -> 
     if len(header) > MAX_COLUMNS:
         raise TableError(f"{source}: more than {MAX_COLUMNS:,} columns. Use lists or --long.")
     names = [tidy(cell or "") or UNNAMED.format(i) for i, cell in enumerate(header, start=1)]
-    taken, seen = set(map(fold, names)), Counter[str]()
+    taken, seen = set(map(normalise, names)), Counter[str]()
     for index, name in enumerate(names):
-        seen[key := fold(name)] += 1
+        seen[key := normalise(name)] += 1
         if seen[key] > 1:
             names[index] = REPEATED.format(name, seen[key])
-            renamed = fold(names[index])
+            renamed = normalise(names[index])
             if renamed in taken or (key in expected and renamed not in expected):
                 raise TableError(
                     f"{source}: two columns are both named {name!r}, whatever their case or "

@@ -54,63 +54,67 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).translate(_INVISIBLE).split())
 
 
-def fold(text: str) -> str:
+def normalise(text: str) -> str:
     """The text as it is compared: without case or a closing full stop, and with `_` as a space."""
-    folded = " ".join(tidy(text).casefold().replace("_", " ").split())
-    return folded[:-1] if folded.endswith((".", "。")) and folded[-2:-1].isalpha() else folded
+    normalised = " ".join(tidy(text).casefold().replace("_", " ").split())
+    return (
+        normalised[:-1]
+        if normalised.endswith((".", "。")) and normalised[-2:-1].isalpha()
+        else normalised
+    )
 
 
-def yes_no(folded: str) -> bool | None:
-    return _YES_NO.get(folded)
+def yes_no(normalised: str) -> bool | None:
+    return _YES_NO.get(normalised)
 
 
-def test_result(folded: str) -> bool | None:
+def test_result(normalised: str) -> bool | None:
     """Yes or no, also in a laboratory's words. A column of those stays a category, since
     "negative" says more than "not tested"."""
-    return _RESULTS.get(folded, yes_no(folded))
+    return _RESULTS.get(normalised, yes_no(normalised))
 
 
-def quantity(folded: str) -> tuple[float, str] | None:
+def quantity(normalised: str) -> tuple[float, str] | None:
     """A number and whatever follows it. `<0.5` is its limit, and `4,7` is 4.7.
 
     `1,234` is not read, because it may mean either of two numbers a thousandfold apart.
     """
-    if spaced := _SPACED_THOUSANDS.match(folded):
-        folded = re.sub(r"[ '’]", "", spaced[0]) + folded[spaced.end() :]
-    match = _NUMBER.fullmatch(folded.replace("\u2212", "-"))
+    if spaced := _SPACED_THOUSANDS.match(normalised):
+        normalised = re.sub(r"[ '’]", "", spaced[0]) + normalised[spaced.end() :]
+    match = _NUMBER.fullmatch(normalised.replace("\u2212", "-"))
     if match is None or _COMMA_THOUSANDS.fullmatch(match["digits"]):
         return None
     value = float(match["digits"].replace(",", "."))
     return (value, match["unit"]) if math.isfinite(value) else None
 
 
-def number(folded: str, unit: str = "") -> float | None:
-    """A bare number, or one followed by exactly this folded unit."""
-    parsed = quantity(folded)
+def number(normalised: str, unit: str = "") -> float | None:
+    """A bare number, or one followed by exactly this normalised unit."""
+    parsed = quantity(normalised)
     if parsed is None or (parsed[1] not in ("", unit) and unit_key(parsed[1]) != unit_key(unit)):
         return None
     return parsed[0]
 
 
-def unit_key(folded: str) -> str:
+def unit_key(normalised: str) -> str:
     """Equal for `10^9/l`, `10*9/l` and `x10e9/l`."""
-    return _POWER_OF_TEN.sub("10^", folded)
+    return _POWER_OF_TEN.sub("10^", normalised)
 
 
 def decoder(codes: Mapping[str, str]) -> Callable[[str], str]:
     """Gives what a cell's code stands for, or the cell itself. `2` and `2.0` are one code."""
 
     def key(cell: str) -> str | float:
-        value = number(folded := fold(cell))
-        return folded if value is None or folded[0] in "<>≤≥" else value
+        value = number(normalised := normalise(cell))
+        return normalised if value is None or normalised[0] in "<>≤≥" else value
 
     meanings = {key(code): meaning for code, meaning in codes.items()}
     return lambda cell: meanings.get(key(cell), cell)
 
 
-def category_key(folded: str) -> str:
+def category_key(normalised: str) -> str:
     """A category stays text, so `042` is not `42`; only its decimal mark may differ."""
-    return folded.replace(",", ".") if number(folded) is not None else folded
+    return normalised.replace(",", ".") if number(normalised) is not None else normalised
 
 
 def same_categories(keys: Collection[str]) -> Callable[[str], object]:
@@ -147,25 +151,25 @@ def _json_list(cell: str) -> list[str] | None:
 
 def suggester(known: Iterable[str]) -> Callable[[str], list[str]]:
     """Gives up to three known names that a name may be a misspelling or a part of."""
-    folded = {name: fold(name) for name in known}
+    normalised = {name: normalise(name) for name in known}
 
     def suggest(name: str) -> list[str]:
-        typed = fold(name)[:256]
-        matches = process.extract(typed, folded, limit=8, score_cutoff=78)
+        typed = normalise(name)[:256]
+        matches = process.extract(typed, normalised, limit=8, score_cutoff=78)
         return [match for key, _, match in matches if _spelt_alike(typed, key)][:3]
 
     return suggest
 
 
 def slip_finder(known: Iterable[str]) -> Callable[[str], list[str]]:
-    """Gives the known names that a folded one is the fewest wrong keys from, and at most two.
+    """Gives the known names that a normalised one is the fewest wrong keys from, and at most two.
     They keep their order."""
     names = list(known)
-    folded = list(map(fold, names))
+    normalised = list(map(normalise, names))
 
     @cache
     def about(length: int) -> dict[int, str]:
-        return {index: key for index, key in enumerate(folded) if abs(len(key) - length) <= 2}
+        return {index: key for index, key in enumerate(normalised) if abs(len(key) - length) <= 2}
 
     def find(typed: str) -> list[str]:
         choices = about(min(len(typed), 300))
@@ -186,8 +190,10 @@ def _is_slip(typed: str, known: str, keys: int) -> bool:
 
 def by_initial(known: Collection[str]) -> dict[str, str]:
     """The words that are the only ones with their first letter, as "Male" is beside "Female"."""
-    initials = Counter(fold(name)[:1] for name in known)
-    return {key: name for name in known if initials[key := fold(name)[:1]] == 1 and key.isalpha()}
+    initials = Counter(normalise(name)[:1] for name in known)
+    return {
+        key: name for name in known if initials[key := normalise(name)[:1]] == 1 and key.isalpha()
+    }
 
 
 def _spelt_alike(typed: str, known: str) -> bool:
@@ -211,15 +217,15 @@ def _begins(typed: str, known: str) -> bool:
 
 
 def are_opposed(one: str, other: str) -> bool:
-    """Folded phrases that look alike and point opposite ways, as hypotension and hypertension."""
+    """Of normalised phrases: alike, and of opposite meaning, as hypotension and hypertension."""
     ways = [(bool(_MORE.search(each)), bool(_LESS.search(each))) for each in (one, other)]
     return set(ways) == {(True, False), (False, True)}
 
 
-def stems(folded: str) -> tuple[str, ...]:
+def stems(normalised: str) -> tuple[str, ...]:
     """Equal for "dizzy" and "dizziness", "diarrhoea" and "diarrhea", or "pain in the chest" and
     "chest pains"."""
-    words = (word for word in folded.split() if word not in ("the", "of", "in"))
+    words = (word for word in normalised.split() if word not in ("the", "of", "in"))
     return tuple(sorted(map(stem, words)))
 
 

@@ -12,7 +12,7 @@ from collections import Counter
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from aminet.text import fold, number, quantity, tidy
+from aminet.text import normalise, number, quantity, tidy
 
 MAX_UNIT = 100  # Characters. A longer one matches only its exact copy.
 
@@ -147,15 +147,15 @@ def convert(value: float, unit: str | None, to: str | None) -> float | None:
 
 def number_in(written: str, unit: str | None) -> float | None:
     """A number in `unit`, from a bare one or one with any unit that converts, such as "101 F"."""
-    folded = fold(written)
-    if (bare := number(folded, fold(unit or ""))) is not None or not unit:
+    normalised = normalise(written)
+    if (bare := number(normalised, normalise(unit or ""))) is not None or not unit:
         return bare
-    if (parsed := quantity(folded)) is None:
+    if (parsed := quantity(normalised)) is None:
         return None
     value, own = parsed
     # As it was written, since a unit's case matters.
     cased = tidy(written).removesuffix(".")[-len(own) :]
-    return convert(value, cased if fold(cased) == own else own, unit)
+    return convert(value, cased if normalise(cased) == own else own, unit)
 
 
 def _notes_agree(one: _Unit, other: _Unit) -> bool:
@@ -181,7 +181,7 @@ def _parse(written: str) -> _Unit:
     notes = (
         re.sub(r"[\W_]", "", each.casefold()).removesuffix("s") for each in _NOTE.findall(text)
     )
-    noted = frozenset(filter(None, (_NOTES.get(each, each) for each in notes)))
+    noted = frozenset(filter(None, (_NOTES.get(note, note) for note in notes)))
     # One that is divided by, or holds a number, changes what is measured: it stays as a word.
     text = re.sub(r"(?<=/)\{([^{}]*)\}", r"\1", text)
     text = _NOTE.sub(lambda note: note[0] if _AMOUNT.search(note[0]) else "", text).strip()

@@ -15,7 +15,7 @@ from aminet.arrays import Array
 from aminet.findings.vocabulary import Statement
 from aminet.model.scorer import Model
 from aminet.study.labels import Horizon, Observed
-from aminet.text import fold, number
+from aminet.text import normalise, number
 from benchmarks.cohorts import Study, studies
 from benchmarks.measure import print_table
 from service.db import ids
@@ -89,12 +89,16 @@ def _window(trial: Trial, random: np.random.Generator) -> dict[str, bool]:
         return common[random.integers(len(common))] if common else None
 
     if name := one_of("symptom", "category"):
-        alarms = trial.alarms(rows, lambda s: ("new", *s[1:]) if fold(s[0]) == fold(name) else s)
+        alarms = trial.alarms(
+            rows, lambda s: ("new", *s[1:]) if normalise(s[0]) == normalise(name) else s
+        )
         found["renamed"] = named(alarms, name, "renamed to 'new'")
     if name := one_of("number"):
 
         def rescaled(said: Statement) -> Statement:
-            value = number(fold(str(said[2]))) if fold(said[0]) == fold(name) else None
+            value = (
+                number(normalise(str(said[2]))) if normalise(said[0]) == normalise(name) else None
+            )
             return said if value is None else (*said[:2], str(2.2 * value))
 
         found["unit"] = named(trial.alarms(rows, rescaled), name, "unit")

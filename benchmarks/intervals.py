@@ -23,7 +23,7 @@ from training.synthetic import make_cohort, true_logit
 OPTIONS = FitOptions(label="relapse", id="patient")
 
 
-def made_up(patients: int, seed: int, *, bent: bool) -> tuple[Cohort, Array]:
+def synthetic(patients: int, seed: int, *, bent: bool) -> tuple[Cohort, Array]:
     """With each true risk. If `bent`, that is U-shaped in age, and two symptoms interact."""
     rows = make_cohort(patients, seed)
     logits = np.array([true_logit(row) for row in rows])
@@ -38,9 +38,9 @@ def made_up(patients: int, seed: int, *, bent: bool) -> tuple[Cohort, Array]:
 def measure(patients: int, seed: int, *, bent: bool) -> tuple[float, float]:
     """The share of 2,000 new patients whose interval holds their risk, and its mean width."""
     predictor = learn(
-        made_up(patients, seed, bent=bent)[0], OPTIONS, progress=Progress()
+        synthetic(patients, seed, bent=bent)[0], OPTIONS, progress=Progress()
     ).predictor()
-    new, truth = made_up(2000, 1000 + seed, bent=bent)
+    new, truth = synthetic(2000, 1000 + seed, bent=bent)
     bags = new.table.encode(predictor.encoder).bags
     assert predictor.scoring.uncertainty is not None
     low, high = predictor.scoring.uncertainty.intervals(bags, predictor.probabilities(bags)[:, 0]).T

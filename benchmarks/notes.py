@@ -17,11 +17,11 @@ from pathlib import Path
 
 from aminet.consultation.meanings import Meanings
 from aminet.consultation.notes import Mention, Note
-from aminet.consultation.synonyms import public_synonyms
 from aminet.consultation.text_model import TextModel
 from aminet.findings.lexicon import Lexicon
 from aminet.findings.spelling import Ranker
 from aminet.findings.vocabulary import Finding, Vocabulary
+from aminet.language.wordings import public_synonyms
 from aminet.model.store import load_model
 from benchmarks.measure import print_table
 

@@ -20,10 +20,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aminet.consultation.meanings import Meanings
-from aminet.consultation.synonyms import public_synonyms
 from aminet.consultation.text_model import TextModel
 from aminet.findings.spelling import Ranker, Suggester
 from aminet.findings.vocabulary import Finding, Vocabulary
+from aminet.language.wordings import public_synonyms
 from aminet.model.store import load_model
 from benchmarks.measure import print_table
 

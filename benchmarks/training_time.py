@@ -33,7 +33,7 @@ def as_table(study: Study, path: Path) -> Study:
     return Study([path], CohortOptions(label="y"))
 
 
-def made_up(findings: int, path: Path) -> Study:
+def synthetic(findings: int, path: Path) -> Study:
     random = np.random.default_rng(0)
     values = random.normal(size=(2000, findings))
     events = values[:, :5].sum(axis=1) / 2 - 1.5 > random.logistic(size=2000)
@@ -55,7 +55,10 @@ def rows(data: Path, commit: str, folder: Path, chosen: list[str]) -> Iterator[l
         ("relapse", lambda: public["relapse"], 0, [ROOT, earlier]),
         ("diabetes-130", lambda: public["diabetes-130"], 0, [ROOT, earlier]),
         ("icu", lambda: as_table(public["icu"], folder / "icu.csv"), 0, [ROOT, earlier]),
-        *((f"{n}-numbers", partial(made_up, n, folder / f"{n}.csv"), 0, [ROOT]) for n in (30, 300)),
+        *(
+            (f"{n}-numbers", partial(synthetic, n, folder / f"{n}.csv"), 0, [ROOT])
+            for n in (30, 300)
+        ),
     ]
     for name, prepared, folds, sources in cases:
         if chosen and name not in chosen:

@@ -332,7 +332,9 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if times is not None:
             given["follow_up"] = times.name
         # R's status of 1 and 2, and a censoring flag, both have 1 for censored.
-        is_numbered = all(text.yes_no(text.fold(v)) is not None or v.isdecimal() for v in values)
+        is_numbered = all(
+            text.yes_no(text.normalise(v)) is not None or v.isdecimal() for v in values
+        )
         is_numbered &= not ({*values} == {"1", "2"} or is_censoring_flag(label))
         if times is not None and "positive" not in given and is_numbered:
             # As scikit-survival numbers them: 0 is censored, and each cause counts from 1.
@@ -347,10 +349,12 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _find_classes(self, y: Any, cells: pl.Series, options: FitOptions) -> None:
         missing, classes = (
-            list(map(text.fold, options.missing)),
+            list(map(text.normalise, options.missing)),
             self._draft.manifest.target.classes,
         )
-        known = np.array([cell is not None and text.fold(cell) not in missing for cell in cells])
+        known = np.array(
+            [cell is not None and text.normalise(cell) not in missing for cell in cells]
+        )
         labels = read_labels(
             cells.filter(known),
             where="y",
@@ -402,7 +406,7 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             CohortOptions.of(own | self._reading).inheriting(own), model=manifest.vocabulary
         )
         table = reader.read([frame])
-        coverage = Coverage(manifest.vocabulary, reader.met, reader.options)
+        coverage = Coverage(manifest.vocabulary, reader.provenance, reader.options)
         if missing := coverage.missing_columns:
             raise InputError(f"X lacks {listed(missing)}. Fill with NaN what was not recorded.")
         encoded = table.encode(model.encoder)
@@ -438,4 +442,6 @@ class AmiNetSurvival(AmiNetClassifier):
 
 def _column(frame: pl.DataFrame, name: str) -> str:
     """As the frame spells it, if it has that column."""
-    return next((each for each in frame.columns if text.fold(each) == text.fold(name)), name)
+    return next(
+        (column for column in frame.columns if text.normalise(column) == text.normalise(name)), name
+    )

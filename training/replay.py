@@ -51,7 +51,7 @@ def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: ht
     labelled = bool(options.label or options.outcome) or has_meds_labels(options)
     reader = open_reader(options, labelled=labelled)
     table = reader.read(paths)
-    for note in reader.met.notes:
+    for note in reader.provenance.notes:
         print(f"Warning: {note}", file=sys.stderr)
     table = table[table.records["excluded"].is_null().to_numpy()]
     labels, classes = np.full(len(table), UNLABELLED), served["classes"]

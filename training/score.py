@@ -29,7 +29,7 @@ def main() -> None:
     if for_meds and model.manifest.target.classes:
         raise AminetError("MEDS has predictions of one event, not classes. Use --out FILE.csv.")
     reader = open_reader(options, vocabulary, PrintedProgress(), labelled=False)
-    coverage = Coverage(vocabulary, reader.met, reader.options)
+    coverage = Coverage(vocabulary, reader.provenance, reader.options)
     records = scored = 0
     parts = []
     with replacing(options.out) as draft, draft.open("wb") as file:
@@ -37,14 +37,14 @@ def main() -> None:
             if for_meds:
                 parts.append(rows)
             else:
-                write_rows(rows, file, reader.met.role_columns)
+                write_rows(rows, file, reader.provenance.role_columns)
             records, scored = records + len(rows), scored + rows["probability"].count()
         if for_meds:
-            reader.met.notes += write_predictions(parts, file, options)
-    for warning in (*reader.met.notes, *coverage.warnings()):
+            reader.provenance.notes += write_predictions(parts, file, options)
+    for warning in (*reader.provenance.notes, *coverage.warnings()):
         print(f"Warning: {warning}", file=sys.stderr)
-    print(f"Read {', '.join(reader.met.sources)}")
-    for reason, count in reader.met.rows_left_out.items():
+    print(f"Read {', '.join(reader.provenance.sources)}")
+    for reason, count in reader.provenance.rows_left_out.items():
         print(f"Left out, {reason}: {count:,}")
     print(f"Scored {scored:,} of {records:,} records, into {options.out}")
     if not records:

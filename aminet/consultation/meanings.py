@@ -20,7 +20,7 @@ from aminet.consultation.text_model import TextModel
 from aminet.findings.spelling import MOST_SUGGESTIONS, known_spellings
 from aminet.findings.vocabulary import Vocabulary
 from aminet.language.wordings import Group, everyday_wordings, groups, plain_name
-from aminet.text import are_opposed, fold, stems
+from aminet.text import are_opposed, normalise, stems
 
 # What tells two phrases apart although their embeddings are close.
 # A text model places a phrase by its topic. So one drug lies next to another, an itchy scalp next
@@ -54,38 +54,38 @@ _SITES = [
 
 
 class Marks(NamedTuple):
-    """What in a folded phrase can conflict with another."""
+    """What in a normalised phrase can conflict with another."""
 
-    folded: str
+    normalised: str
     rare: list[str]  # Words that may name a drug, a test or an organism.
     sites: set[int]
 
     @classmethod
-    def of(cls, folded: str, is_split: Callable[[str], bool]) -> "Marks":
+    def of(cls, normalised: str, is_split: Callable[[str], bool]) -> "Marks":
         """A word is rare if the table says so, or else if the table lacks it and the tokenizer
         splits it, as `is_split` tells."""
         named, ordinary = _table_words()
-        words = _LONG_WORD.findall(folded)
+        words = _LONG_WORD.findall(normalised)
         rare = [w for w in words if w in named or (stems(w) not in ordinary and is_split(w))]
-        sites = {index for index, site in enumerate(_SITES) if site.search(folded)}
-        return cls(folded, rare + _LETTER.findall(folded), sites)
+        sites = {index for index, site in enumerate(_SITES) if site.search(normalised)}
+        return cls(normalised, rare + _LETTER.findall(normalised), sites)
 
     @property
     def is_all_rare(self) -> bool:
-        return set(_LONG_WORD.findall(self.folded)) <= set(self.rare)
+        return set(_LONG_WORD.findall(self.normalised)) <= set(self.rare)
 
     def conflicts_with(self, other: "Marks") -> bool:
         """They point opposite ways, lie apart in the body, or each has a rare word of its own."""
         return (
-            are_opposed(self.folded, other.folded)
+            are_opposed(self.normalised, other.normalised)
             or bool(self.sites and other.sites and self.sites.isdisjoint(other.sites))
             or (_lacks_any(self.rare, other.rare) and _lacks_any(other.rare, self.rare))
         )
 
 
-def says_normal(folded: str) -> bool:
+def says_normal(normalised: str) -> bool:
     """True of "lungs clear", and not of "can't hear well" or "paler than normal"."""
-    return bool(_NORMAL.search(folded)) and not _NOT_QUITE.search(folded)
+    return bool(_NORMAL.search(normalised)) and not _NOT_QUITE.search(normalised)
 
 
 def _lacks_any(wanted: list[str], words: list[str]) -> bool:
@@ -176,27 +176,27 @@ class Meanings:
         """Embeds the findings. `synonyms` has more wordings for some of them, by name."""
         spellings = _spellings(vocabulary)
         said = [
-            Group(same, [fold(each) for each in synonyms.get(name, ())], is_named=False)
+            Group(same, [normalise(each) for each in synonyms.get(name, ())], is_named=False)
             for name, same in spellings.items()
         ]
         own, table = Anchors.of(said, model), _table(model)
         embed = lru_cache(1024)(model.embed)
         return cls(model, embed, list(spellings), own, table, _links(own, table))
 
-    def __call__(self, folded: str, spelt_alike: list[str]) -> list[str]:
+    def __call__(self, normalised: str, spelt_alike: list[str]) -> list[str]:
         """Best first. A misspelt word has no meaning, so names that are spelt alike stay, unless
         they conflict with the phrase."""
-        if not (is_words(folded) and self.names):
+        if not (is_words(normalised) and self.names):
             return spelt_alike
-        if says_normal(folded):
-            return [name for name in spelt_alike if says_normal(fold(name))]
-        marks = Marks.of(folded, self.model.splits)
+        if says_normal(normalised):
+            return [name for name in spelt_alike if says_normal(normalise(name))]
+        marks = Marks.of(normalised, self.model.splits)
         alike = [
             name
             for name in spelt_alike
             if not marks.conflicts_with(Marks.of(plain_name(name), self.model.splits))
         ]
-        near = self._nearest(self.embed(folded), marks)
+        near = self._nearest(self.embed(normalised), marks)
         both = [name for name in near if name in alike]
         ranked = [*near[:1], *both, *alike, *near] if both else [*alike[:2], *near]
         return list(dict.fromkeys([*ranked, *alike]))[:MOST_SUGGESTIONS]
@@ -233,7 +233,9 @@ def _spellings(vocabulary: Vocabulary) -> dict[str, list[str]]:
     spellings = defaultdict[str, list[str]](list)
     concepts = vocabulary.history.concepts if vocabulary.history else []
     known = {finding.name for finding in vocabulary.findings}
-    pairs = [(each.name, name) for each in concepts for name in each.findings if name in known]
+    pairs = [
+        (concept.name, name) for concept in concepts for name in concept.findings if name in known
+    ]
     for spelling, name in pairs + known_spellings(vocabulary):
         if is_words(spelling) and (plain := plain_name(spelling)) not in spellings[name]:
             spellings[name].append(plain)
@@ -242,11 +244,11 @@ def _spellings(vocabulary: Vocabulary) -> dict[str, list[str]]:
 
 def _links(own: Anchors, table: Anchors) -> dict[int, list[int]]:
     """For each group of the table that stands for any findings, their groups, best first."""
-    keys = [_words(each.folded) for each in table.marks]
+    keys = [_words(mark.normalised) for mark in table.marks]
     strengths = defaultdict[int, dict[int, float]](dict)
     for finding, marks, vector in zip(own.owners, own.marks, own.vectors, strict=True):
         # Its name, aliases and centroid. One synonym alone may stray too far.
-        if marks.folded in own.groups[finding].same:
+        if marks.normalised in own.groups[finding].same:
             for group, strength in _matches(marks, vector, keys, table):
                 strengths[group][finding] = max(strength, strengths[group].get(finding, 0))
     return {group: sorted(of, key=lambda each: -of[each]) for group, of in strengths.items()}
@@ -256,16 +258,16 @@ def _matches(
     name: Marks, vector: Array, keys: list[frozenset[str]], table: Anchors
 ) -> Iterator[tuple[int, float]]:
     """The groups of the table that a name matches, each with a strength of at most 1."""
-    words = _words(name.folded)
+    words = _words(name.normalised)
     held = {key for key in keys if key <= words}
     # "Itchy eyes" is not linked to "itchy", since a longer wording accounts for that word.
     longest = {key for key in held if not any(key < other for other in held)}
     # A broader finding takes in the groups that give one of its wordings as a description.
-    same = {_words(each) for said in everyday_wordings([name.folded]).values() for each in said}
+    same = {_words(each) for said in everyday_wordings([name.normalised]).values() for each in said}
     cosines = np.einsum("wd,d->w", table.vectors, vector).tolist()
     for key, group, marks, cosine in zip(keys, table.owners, table.marks, cosines, strict=True):
         if key in same or (key in longest and cosine >= LEAST_HELD):
-            yield group, cosine - LOOSE_PENALTY * (marks.folded in table.groups[group].loose)
+            yield group, cosine - LOOSE_PENALTY * (marks.normalised in table.groups[group].loose)
     if words not in held:
         near = table.near(vector, name)
         floor = max(LEAST_LINK, max(near.values(), default=0) - LINK_MARGIN)
@@ -275,5 +277,5 @@ def _matches(
 
 
 @lru_cache(8192)
-def _words(folded: str) -> frozenset[str]:
-    return frozenset(stems(" ".join(_WORD.findall(folded))))
+def _words(normalised: str) -> frozenset[str]:
+    return frozenset(stems(" ".join(_WORD.findall(normalised))))

@@ -78,15 +78,15 @@ class Values:
         return list(self._checked(filter(None, named))), list(self._checked(self._unnamed()))
 
     def _checked(self, values: Iterable[Value]) -> Iterator[Value]:
-        for each in values:
-            before = self._lowered[max(each.start - 30, 0) : each.start]
-            is_age = each.finding in self._age
+        for value in values:
+            before = self._lowered[max(value.start - 30, 0) : value.start]
+            is_age = value.finding in self._age
             if is_age and _AT_THE_TIME.search(before):  # "Diagnosed at age 35".
                 continue
             # Far from what the model has seen, it may be in another unit: "creatinine 110".
-            is_odd = each.finding.kind == "number" and not _is_near_range(each)
+            is_odd = value.finding.kind == "number" and not _is_near_range(value)
             is_theirs = is_age and _AFTER_KIN.search(before)  # "Lives with his wife, aged 72".
-            yield each._replace(is_guess=True) if is_odd or is_theirs else each
+            yield value._replace(is_guess=True) if is_odd or is_theirs else value
 
     def _named(self, match: Match) -> Value | None:
         """The value that goes with the name of a number or a category."""
@@ -130,7 +130,7 @@ class Values:
         for category in sorted(finding.categories, key=len, reverse=True):
             end = start + len(category)
             is_whole = not re.match(r"\w|[.,-]\d", self._lowered[end : end + 2])
-            if is_whole and text.fold(self._lowered[start:end]) == text.fold(category):
+            if is_whole and text.normalise(self._lowered[start:end]) == text.normalise(category):
                 return Value(match.start, end, finding, category)
         if initial := _SEX_INITIAL.match(self._lowered, start):  # "Sex: F", for "Female".
             for term in self._lexicon.terms(SEX_BY_WORD[initial[0]]):
@@ -181,7 +181,7 @@ class Values:
             elif unit == "%" or units.is_time(unit) or not units.is_known(unit):
                 continue
             else:
-                fitting = [each for each in self._numbers if units.same_unit(unit, each.unit)]
+                fitting = [number for number in self._numbers if units.same_unit(unit, number.unit)]
             found = self._quantity(number.start(), number, fitting[0]) if fitting else None
             # With no name, only a value in the range that the model has seen is likely to be it.
             if found and len(fitting) == 1 and _is_near_range(found):
@@ -295,12 +295,13 @@ class Note:
         symptoms = [m for m in matches if m.terms[0].finding.kind == "symptom"]
         kept: list[Match | Value] = []
         candidates: list[Match | Value] = [*named, *symptoms, *unnamed]
-        for each in candidates:
-            at = bisect_left(kept, each.start, key=itemgetter(0))
+        for candidate in candidates:
+            at = bisect_left(kept, candidate.start, key=itemgetter(0))
             if all(
-                o.end <= each.start or o.start >= each.end for o in kept[max(at - 1, 0) : at + 1]
+                o.end <= candidate.start or o.start >= candidate.end
+                for o in kept[max(at - 1, 0) : at + 1]
             ):
-                insort(kept, each, key=itemgetter(0))
+                insort(kept, candidate, key=itemgetter(0))
         return kept
 
     def _doubt_values(self, parts: list[Stretch], found: dict[int, Match | Value]) -> None:
@@ -340,14 +341,14 @@ class Note:
         unnamed = (part for part in left if not (part.is_name or part.is_result))
         for part in (each for each in unnamed if each.stance in ("present", "absent")):
             start, end = (phrase[0].start, phrase[1].end) if is_pair else (part.start, part.end)
-            said = text.fold(self._lowered[start:end])[:MOST_CHARACTERS]
+            said = text.normalise(self._lowered[start:end])[:MOST_CHARACTERS]
             self.guesses.append(Guess(part, said, beside | self._passed_over(part)))
 
     def _passed_over(self, part: Stretch) -> set[str]:
         """Symptoms that unread words spell and do not mean, as "diabetes insipidus" does."""
         words = self._lowered[part.start : part.end][:MOST_CHARACTERS].split()
         findings = (term.finding for word in words for term in self._lexicon.terms(word))
-        return {each.name for each in findings if each.kind == "symptom"}
+        return {finding.name for finding in findings if finding.kind == "symptom"}
 
     def _elided(self, part: Stretch) -> Match | None:
         """A word that shares the rest of its name with a neighbour: "chest pain or tightness"."""
@@ -396,13 +397,13 @@ class Note:
             if name not in guess.beside
             and (finding := self._lexicon.findings.get(name))
             and finding.kind == "symptom"
-            and not (is_denied and is_lack(text.fold(name)) and not is_lack(guess.phrase))
+            and not (is_denied and is_lack(text.normalise(name)) and not is_lack(guess.phrase))
         ]
         if offers:
             self._add(guess.stretch, offers, is_guess=True)
 
     def reading(self) -> NoteReading:
-        read, unread = {each["start"] for each in self._mentions}, []
+        read, unread = {mention["start"] for mention in self._mentions}, []
         for part in (each for each in self._left if each.start not in read):
             entry = Unread(start=part.start, end=part.end, text=self._note[part.start : part.end])
             if part.stance != "present":
@@ -413,7 +414,7 @@ class Note:
 
 def _with_conflicts_as_guesses(mentions: list[Mention]) -> list[Mention]:
     """Of two temperatures, or "no fever" and "febrile", only the user knows which counts."""
-    firsts = [each["suggestions"][0] for each in mentions]
+    firsts = [mention["suggestions"][0] for mention in mentions]
     answers = Counter(name for name, *_ in {(o["name"], o["state"], o["value"]) for o in firsts})
     return [
         each | {"is_guess": True} if answers[first["name"]] > 1 else each

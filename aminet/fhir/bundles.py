@@ -143,9 +143,11 @@ def contents(bundle: Bundle, place: str) -> tuple[list[Item], str | None]:
             items.append(found)
             continue
         issues = read(OperationOutcome, found.content, found.place).issue
-        if any(each.severity in ("fatal", "error") or each.code in _CUT_SHORT for each in issues):
+        if any(
+            issue.severity in ("fatal", "error") or issue.code in _CUT_SHORT for issue in issues
+        ):
             gap = gap or f"{found.place} says that a search failed, or was cut."
-        elif any(each.code == "suppressed" for each in issues):
+        elif any(issue.code == "suppressed" for issue in issues):
             items.append(found)
     return items, gap
 
@@ -228,7 +230,7 @@ def latest(items: Sequence[Item]) -> tuple[list[Item], Versions]:
 def _by_resource(copies: list[_Copy]) -> Iterator[list[_Copy]]:
     """Two servers may use one id, as may Bundles that each number their own resources. So it
     takes a version number, a history or a deletion to move a resource to another patient."""
-    servers = {each.server for each in copies} - {""}
+    servers = {copy.server for copy in copies} - {""}
     for own in _split(copies, lambda each: each.server) if len(servers) > 1 else [copies]:
         is_versioned = len({each.number for each in own}) > 1
         if is_versioned or any(each.is_deleted or each.position is not None for each in own):
@@ -241,17 +243,17 @@ def _by_resource(copies: list[_Copy]) -> Iterator[list[_Copy]]:
 
 def _split(copies: list[_Copy], key: Callable[[_Copy], Hashable]) -> Iterable[list[_Copy]]:
     parts = defaultdict(list)
-    for each in copies:
-        parts[key(each)].append(each)
+    for copy in copies:
+        parts[key(copy)].append(copy)
     return parts.values()
 
 
 def _ranking(copies: list[_Copy]) -> Callable[[_Copy], tuple[int, ...]]:
     """By each mark that all of them have. FHIR does not promise that version ids rise, so time
     comes first. Where nothing settles it, a deletion or a retraction is the last word."""
-    are_timed = all(each.updated for each in copies)
-    are_numbered = all(each.number is not None for each in copies)
-    are_listed = all(each.position is not None for each in copies)
+    are_timed = all(copy.updated for copy in copies)
+    are_numbered = all(copy.number is not None for copy in copies)
+    are_listed = all(copy.position is not None for copy in copies)
     return lambda each: (
         are_timed * ((each.updated and each.updated.time) or 0),
         are_numbered * (each.number or 0),

@@ -22,7 +22,7 @@ from aminet.fhir.resources import (
 from aminet.fields import MAX_NAME
 from aminet.findings.vocabulary import FhirPolicy
 from aminet.language.answers import HL7, INTERPRETATION, SEMANTIC_TAG, answer_in
-from aminet.text import fold, tidy
+from aminet.text import normalise, tidy
 
 # Whether a resource's status lets it count. A status that is not understood never does.
 
@@ -140,7 +140,7 @@ def names_of(concept: CodeableConcept) -> list[list[str]]:
     tiers: list[list[str | None]] = [
         [*(f"{each.system}|{each.code}" for each in coded), *usual],
         [each.code for each in concept.coding],
-        [*displays, *(SEMANTIC_TAG.sub("", each) for each in displays if each)],
+        [*displays, *(SEMANTIC_TAG.sub("", display) for display in displays if display)],
         [concept.text, SEMANTIC_TAG.sub("", concept.text or "")],
     ]
     return [[name for name in tier if name and len(name) <= MAX_NAME] for tier in tiers]
@@ -183,7 +183,9 @@ def is_assertion(concept: CodeableConcept) -> bool:
 
 def asks_presence(concept: CodeableConcept) -> bool:
     return any(_pair(each) in _PRESENCE for each in concept.coding) or any(
-        re.search("presen(ce|t)$|^presence", fold(name)) for t in names_of(concept) for name in t
+        re.search("presen(ce|t)$|^presence", normalise(name))
+        for t in names_of(concept)
+        for name in t
     )
 
 

@@ -29,13 +29,13 @@ from aminet.fhir.resources import (
 )
 from aminet.fields import MAX_NAME
 from aminet.findings.vocabulary import ClinicalType, FhirPolicy
-from aminet.text import fold
+from aminet.text import normalise
 from aminet.time import ALWAYS, Clock, When
 
 UCUM = "http://unitsofmeasure.org"
 GENDERS = ("male", "female", "other")
 # A resource that has only such words for a code is not the patient's birth or death.
-_RESERVED = {"age", fold(BIRTH), fold(DEATH)}
+_RESERVED = {"age", normalise(BIRTH), normalise(DEATH)}
 # These hold no event, but are read for what refers to them or for what they say of the record.
 SUPPORTING = ("Patient", "Medication", "OperationOutcome")
 SUPERSEDED = "deleted, or replaced by a later version"
@@ -73,7 +73,7 @@ class Fact(NamedTuple):
 
     @property
     def is_dated(self) -> bool:
-        return any(self.dates) and all(each.time is not None for each in self.dates if each)
+        return any(self.dates) and all(date.time is not None for date in self.dates if date)
 
 
 def kinds_read(policy: FhirPolicy, *, is_history: bool) -> list[str]:
@@ -111,7 +111,7 @@ def facts_in(
 
 def _as_known(fact: Fact, clock: Clock) -> Fact:
     """A start that is only a year or a month is no later than when it was written down."""
-    start, *later = dates = [each and each.on(clock) for each in fact.dates]
+    start, *later = dates = [date and date.on(clock) for date in fact.dates]
     fact = fact._replace(dates=dates, end=fact.end and fact.end.on(clock))
     if start and start.known_to != "day" and start.time is not None:
         written = filter(None, (*later, fact.end, last_updated(fact.source)))
@@ -245,7 +245,7 @@ def code_of(fact: Fact, knows: Callable[[str], object]) -> tuple[str, str | None
         code = next(filter(knows, displays), next(iter(displays)))
         return code, displays[code] or fact.code.text
     words = codes.label_of(fact.code) or ""
-    return "" if fold(words) in _RESERVED or "|" in words else words, words
+    return "" if normalise(words) in _RESERVED or "|" in words else words, words
 
 
 def as_event(fact: Fact, code: str) -> tuple[Event, str | None]:

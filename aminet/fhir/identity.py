@@ -34,7 +34,7 @@ class Record:
         for each in merged.identifiers:
             self._identifiers[each.system].add(each.value)
         # Without a Patient resource, the patient is whoever the first resource is about.
-        addresses = [each.address for each in patients] or [
+        addresses = [patient.address for patient in patients] or [
             address for each in subjects if self._may_be_patient(address := _literal(each))
         ]
         if not addresses:
@@ -44,13 +44,17 @@ class Record:
             self._urls = {self.address}
         self.id = (self.person and self.person.id) or _last_part(self.address)
         self._bases = {_base(url) for url in self._urls if "://" in url}
-        self._linked = {each for each in merged.addresses if self._may_be_patient(each)}
+        self._linked = {address for address in merged.addresses if self._may_be_patient(address)}
         # Its ids before and after a merge. One on another server is known only by its address.
         nearby = (each for each in self._linked if self._is_nearby(each))
         self.ids = {self.id, *map(_last_part, nearby), *(each.id for each in every)} - {None}
         if any(self.whose(subject) == "another's" for subject in subjects):
             raise _mixed()
-        others = [(each.system or "", each.value) for each in merged.identifiers if each.value]
+        others = [
+            (identifier.system or "", identifier.value)
+            for identifier in merged.identifiers
+            if identifier.value
+        ]
         others += [("", id) for id in self.ids if id and id != self.id]
         self.other_ids = list(dict.fromkeys(others))  # Each with its system.
 
@@ -97,9 +101,9 @@ class Merged:
         self.identifiers: list[BusinessId] = []
         # A search may include its patient twice, but then says the same each time.
         distinct: list[Item] = []
-        for each in patients:
-            if all(each.content != other.content for other in distinct):
-                distinct.append(each)
+        for patient in patients:
+            if all(patient.content != other.content for other in distinct):
+                distinct.append(patient)
             if len(distinct) > MOST_MERGED:
                 raise _mixed()
         places = {key: n for n, item in enumerate(distinct) for key in item.addresses}

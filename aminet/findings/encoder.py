@@ -79,20 +79,24 @@ class Encoder:
     def __init__(self, vocabulary: Vocabulary, *, doubts: bool = True) -> None:
         self.vocabulary, self._doubts = vocabulary, doubts
         self._findings = {
-            text.fold(finding.name): (finding, first)
+            text.normalise(finding.name): (finding, first)
             for finding, first in zip(vocabulary.findings, vocabulary.first_tokens, strict=False)
         }
         self._categories = {
             key: _Categories(finding.categories) for key, (finding, _) in self._findings.items()
         }
         self.subject = Subjects(vocabulary.aliases)
-        self._unused = set(map(text.fold, vocabulary.unused))
-        self._lists = {text.fold(name): state for name, state in vocabulary.list_columns.items()}
-        self._missing = text.MISSING | set(map(text.fold, vocabulary.missing_words))
+        self._unused = set(map(text.normalise, vocabulary.unused))
+        self._lists = {
+            text.normalise(name): state for name, state in vocabulary.list_columns.items()
+        }
+        self._missing = text.MISSING | set(map(text.normalise, vocabulary.missing_words))
         self._gaps = set(map(text.number, self._missing))  # Such as 999.
-        merged = set(map(text.fold, vocabulary.merged))
+        merged = set(map(text.normalise, vocabulary.merged))
         self.merged = set(map(self.subject, merged))
-        own = {text.fold(name): text.decoder(codes) for name, codes in vocabulary.codes.items()}
+        own = {
+            text.normalise(name): text.decoder(codes) for name, codes in vocabulary.codes.items()
+        }
         shared = {self.subject(key): decode for key, decode in own.items()}
         # A finding's codes hold under all its names, but merged columns each keep their own.
         self._codes = {
@@ -113,8 +117,8 @@ class Encoder:
         """By token, its finding's place from the commonest in training to the rarest. Of a history
         with more findings than a bag holds, the commonest are kept."""
         findings = self.vocabulary.findings
-        order = np.argsort([-sum(each.shares) for each in findings], kind="stable")
-        return np.repeat([0, *np.argsort(order)], [1, *(each.size for each in findings)])
+        order = np.argsort([-sum(finding.shares) for finding in findings], kind="stable")
+        return np.repeat([0, *np.argsort(order)], [1, *(finding.size for finding in findings)])
 
     def encode(self, request: Mapping[str, Any], *, is_record: bool = True) -> Bag:
         """The bag of a request as `/predict` takes it, or as the log has it.
@@ -140,7 +144,9 @@ class Encoder:
         summarised, cautions = self.event_statements(events, request["as_of"])
         strange = 0
         for statement in summarised:
-            is_strange = not (self.finding(statement[0]) or text.fold(statement[0]) in self._unused)
+            is_strange = not (
+                self.finding(statement[0]) or text.normalise(statement[0]) in self._unused
+            )
             strange += is_strange
             if not is_strange or strange <= LISTED_CODES:
                 statements.append(statement)
@@ -268,7 +274,9 @@ class Encoder:
         places = {r.instance: at for at, r in enumerate(readings) if r} if is_odd.any() else {}
         for row in np.flatnonzero(is_odd | (sizes == 0)).tolist():
             try:
-                own = [places[each] for each in self.bag(findings.statements_of(row)).instances]
+                own = [
+                    places[instance] for instance in self.bag(findings.statements_of(row)).instances
+                ]
                 parts.append((np.full(len(own), row), np.array(own, np.int32)))
             except RefusalError as refusal:
                 refusals[row] = refusal.with_traceback(None)
@@ -299,15 +307,17 @@ class Encoder:
             for each in statements
             if self.subject(each[0]) in self.merged and (reading := self.read(each))
         }
-        names = {text.fold(each[0]) for each, (_, meaning) in answers.items() if meaning is True}
+        names = {
+            text.normalise(each[0]) for each, (_, meaning) in answers.items() if meaning is True
+        }
         subjects, kept, said = set(map(self.subject, names)), [], set()
-        for each in statements:
-            if answer := answers.get(each):
+        for statement in statements:
+            if answer := answers.get(statement):
                 is_outweighed = answer[1] is False and answer[0] in subjects
-                if answer in said or (is_outweighed and text.fold(each[0]) not in names):
+                if answer in said or (is_outweighed and text.normalise(statement[0]) not in names):
                     continue
                 said.add(answer)
-            kept.append(each)
+            kept.append(statement)
         return kept
 
     def _is_denial(self, reading: Reading) -> bool:
@@ -320,7 +330,7 @@ class Encoder:
         for name, value in values.items():
             if value is None:
                 continue
-            if self._lists and (state := self._lists.get(text.fold(name))):
+            if self._lists and (state := self._lists.get(text.normalise(name))):
                 cell = json.dumps(value) if isinstance(value, list) else str(value)
                 for item in text.split_list(cell, self.vocabulary.list_separator):
                     yield item, state, ""
@@ -338,7 +348,7 @@ class Encoder:
     def read(self, statement: Statement) -> Reading | None:
         """What one statement means, or None where it records nothing."""
         name, state, value = statement
-        decode = self._codes.get(key := text.fold(name))
+        decode = self._codes.get(key := text.normalise(name))
         key = self.subject.of_aliases.get(key, key)
         if not isinstance(value, str):
             finding, first = self._findings.get(key, (None, 0))
@@ -346,37 +356,37 @@ class Encoder:
                 return self._number(key, finding, first, float(value), has_unit=False)
             value = text.written(value)
         value = decode(value) if decode else value
-        folded = {"present": "yes", "absent": "no"}.get(state) or text.fold(value)
-        if folded in self._missing or key in self._missing:
+        normalised = {"present": "yes", "absent": "no"}.get(state) or text.normalise(value)
+        if normalised in self._missing or key in self._missing:
             return None
-        answer = text.yes_no(folded)
+        answer = text.yes_no(normalised)
         if key not in self._findings:
-            meaning = folded if answer is None else answer
+            meaning = normalised if answer is None else answer
             if key not in self._unused:
                 return Reading(key, meaning, unknown="unknown_name")
             return Reading(key, meaning, unknown=None if answer is False else "not_used")
 
         finding, first = self._findings[key]
         if finding.kind == "category":
-            index = self._categories[key].find(folded)
+            index = self._categories[key].find(normalised)
             if index is None:
                 reason: Reason = "unknown_category" if state == "value" else "needs_value"
-                return Reading(key, folded, unknown=reason)
+                return Reading(key, normalised, unknown=reason)
             category = finding.categories[index]
             return Reading(
                 key, category, Instance(first + index, 0.0, finding.name, "value", category)
             )
-        if folded in text.MISSING_NUMBER:
+        if normalised in text.MISSING_NUMBER:
             return None
         if finding.kind == "symptom":
             return _read_symptom(key, finding, first, answer)
         if state != "value":
-            return Reading(key, folded, unknown="needs_value")
+            return Reading(key, normalised, unknown="needs_value")
         if (number := units.number_in(value, finding.unit)) is None:
             unit = f" in {finding.unit}" if finding.unit else ""
             message = f"{finding.name!r} takes a number{unit}, with no thousands separator."
             raise RefusalError("unreadable_value", message)
-        return self._number(key, finding, first, number, has_unit=text.number(folded) is None)
+        return self._number(key, finding, first, number, has_unit=text.number(normalised) is None)
 
     def _number(
         self, key: str, finding: Finding, first: int, value: float, *, has_unit: bool
@@ -442,23 +452,25 @@ def left_out(name: str, fault: str) -> Caution:
 
 class _Categories:
     def __init__(self, categories: Sequence[str]) -> None:
-        keys = [text.category_key(text.fold(category)) for category in categories]
+        keys = [text.category_key(text.normalise(category)) for category in categories]
         self._by_text = {key: index for index, key in enumerate(keys)}
         self._slips, self._spelt_like = text.slip_finder(categories), text.suggester(categories)
         self._by_initial = text.by_initial(categories)
         self._meaning = text.same_categories(keys)
         self._by_meaning = {self._meaning(key): index for index, key in enumerate(keys)}
-        answers = [_in_words(each) for each in categories]
+        answers = [_in_words(category) for category in categories]
         self._by_answer = {a: answers.index(a) for a in (True, False) if answers.count(a) == 1}
 
     def similar(self, typed: str) -> list[str]:
-        folded = text.fold(typed)
-        initial = filter(None, [self._by_initial.get(folded)])
-        return list(dict.fromkeys([*initial, *self._slips(folded), *self._spelt_like(typed)]))[:3]
+        normalised = text.normalise(typed)
+        initial = filter(None, [self._by_initial.get(normalised)])
+        return list(dict.fromkeys([*initial, *self._slips(normalised), *self._spelt_like(typed)]))[
+            :3
+        ]
 
-    def find(self, folded: str) -> int | None:
+    def find(self, normalised: str) -> int | None:
         """A bare yes or no finds the one category that says so, as FHIR's true finds "Positive"."""
-        key = text.category_key(folded)
+        key = text.category_key(normalised)
         found = self._by_text.get(key, self._by_meaning.get(self._meaning(key)))
         if found is None and (answer := _in_words(key)) is not None and len(self._by_answer) == 2:
             return self._by_answer[answer]

@@ -52,7 +52,7 @@ class Interpreter:
             key_of(c): i for i, each in enumerate(concepts) for c in each.codes if i != self.clock
         }
         names = {
-            text.fold(each.name): i for i, each in enumerate(concepts) if i != self.clock
+            text.normalise(each.name): i for i, each in enumerate(concepts) if i != self.clock
         } | codes
         others = {key_of(a): names[key_of(n)] for a, n in aliases.items() if key_of(n) in names}
         self._index = names | others | codes
@@ -63,7 +63,7 @@ class Interpreter:
                     self._sharers.setdefault(key, []).append(each.codes[0])
         self.births = [i for i, each in enumerate(self._concepts) if BIRTH in each.codes]
         # These are by concept, with one more place for what has none.
-        kinds = np.array([*(each.kind for each in self._concepts), ""])
+        kinds = np.array([*(concept.kind for concept in self._concepts), ""])
         self._is_number, self._is_category = kinds == "number", kinds == "category"
         self._is_number[self.births] = False
         self._is_dated = np.array([*(spans is not None and _is_dated(c) for c in concepts), False])
@@ -128,9 +128,12 @@ class Interpreter:
             self._remembered(label) if len(label[1] or "") <= 128 else self._meaning(label)
             for label in events.labels
         ]
-        answers = sorted({each.answer for each in meanings})
+        answers = sorted({meaning.answer for meaning in meanings})
         ranks = {answer: rank for rank, answer in enumerate(answers)}
-        table = [(*each[:4], ranks[each.answer] if each.answer else np.nan) for each in meanings]
+        table = [
+            (*meaning[:4], ranks[meaning.answer] if meaning.answer else np.nan)
+            for meaning in meanings
+        ]
         concepts, stated, scale, shift, answer = np.reshape(table, (-1, 5))[events.label_ids].T
         concepts, numbers = concepts.astype(np.int64), events.numbers
         kinds = np.maximum(concepts, -1)
@@ -146,26 +149,26 @@ class Interpreter:
 
     def _meaning(self, label: Label) -> _Meaning:
         code, word, unit = label
-        index, folded = self._index.get(key_of(code)), text.fold(word or "")
+        index, normalised = self._index.get(key_of(code)), text.normalise(word or "")
         is_denied = answer_in(word or "") is False
         if index is None:
             is_expected = code in (BIRTH, DEATH) or self.starts_stay(code)
             return _Meaning(IGNORED if is_expected or is_denied else UNKNOWN)
         concept = self._concepts[index]
         if concept.kind == "symptom":
-            if is_unsure(folded):
+            if is_unsure(normalised):
                 return _Meaning(UNREADABLE)
             return _Meaning(IGNORED if is_denied else index)
         if concept.kind == "category":
-            word = "" if folded in text.MISSING else text.tidy(word or "")
+            word = "" if normalised in text.MISSING else text.tidy(word or "")
             return _Meaning(index, answer=concept.answers.get(word, word))
         number = np.nan
-        if folded not in text.MISSING | text.MISSING_NUMBER:
+        if normalised not in text.MISSING | text.MISSING_NUMBER:
             # Words are unreadable, unless the event has its number too.
-            number, written = text.quantity(folded) or (np.inf, "")
+            number, written = text.quantity(normalised) or (np.inf, "")
             if written and not (unit or concept.unit):
                 return _Meaning(UNREADABLE)
-            if written and text.fold(unit or "") != written:
+            if written and text.normalise(unit or "") != written:
                 unit = text.tidy(word or "")[-len(written) :]
         if not (unit and concept.unit):
             return _Meaning(index, number)

@@ -73,11 +73,11 @@ class Match(NamedTuple):
 
 @lru_cache(16_384)
 def _stem(token: str) -> str:
-    return text.stem(text.fold(token).replace("'", "")) if token != "\n" else token
+    return text.stem(text.normalise(token).replace("'", "")) if token != "\n" else token
 
 
 def key_of(wording: str) -> Key:
-    return tuple(map(_stem, _TOKEN.findall(plain(text.fold(wording)))))
+    return tuple(map(_stem, _TOKEN.findall(plain(text.normalise(wording)))))
 
 
 def _unordered(key: Key) -> Key:
@@ -86,7 +86,7 @@ def _unordered(key: Key) -> Key:
 
 def _subjects(vocabulary: Vocabulary) -> dict[str, Finding]:
     """What a person would name, by the name of each finding that it gives. Nobody names a mean."""
-    findings = {each.name: each for each in vocabulary.findings}
+    findings = {finding.name: finding for finding in vocabulary.findings}
     for concept in vocabulary.history.concepts if vocabulary.history else ():
         parts = [findings.pop(name) for name in concept.findings if name in findings]
         if parts and not concept.is_clock:
@@ -99,17 +99,17 @@ class Lexicon:
     def __init__(self, vocabulary: Vocabulary) -> None:
         given = _subjects(vocabulary)
         self._first = {each.name: name for name, each in reversed(given.items())}
-        by_name = {text.fold(name): each for name, each in given.items()}
-        by_name |= {text.fold(each.name): each for each in by_name.values()}
+        by_name = {text.normalise(name): each for name, each in given.items()}
+        by_name |= {text.normalise(each.name): each for each in by_name.values()}
         self.findings = {each.name: each for each in by_name.values()}
         self._terms: dict[Key, list[Term]] = {}
         self._spellings: set[str] = set()
         # The model's own names first: a wording that is taken keeps its meaning.
         self._add((each.name, Term(each)) for each in self.findings.values())
         self._add(
-            (alias, Term(by_name[text.fold(name)]))
+            (alias, Term(by_name[text.normalise(name)]))
             for alias, name in vocabulary.aliases.items()
-            if text.fold(name) in by_name and "|" not in alias
+            if text.normalise(name) in by_name and "|" not in alias
         )
         self._add(pair for each in self.findings.values() for pair in _other_wordings(each))
         everyday = everyday_wordings(self.findings)
@@ -132,7 +132,7 @@ class Lexicon:
     def _add(self, wordings: Iterator[tuple[str, Term]]) -> None:
         new: dict[Key, list[Term]] = {}
         for wording, term in wordings:
-            self._spellings.update(_TOKEN.findall(text.fold(wording)))
+            self._spellings.update(_TOKEN.findall(text.normalise(wording)))
             if (key := key_of(wording)) and term not in new.setdefault(key, []):
                 new[key].append(term)
         self._terms = new | self._terms
@@ -148,9 +148,9 @@ class Lexicon:
     def matches(self, note: str) -> Iterator[Match]:
         """In a plain text: from the left, the longest each time."""
         tokens = list(_TOKEN.finditer(note))
-        typed = [_stem(each[0]) for each in tokens]
-        corrected = {word: _stem(self._corrected(word)) for word in {each[0] for each in tokens}}
-        words, at = [corrected[each[0]] for each in tokens], 0
+        typed = [_stem(token[0]) for token in tokens]
+        corrected = {word: _stem(self._corrected(word)) for word in {token[0] for token in tokens}}
+        words, at = [corrected[token[0]] for token in tokens], 0
         shorthand = {i for each in _SHORTHAND.finditer(note) for i in range(*each.span())}
         while at < len(words):
             size, terms = self._in_order(words, at)
@@ -180,8 +180,8 @@ class Lexicon:
                 is_guess = match.is_guess or is_misspelt or match.terms[0].is_guess
                 is_guess |= bool(_NOT_QUITE.search(note, max(start - 12, 0), start))
                 # Stems are shared, so the one that is spelt the same goes first.
-                said = text.fold(note[start:end])
-                terms = sorted(match.terms, key=lambda t: text.fold(t.finding.name) != said)
+                said = text.normalise(note[start:end])
+                terms = sorted(match.terms, key=lambda t: text.normalise(t.finding.name) != said)
                 yield match._replace(start=start, end=end, terms=terms, is_guess=is_guess)
             at += size
 
@@ -223,26 +223,28 @@ class Lexicon:
 
 
 def _other_wordings(finding: Finding) -> Iterator[tuple[str, Term]]:
-    name = text.fold(finding.name)
+    name = text.normalise(finding.name)
     yield plain_name(name), Term(finding)
     if (lost := _LOST.fullmatch(name)) and not is_denial(wording := f"no {lost[1] or lost[2]}"):
         yield wording, Term(finding)
     for wording in _sex_words(name.removeprefix(SEX_FINDING.lower())):
         yield wording, Term(finding)
     if is_sex := name in SEX_COLUMNS:
-        yield from ((each, Term(finding)) for each in SEX_COLUMNS)
+        yield from ((column, Term(finding)) for column in SEX_COLUMNS)
     for category in finding.categories:
-        folded = text.fold(category)
-        sex = SEX_BY_WORD.get(folded, folded) if is_sex else folded
-        is_telling = len(folded) > 3 and folded[0].isalpha() and answer_in(folded) is None
-        if sex in SEXES or (is_telling and not _COMMON_CATEGORY.fullmatch(folded)):
-            for wording in _sex_words(sex) or (folded,):
+        normalised = text.normalise(category)
+        sex = SEX_BY_WORD.get(normalised, normalised) if is_sex else normalised
+        is_telling = (
+            len(normalised) > 3 and normalised[0].isalpha() and answer_in(normalised) is None
+        )
+        if sex in SEXES or (is_telling and not _COMMON_CATEGORY.fullmatch(normalised)):
+            for wording in _sex_words(sex) or (normalised,):
                 yield wording, Term(finding, category)
 
 
 def _shortened(finding: Finding) -> Iterator[tuple[str, Term]]:
     """ "Weight loss" may be "Sudden weight loss", and a drug may be that drug at some dose."""
-    name = _DOSE_OR_NOTE.sub("", text.fold(finding.name))
+    name = _DOSE_OR_NOTE.sub("", text.normalise(finding.name))
     yield name, Term(finding, is_guess=True)
     while (shorter := _QUALIFIER.sub("", name)) != name:
         yield (name := shorter), Term(finding, is_guess=True)

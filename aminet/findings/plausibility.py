@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aminet.arrays import Array
-from aminet.text import fold
+from aminet.text import normalise
 from aminet.units import convert, same_unit
 
 Span = tuple[float, float]
@@ -154,8 +154,8 @@ def limits_of(name: str, unit: str | None, trained: Span = NOTHING) -> Limits | 
     """None where nothing is known. `trained` is the model's range, if it has one yet."""
     if not unit:
         return None
-    bare = " ".join(_QUALIFIERS.sub(" ", fold(name)).split())
-    named = next((each for each in QUANTITIES if re.fullmatch(each.names, bare)), None)
+    bare = " ".join(_QUALIFIERS.sub(" ", normalise(name)).split())
+    named = next((quantity for quantity in QUANTITIES if re.fullmatch(quantity.names, bare)), None)
     if named and (limits := _of_quantity(named, unit, trained)):
         # A model whose range is elsewhere measures something else by that name.
         low, high = limits.possible

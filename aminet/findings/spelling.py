@@ -16,7 +16,7 @@ from aminet.language.wordings import is_listed
 MOST_SUGGESTIONS = 3
 MOST_CHARACTERS = 256  # Of a phrase that are read.
 
-# From a folded phrase, and the names that are spelt like it, to the names to offer.
+# From a normalised phrase, and the names that are spelt like it, to the names to offer.
 Ranker = Callable[[str, list[str]], list[str]]
 
 
@@ -26,8 +26,8 @@ class Suggestion(TypedDict):
 
 
 def known_spellings(vocabulary: Vocabulary) -> list[tuple[str, str]]:
-    """Each folded name, and then each folded alias, with its finding's name."""
-    names = {text.fold(finding.name): finding.name for finding in vocabulary.findings}
+    """Each normalised name, and then each normalised alias, with its finding's name."""
+    names = {text.normalise(finding.name): finding.name for finding in vocabulary.findings}
     aliases = Subjects(vocabulary.aliases).of_aliases.items()
     return [*names.items(), *((alias, names[key]) for alias, key in aliases if key in names)]
 
@@ -52,8 +52,8 @@ class Suggester:
     def __call__(self, phrase: str, by_meaning: Ranker | None = None) -> list[Suggestion]:
         """Best first. What the phrase denies is offered as absent, and a relative's illness or
         a possibility not at all."""
-        folded = text.fold(phrase)
-        parts = [(folded, "present", [])] if folded in self._exact else self._parts(phrase)
+        normalised = text.normalise(phrase)
+        parts = [(normalised, "present", [])] if normalised in self._exact else self._parts(phrase)
         ranked = [self._offers(*part, by_meaning) for part in parts[:MOST_SUGGESTIONS]]
         ranked.sort(key=lambda offers: [each["state"] for each in offers[:1]] != ["present"])
         found: dict[str, Suggestion] = {}
@@ -63,7 +63,7 @@ class Suggester:
 
     def _parts(self, phrase: str) -> list[tuple[str, Answer, list[Match]]]:
         """What the phrase affirms and what it denies, each with the findings that it names."""
-        lines = "\n".join(map(text.fold, phrase.strip().splitlines()))  # A line ends a denial.
+        lines = "\n".join(map(text.normalise, phrase.strip().splitlines()))  # A line ends a denial.
         said = plain(lines[:MOST_CHARACTERS])
         named = {each.start: each for each in self.lexicon.matches(said)}
         lacks = {each.start for each in named.values() if each.is_lack}
@@ -84,14 +84,14 @@ class Suggester:
         return parts
 
     def _offers(
-        self, folded: str, state: Answer, matches: list[Match], by_meaning: Ranker | None
+        self, normalised: str, state: Answer, matches: list[Match], by_meaning: Ranker | None
     ) -> list[Suggestion]:
-        named = [self.lexicon.first_finding(t.finding) for each in matches for t in each.terms]
-        alike = self._names(folded, by_meaning)
+        named = [self.lexicon.first_finding(t.finding) for match in matches for t in match.terms]
+        alike = self._names(normalised, by_meaning)
         if state == "absent":
             # "No appetite" does not deny "Loss of appetite", and a number cannot be absent.
-            alike = [n for n in alike if is_lack(folded) or not is_lack(text.fold(n))]
-        is_whole = len(matches) > 1 or any(m.end - m.start == len(folded) for m in matches)
+            alike = [n for n in alike if is_lack(normalised) or not is_lack(text.normalise(n))]
+        is_whole = len(matches) > 1 or any(m.end - m.start == len(normalised) for m in matches)
         names = [*named, *alike] if is_whole else [*alike[:1], *named, *alike]
         return [
             Suggestion(name=name, state=state)
@@ -108,19 +108,19 @@ class Suggester:
             entry["denies"] = denied
         return entry
 
-    def _names(self, folded: str, by_meaning: Ranker | None) -> list[str]:
-        if not folded:
+    def _names(self, normalised: str, by_meaning: Ranker | None) -> list[str]:
+        if not normalised:
             return []
-        names = self._spelt_like(folded)
+        names = self._spelt_like(normalised)
         if by_meaning:
-            names = by_meaning(folded, names)
-        return list(dict.fromkeys([*self.nearest(folded), *names]))
+            names = by_meaning(normalised, names)
+        return list(dict.fromkeys([*self.nearest(normalised), *names]))
 
-    def _nearest(self, folded: str) -> list[str]:
+    def _nearest(self, normalised: str) -> list[str]:
         """The finding that it names, or else those that it is a slip of the finger from."""
-        if folded in self._exact:
-            return [self._exact[folded]]
-        keys = self._slips(folded)
-        if keys and is_listed(folded):  # "Earache" is two keys from "headache".
+        if normalised in self._exact:
+            return [self._exact[normalised]]
+        keys = self._slips(normalised)
+        if keys and is_listed(normalised):  # "Earache" is two keys from "headache".
             return []
         return [self._exact[key] for key in keys]

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from aminet.findings.plausibility import Limits, Span, limits_of
 from aminet.findings.summaries import SUMMARIES, SummaryName
-from aminet.text import fold, similar
+from aminet.text import normalise, similar
 from aminet.time import Clock, Time, When
 
 Kind = Literal["symptom", "category", "number"]
@@ -92,7 +92,7 @@ class Concept(Stored):
 
     @property
     def findings(self) -> list[str]:
-        return [each.name for each in self.parts]
+        return [part.name for part in self.parts]
 
 
 class Billing(Stored):
@@ -150,7 +150,10 @@ class Vocabulary(Stored):
     @cached_property
     def result_spans(self) -> dict[str, Span]:
         """By the name of each concept that is a number, the range of its results in training."""
-        spans, found = {each.name: each.span for each in self.findings if each.knots}, {}
+        spans, found = (
+            {finding.name: finding.span for finding in self.findings if finding.knots},
+            {},
+        )
         for concept in self.history.concepts if self.history else ():
             own = [
                 spans[part.name]
@@ -185,9 +188,9 @@ ClinicalType = Literal["Condition", "Observation", "MedicationRequest", "Medicat
 
 
 class Subjects:
-    """By a name or an alias, the folded name of what it is about."""
+    """By a name or an alias, the normalised name of what it is about."""
 
-    def __init__(self, aliases: Mapping[str, str], key: Callable[[str], str] = fold) -> None:
+    def __init__(self, aliases: Mapping[str, str], key: Callable[[str], str] = normalise) -> None:
         self._key, self.of_aliases = key, {key(alias): key(name) for alias, name in aliases.items()}
 
     def __call__(self, name: str) -> str:
@@ -197,12 +200,12 @@ class Subjects:
 def _unambiguous(aliases: dict[str, str]) -> dict[str, str]:
     meanings: dict[str, str] = {}
     for alias, name in aliases.items():
-        if not (fold(alias) and fold(name)):
+        if not (normalise(alias) and normalise(name)):
             raise ValueError("An alias and its finding must both have a name")
-        if meanings.setdefault(fold(alias), fold(name)) != fold(name):
+        if meanings.setdefault(normalise(alias), normalise(name)) != normalise(name):
             raise ValueError(f"{alias!r} is given for two findings")
     for alias, name in aliases.items():
-        if meanings.get(fold(name), fold(name)) != fold(name):
+        if meanings.get(normalise(name), normalise(name)) != normalise(name):
             raise ValueError(f"{alias!r} stands for {name!r}, which is an alias itself")
     return aliases
 
@@ -227,10 +230,10 @@ class FhirPolicy(BaseModel):
 def stray_aliases(aliases: dict[str, str], vocabulary: Vocabulary) -> list[str]:
     """A sentence for each alias of something that is neither a finding nor a column left out."""
     findings = [finding.name for finding in vocabulary.findings]
-    known = {fold(name) for name in (*findings, *vocabulary.unused)}
+    known = {normalise(name) for name in (*findings, *vocabulary.unused)}
     return [
         f"The alias {alias!r} stands for {name!r}, which is no finding."
         + "".join(f" Did you mean {each!r}?" for each in similar(name, findings)[:1])
         for alias, name in aliases.items()
-        if fold(name) not in known
+        if normalise(name) not in known
     ]

@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 
 from aminet.language.denials import is_denial
-from aminet.text import NOT_KNOWN, fold, test_result
+from aminet.text import NOT_KNOWN, normalise, test_result
 
 SNOMED, LOINC = "http://snomed.info/sct", "http://loinc.org"
 HL7 = "http://terminology.hl7.org/CodeSystem/"
@@ -59,11 +59,11 @@ SEMANTIC_TAG = re.compile(
 def _answer(value: str) -> bool | None:
     if value in _CODED:
         return _CODED[value]
-    if is_unsure(folded := SEMANTIC_TAG.sub("", fold(value))):
+    if is_unsure(normalised := SEMANTIC_TAG.sub("", normalise(value))):
         return None
-    if _DENIES.fullmatch(folded) or (folded.startswith("no ") and is_denial(folded)):
+    if _DENIES.fullmatch(normalised) or (normalised.startswith("no ") and is_denial(normalised)):
         return False
-    return True if _AFFIRMS.fullmatch(folded) else test_result(folded)
+    return True if _AFFIRMS.fullmatch(normalised) else test_result(normalised)
 
 
 def answer_in(value: str) -> bool | None:
@@ -73,14 +73,14 @@ def answer_in(value: str) -> bool | None:
 
 def affirms(value: str) -> bool:
     """Whether an event with this value happened: it is no denial, and is not still unknown."""
-    return answer_in(value) is not False and not is_unsure(fold(value))
+    return answer_in(value) is not False and not is_unsure(normalise(value))
 
 
 def is_test_result(value: str) -> bool:
     """Whether it is a laboratory's yes or no, such as "positive" or "not detected"."""
-    return value in _CODED_RESULTS or bool(_RESULT.match(fold(value)))
+    return value in _CODED_RESULTS or bool(_RESULT.match(normalise(value)))
 
 
-def is_unsure(folded: str) -> bool:
+def is_unsure(normalised: str) -> bool:
     """Whether it says that there is no answer."""
-    return folded in _UNSURE
+    return normalised in _UNSURE

@@ -30,8 +30,8 @@ class Mark(NamedTuple):
 
 @lru_cache(4096)
 def _plain_character(character: str) -> str:
-    folded = unicodedata.normalize("NFKC", character).lower()
-    return folded if len(folded) == 1 and character not in "º²³⁹" else character
+    normalised = unicodedata.normalize("NFKC", character).lower()
+    return normalised if len(normalised) == 1 and character not in "º²³⁹" else character
 
 
 def plain(text: str) -> str:
@@ -146,15 +146,15 @@ def stretches(text: str, names: Sequence[Span] = (), lacks: Collection[int] = ()
     return merged
 
 
-def is_denial(folded: str) -> bool:
+def is_denial(normalised: str) -> bool:
     """Whether a phrase denies something, and affirms nothing."""
-    stances = {each.stance for each in stretches(plain(folded))}
+    stances = {each.stance for each in stretches(plain(normalised))}
     return "absent" in stances and "present" not in stances
 
 
-def is_lack(folded: str) -> bool:
+def is_lack(normalised: str) -> bool:
     """Whether it says that something is missing, as "loss of smell" and "no sweating" do."""
-    return bool(_NEGATIVE_NAME.search(folded)) or is_denial(folded)
+    return bool(_NEGATIVE_NAME.search(normalised)) or is_denial(normalised)
 
 
 class _Scopes:

@@ -30,7 +30,7 @@ class AlertCounts:
         """Without the patients who have no time at risk here, whom a bootstrap must not draw."""
         kept = self.days > 0
         counts = (self.days, self.alerts, self.settled, self.true, self.events, self.caught)
-        days, alerts, settled, true, events, caught = (each[kept] for each in counts)
+        days, alerts, settled, true, events, caught = (count[kept] for count in counts)
         lead_patients = (np.cumsum(kept) - 1)[self.lead_patients]
         return AlertCounts(days, alerts, settled, true, events, caught, self.leads, lead_patients)
 

@@ -52,7 +52,7 @@ def disclosable(
 
 
 def levels_of(cells: Array, patients: Array, kind: Kind | None) -> Iterator[tuple[str, Array]]:
-    """The commonest of (row,) folded cells or, if they are many amounts, their thirds."""
+    """The commonest of (row,) normalised cells or, if they are many amounts, their thirds."""
     if set(cells.tolist()) == {"present", ""}:  # A listed finding, which others simply lack.
         yield "yes", cells != ""
         yield "no", cells == ""
@@ -101,4 +101,4 @@ def _roundest(low: float, high: float) -> float:
     candidates = (
         round(float(low / 2 + high / 2), digits) for digits in range(coarsest, coarsest + 18)
     )
-    return next((each for each in candidates if low <= each <= high), float(low))
+    return next((candidate for candidate in candidates if low <= candidate <= high), float(low))

@@ -37,7 +37,7 @@ AS_RECORDED = (
 )
 
 
-class Warner:
+class InputChecks:
     def __init__(self, manifest: Manifest) -> None:
         findings = manifest.vocabulary.findings
         self._demo = manifest.demo
@@ -54,19 +54,19 @@ class Warner:
         }
         history, names = manifest.vocabulary.history, {f.name for f in findings}
         concepts = history.concepts if history else []
-        self._tests = {name: each.name for each in concepts for name in each.findings}
+        self._tests = {name: concept.name for concept in concepts for name in concept.findings}
         self._clock = next((c for c in concepts if c.is_clock and c.name in names), None)
         # Those that come with each. An older result gives no recent summary.
         self._siblings = {
             part.name: {
                 other.name
-                for other in each.parts
+                for other in concept.parts
                 if other.name in names
                 and SUMMARIES[other.summary].is_recent <= SUMMARIES[part.summary].is_recent
             }
-            for each in concepts
-            if each.summaries
-            for part in each.parts
+            for concept in concepts
+            if concept.summaries
+            for part in concept.parts
         }
 
     def traits(self, instance: Instance) -> Hashable:
@@ -92,7 +92,7 @@ class Warner:
         return missing
 
     def _unseen_pairs(self, instances: list[Instance]) -> list[str]:
-        by_token = {each.token: each for each in instances}
+        by_token = {instance.token: instance for instance in instances}
         return [
             f"{_said(by_token[token])} with {_said(by_token[other])}"
             for token in sorted(by_token.keys() & self.never_together.keys())
@@ -103,7 +103,9 @@ class Warner:
     def __call__(self, bag: Bag, *, asks: bool = False) -> list[Caution]:
         """`asks` is whether the request wants questions."""
         found = list(bag.cautions)
-        denies = self._predates_choice and any(each.state == "absent" for each in bag.instances)
+        denies = self._predates_choice and any(
+            instance.state == "absent" for instance in bag.instances
+        )
         if denies or (asks and (self._predates_choice or self._is_as_recorded)):
             found.append(Caution(code="denials_as_recorded", message=AS_RECORDED))
         if self._demo:
@@ -148,7 +150,7 @@ class Warner:
         size, (fewest, most) = len(bag.instances), self._bag_size
         own = size
         if self._denial_tokens:
-            own -= sum(each.token in self._denial_tokens for each in bag.instances)
+            own -= sum(instance.token in self._denial_tokens for instance in bag.instances)
         if not fewest <= own <= most:
             counted = "Known findings, less denials" if own < size else "Known findings"
             message = f"{counted}: {own}. Training patients had {fewest} to {most}."
@@ -183,14 +185,14 @@ def guesses(encoder: Encoder, statement: Statement, entry: UnknownFinding) -> It
     name, state, value = *statement[:2], text.written(statement[2])
     first, others = entry["suggestions"][:1], entry["suggestions"][1:]
     if entry["reason"] == "unknown_category":
-        letters = text.fold(value).replace(" ", "")
+        letters = text.normalise(value).replace(" ", "")
         is_word = letters.isalpha() and not 1 < len(letters) < SHORTEST_WORD
         guessed: list[Statement] = [(name, state, each) for each in first if is_word]
     elif first:
-        nearest = encoder.suggester.nearest(text.fold(name)) if others else []
+        nearest = encoder.suggester.nearest(text.normalise(name)) if others else []
         guessed = [(each, state, value) for each in (*first, *filter(nearest.count, others))]
     else:
-        is_said = state == "present" or text.yes_no(text.fold(value))
+        is_said = state == "present" or text.yes_no(text.normalise(value))
         guessed = [(each, "absent", "") for each in entry.get("denies", [])[:1] if is_said]
     for each in guessed:
         with suppress(RefusalError):  # With such a value, it is not that finding.
@@ -206,7 +208,7 @@ def guesses_in(encoder: Encoder, bag: Bag) -> list[Guess]:
 def _trials(instances: Iterable[Instance], guessed: Iterable[Guess]) -> list[list[Guess]]:
     """Each guess alone, and then every name's first together."""
     # Beside `age`, `age at onset` is something else. Only a denial may be overruled.
-    stated = {each.name for each in instances if each.state != "absent"}
+    stated = {instance.name for instance in instances if instance.state != "absent"}
     own = [each for each in guessed if each.finding not in stated]
     firsts = list({each.name: each for each in reversed(own)}.values())[::-1]
     return [[each] for each in own] + [firsts] * (len(firsts) > 1)
@@ -214,7 +216,10 @@ def _trials(instances: Iterable[Instance], guessed: Iterable[Guess]) -> list[lis
 
 def _with(instances: Sequence[Instance], guessed: Sequence[Guess]) -> list[Instance]:
     added = {each.finding: each.reading.instance for each in guessed}
-    return [*(each for each in instances if each.name not in added), *filter(None, added.values())]
+    return [
+        *(instance for instance in instances if instance.name not in added),
+        *filter(None, added.values()),
+    ]
 
 
 def hang_on(
@@ -224,7 +229,7 @@ def hang_on(
     bags, plans = list[Sequence[Instance]](), []
     for instances, guessed in patients:
         plans.append((len(bags), trials := _trials(instances, guessed)))
-        bags += [instances, *(_with(instances, each) for each in trials)] if trials else []
+        bags += [instances, *(_with(instances, trial) for trial in trials)] if trials else []
     if not bags:
         return [[] for _ in patients]
     shares, threshold = predictor.probabilities(Bags.of(bags)), predictor.scoring.threshold

@@ -171,7 +171,7 @@ class Manifest(Scoring):
         """The three as one table, as a config file has them and as they are stored."""
         parts = (self.reading, self.study, self.training)
         dumps = (p.model_dump(mode="json", exclude_unset=True, exclude_none=True) for p in parts)
-        return {key: value for each in dumps for key, value in each.items()}
+        return {key: value for dump in dumps for key, value in dump.items()}
 
     @model_validator(mode="before")
     @classmethod

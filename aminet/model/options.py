@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from aminet.findings.vocabulary import Aliases, Denials, FhirPolicy
 from aminet.options import Names, Options, option, split_commas
-from aminet.text import decoder, fold
+from aminet.text import decoder, normalise
 from aminet.time import ZoneName
 
 # These describe one file or one selection of its rows, not the model, so other files do not
@@ -34,7 +34,7 @@ def _codes(given: Any) -> Any:
         return given
     meanings = {
         name: {
-            str(c).strip(): "" if fold(str(m)) == "missing" else str(m).strip()
+            str(c).strip(): "" if normalise(str(m)) == "missing" else str(m).strip()
             for c, m in own.items()
         }
         for name, own in given.items()

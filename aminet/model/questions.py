@@ -25,12 +25,16 @@ _SEX = re.compile(r"(?:(?:sex|gender|is)\W+)?(?:fe)?male(?: sex)?|(?:sex|gender)
 
 
 def topics(vocabulary: Vocabulary) -> dict[str, int]:
-    """By folded name, a number that findings share if they are summaries of one concept, the
+    """By normalised name, a number that findings share if they are summaries of one concept, the
     sexes, a stay and its start, or two names for one thing."""
     concepts = vocabulary.history.concepts if vocabulary.history else []
-    sources: dict[str, Finding | Concept] = {each.name: each for each in vocabulary.findings}
-    sources |= {name: each for each in concepts for name in each.findings}
-    starts_stay = matcher([code for each in concepts if each.is_clock for code in each.codes])
+    sources: dict[str, Finding | Concept] = {
+        finding.name: finding for finding in vocabulary.findings
+    }
+    sources |= {name: concept for concept in concepts for name in concept.findings}
+    starts_stay = matcher(
+        [code for concept in concepts if concept.is_clock for code in concept.codes]
+    )
     wordings = everyday_wordings(each.name for each in sources.values())
 
     def meaning(source: Finding | Concept) -> Hashable:
@@ -43,7 +47,7 @@ def topics(vocabulary: Vocabulary) -> dict[str, int]:
 
     numbers: dict[Hashable, int] = {}
     return {
-        text.fold(name): numbers.setdefault(meaning(source), len(numbers))
+        text.normalise(name): numbers.setdefault(meaning(source), len(numbers))
         for name, source in sources.items()
     }
 
@@ -59,7 +63,7 @@ class Asking(NamedTuple):
     """What one request wants."""
 
     most: int
-    skipped: frozenset[str]  # By folded name.
+    skipped: frozenset[str]  # By normalised name.
 
 
 class _Subject(NamedTuple):
@@ -78,7 +82,7 @@ class Questioner:
         self._subjects: list[_Subject] = []
         self._answers: list[Instance] = []
         concepts = vocabulary.history.concepts if vocabulary.history else []
-        parts = (part for each in concepts if not each.is_clock for part in each.parts)
+        parts = (part for concept in concepts if not concept.is_clock for part in concept.parts)
         derived = {part.name for part in parts if part.summary not in ASKED_SUMMARIES}
         for finding, first in zip(vocabulary.findings, vocabulary.first_tokens, strict=False):
             if finding.name in derived:
@@ -87,12 +91,14 @@ class Questioner:
             if tokens and first + 1 in vocabulary.denial_tokens and finding.size == 2:
                 tokens.append(first + 1)
             answers = [_instance(finding, first, token) for token in tokens]
-            if len(answers) > 1 or [each.state for each in answers] == ["present"]:
+            if len(answers) > 1 or [answer.state for answer in answers] == ["present"]:
                 start = len(self._answers)
                 self._subjects.append(_Subject(finding, start, start + len(answers)))
                 self._answers += answers
         self._topic_of = topics(vocabulary)
-        self._topics = [self._topic_of[text.fold(each.finding.name)] for each in self._subjects]
+        self._topics = [
+            self._topic_of[text.normalise(subject.finding.name)] for subject in self._subjects
+        ]
         self._starts = np.array([subject.start for subject in self._subjects], np.intp)
         self._rows = {answer.token: row for row, answer in enumerate(self._answers)}
         # Whoever does not have a symptom would deny it. Its presence is the token before.

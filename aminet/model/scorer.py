@@ -15,11 +15,11 @@ from aminet.findings.bags import Bags
 from aminet.findings.encoder import Bag, Value
 from aminet.findings.prediction import OnUnknown, Prediction, ScoredFinding
 from aminet.model import checks
-from aminet.model.checks import Warner
+from aminet.model.checks import InputChecks
 from aminet.model.manifest import Manifest
 from aminet.model.network import Predictor, Scores
 from aminet.model.questions import MOST_QUESTIONS, Asking, Questioner
-from aminet.text import fold
+from aminet.text import normalise
 
 ONNX_FILE, MANIFEST_FILE, REPORT_FILE = "model.onnx", "manifest.json", "report.html"
 CHECK_TOLERANCE = 1e-4
@@ -57,7 +57,7 @@ class Model:
         self.network_bytes = len(onnx)
         self.predictor = Predictor(manifest, onnx)
         self.encoder = self.predictor.encoder
-        self.warnings = Warner(manifest)
+        self.warnings = InputChecks(manifest)
         patterns = None if manifest.vocabulary.denials == "as-recorded" else manifest.patterns
         self.questioner = Questioner(self.predictor, patterns) if patterns else None
         self.known_findings = len(manifest.vocabulary.findings)
@@ -123,7 +123,7 @@ class Model:
             "values": row,
         }
         if events is not None:
-            sent = [_plain_event(each) for each in events]
+            sent = [_plain_event(event) for event in events]
             now = datetime.now(UTC) if as_of is None else as_of
             request |= {"events": sent, "as_of": str(now)}
         bag = self.encoder.encode(request, is_record=False)
@@ -144,7 +144,7 @@ class Model:
         if not questions:
             return None
         found = filter(None, map(self.encoder.finding, skip or ()))
-        return Asking(int(questions), frozenset(fold(finding.name) for finding in found))
+        return Asking(int(questions), frozenset(normalise(finding.name) for finding in found))
 
     def score(self, bags: Bags) -> Scored:
         """Every way in ends here: a request, a batch, a file and a run."""

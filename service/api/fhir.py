@@ -63,7 +63,7 @@ async def chart_of(
 def _is_trial(record: Record) -> bool:
     metas = (item.content.get("meta") for item in record.items if item.kind == "Patient")
     tags = (meta.get("tag") for meta in metas if isinstance(meta, dict))
-    return any(isinstance(each, list) and TRIAL_TAG in each for each in tags)
+    return any(isinstance(tag, list) and TRIAL_TAG in tag for tag in tags)
 
 
 async def predict_from(
@@ -165,7 +165,7 @@ async def predict_fhir(
 ) -> Response:
     """Score one patient's whole record. The RiskAssessment's id is the logged prediction's."""
     bundle, options = posted(body)
-    name, version, as_of = (_agreed(options, each, wanted.get(each)) for each in OPTIONS)
+    name, version, as_of = (_agreed(options, option, wanted.get(option)) for option in OPTIONS)
     request.scope["asked"] = {context.registry.default if name is None else name: 1}
     when = parsed(Patient, {"as_of": as_of}).as_of
     model = await context.registry.get(name, version)

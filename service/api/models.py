@@ -15,7 +15,7 @@ from aminet.findings.vocabulary import Concept, Finding, Vocabulary
 from aminet.model.scorer import REPORT_FILE, Model
 from aminet.model.targets import span
 from aminet.origins import Origin
-from aminet.text import fold
+from aminet.text import normalise
 from service.api import schemas
 from service.api.context import Name, Named, Running, needs
 from service.callers import Scope
@@ -25,19 +25,21 @@ from service.serving.registry import Registry
 
 def known_concepts(vocabulary: Vocabulary) -> list[schemas.KnownConcept]:
     """Those that give at least one of the model's findings."""
-    findings = {each.name: each for each in vocabulary.findings}
+    findings = {finding.name: finding for finding in vocabulary.findings}
     known = []
     for concept in vocabulary.history.concepts if vocabulary.history else ():
         parts = [part for part in concept.parts if part.name in findings]
         if not parts:
             continue
-        names = set(map(fold, [concept.name, *concept.findings]))
+        names = set(map(normalise, [concept.name, *concept.findings]))
         entry = schemas.KnownConcept(
             name=concept.name,
             kind=concept.kind,
             findings=[part.name for part in parts],
             codes=concept.codes,
-            aliases=[alias for alias, name in vocabulary.aliases.items() if fold(name) in names],
+            aliases=[
+                alias for alias, name in vocabulary.aliases.items() if normalise(name) in names
+            ],
             unit=concept.unit,
             lasts=concept.lasts,
             role=_role(concept),
@@ -48,9 +50,9 @@ def known_concepts(vocabulary: Vocabulary) -> list[schemas.KnownConcept]:
             for part in parts
             if SUMMARIES[part.summary].unit is None and part.summary != "change"
         ]
-        if knots := [knot for each in results for knot in each.knots]:
+        if knots := [knot for result in results for knot in result.knots]:
             entry.range = min(knots), max(knots)
-        if categories := [category for each in results for category in each.categories]:
+        if categories := [category for result in results for category in result.categories]:
             entry.categories = categories
         known.append(entry)
     return known
@@ -157,15 +159,22 @@ async def read_vocabulary(model: Named) -> schemas.KnownFindings:
     manifest = model.manifest
     aliases = defaultdict(list)
     for alias, name in manifest.vocabulary.aliases.items():
-        aliases[fold(name)].append(alias)
+        aliases[normalise(name)].append(alias)
     history = manifest.vocabulary.history
     concepts = (
-        {fold(n): each for each in history.concepts for n in each.findings} if history else {}
+        {normalise(n): concept for concept in history.concepts for n in concept.findings}
+        if history
+        else {}
     )
     recent_hours = history.recent_hours if history else None
     findings = [
-        _known(each, aliases[fold(each.name)], concepts.get(fold(each.name)), recent_hours)
-        for each in manifest.vocabulary.findings
+        _known(
+            finding,
+            aliases[normalise(finding.name)],
+            concepts.get(normalise(finding.name)),
+            recent_hours,
+        )
+        for finding in manifest.vocabulary.findings
     ]
     known = schemas.KnownFindings(model=manifest.name, version=manifest.version, findings=findings)
     if history:
@@ -226,7 +235,9 @@ def _known(
         details["aliases"] = aliases
     if concept:
         details["codes"] = concept.codes
-        summary = next(p.summary for p in concept.parts if fold(p.name) == fold(finding.name))
+        summary = next(
+            p.summary for p in concept.parts if normalise(p.name) == normalise(finding.name)
+        )
         if BIRTH not in concept.codes and (concept.kind != "symptom" or summary != "last"):
             details["summary"] = summary
         if SUMMARIES[summary].is_recent:

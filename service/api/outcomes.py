@@ -84,7 +84,9 @@ async def report_outcomes(request: Request, context: Running, batch: _Batch) -> 
     if len(batch.outcomes) > (most := context.settings.max_batch):
         raise RefusalError("batch_too_large", f"A batch holds at most {most:,} outcomes.")
     answers = await _record(request, list(map(_report, batch.outcomes)))
-    results = [problem(each) if isinstance(each, RefusalError) else each for each in answers]
+    results = [
+        problem(answer) if isinstance(answer, RefusalError) else answer for answer in answers
+    ]
     return schemas.json_response({"results": results})
 
 

@@ -79,7 +79,7 @@ async def predict_batch(request: Request) -> Response:
         if isinstance(result, RefusalError):
             for name in models_asked(context, [item], result.code):
                 context.monitor.count_unscored(name, result.code)
-    parts = (_shown(request, each) for each in results)
+    parts = (_shown(request, result) for result in results)
     return Response(f'{{"results":[{",".join(parts)}]}}', media_type="application/json")
 
 

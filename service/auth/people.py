@@ -166,7 +166,7 @@ class People:
         if claims["iss"] != self.issuer.name:
             raise tokens.refused("its iss must be AMINET_OIDC_ISSUER")
         names = (claims.get("preferred_username"), claims["sub"])
-        name = next((each for each in names if isinstance(each, str) and each.strip()), None)
+        name = next((name for name in names if isinstance(name, str) and name.strip()), None)
         if name is None:
             raise tokens.refused("it names nobody")
         groups = _groups(claims, settings.oidc_groups_claim)

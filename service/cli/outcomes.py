@@ -16,9 +16,8 @@ from service.db import ids, outcomes
 from service.db.engine import chunks, writing
 from service.db.logged import VersionLog
 from service.monitoring.performance import performance
-from service.outcomes.horizon import horizons
 from service.outcomes.importing import match, read_outcomes
-from service.outcomes.reports import AT_ONCE
+from service.outcomes.reports import AT_ONCE, horizons
 from service.outcomes.visits import labelled
 from service.settings import load_settings
 

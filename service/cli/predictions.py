@@ -118,7 +118,7 @@ def _tell_doubts(
     patient: patients.Patient, found: patients.Found, others: Sequence[str], *, not_in_fhir: bool
 ) -> bool:
     """Prints what may be the patient's too. Returns whether any of it must be settled."""
-    settled = {PatientId.of(each).canonical for each in others}
+    settled = {PatientId.of(other).canonical for other in others}
     similar = sorted({PatientId.of(each).canonical for each in found.similar_ids} - settled)
     doubts = [
         f"Left out, under a similar id: {each!r}. If it is this patient's, run the command "

@@ -117,7 +117,7 @@ def _copy(
     keeps: Callable[[sa.Table, sa.Row[Any]], bool] = lambda *_: True,
 ) -> None:
     present = sa.inspect(source).get_table_names()
-    for table in (each for each in tables.metadata.sorted_tables if each.name in present):
+    for table in (table for table in tables.metadata.sorted_tables if table.name in present):
         for page in _pages(source, table):
             if rows := [row._asdict() for row in page if keeps(table, row)]:
                 target.execute(table.insert(), rows)

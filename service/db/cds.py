@@ -28,7 +28,9 @@ def record_feedback(
     """The places of those whose card is unknown. One that repeats is stored once."""
     columns = predictions.c
     query = sa.select(*columns["id", "model", "origin"]).order_by(columns.id).with_for_update()
-    found = connection.execute(query.where(columns.id.in_([each["card"] for each in reactions])))
+    found = connection.execute(
+        query.where(columns.id.in_([reaction["card"] for reaction in reactions]))
+    )
     cards = {row.id for row in found if row.model == model and row.origin in WITH_CARDS}
     rows = []
     for each in reactions:

@@ -158,7 +158,7 @@ class Removals:
             patient_ids.add_salt(restored, salt)
         if self._tombstones:
             restored.execute(
-                erased_patients.insert(), [{"sha256": each} for each in self._tombstones]
+                erased_patients.insert(), [{"sha256": tombstone} for tombstone in self._tombstones]
             )
         if self._erasures:
             rows = [row._asdict() for row in self._erasures.values()]
@@ -169,7 +169,7 @@ class Removals:
             record_access(restored, "erase", others, caller=caller)
         # With no key at all, the service would open to anyone. So later ones stay, as revoked.
         is_open = not restored.execute(api_keys.select().limit(1)).first()
-        for key in (each for each in self._keys if each.revoked_at or is_open):
+        for key in (key for key in self._keys if key.revoked_at or is_open):
             revoked = {"revoked_at": key.revoked_at or ids.now()}
             restored.execute(insert_new(restored, api_keys).values(key._asdict() | revoked))
             restored.execute(api_keys.update().filter_by(sha256=key.sha256).values(revoked))

@@ -37,7 +37,9 @@ def pack(text: str) -> str:
     document = orjson.loads(text)
     if findings := document.get("findings"):  # By column, they take two thirds of the room.
         fields = dict.fromkeys(field for finding in findings for field in finding)
-        document["findings"] = {field: [each.get(field) for each in findings] for field in fields}
+        document["findings"] = {
+            field: [finding.get(field) for finding in findings] for field in fields
+        }
     deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS, zdict=_PRESET)
     return _MARK + b64encode(deflate.compress(orjson.dumps(document)) + deflate.flush()).decode()
 

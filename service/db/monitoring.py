@@ -45,7 +45,7 @@ def read(connection: sa.Connection) -> Counter[Refused]:
 def add(connection: sa.Connection, counts: Counter[Refused]) -> None:
     now = ids.now()
     oldest = (now - KEPT).timestamp()
-    for model in sorted({each.model for each in counts}):  # So that replicas cannot deadlock.
+    for model in sorted({count.model for count in counts}):  # So that replicas cannot deadlock.
         key = f"{PREFIX} {model}".strip()
         connection.execute(insert_new(connection, monitoring).values(setup=key, claimed_at=now))
         text = connection.scalar(sa.select(_C.report).where(_C.setup == key).with_for_update())

@@ -9,7 +9,7 @@ import orjson
 import sqlalchemy as sa
 
 from aminet.study.labels import Observed
-from aminet.text import fold
+from aminet.text import normalise
 from service.db import ids
 from service.db.engine import chunks
 from service.db.tables import outcomes, predictions
@@ -33,7 +33,7 @@ def latest_of(prediction_id: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
 
 def class_named(name: str, classes: Iterable[str]) -> str | None:
     """As the version that made a prediction spells it."""
-    return next((each for each in classes if fold(each) == fold(name)), None)
+    return next((each for each in classes if normalise(each) == normalise(name)), None)
 
 
 def lock(connection: sa.Connection, prediction_ids: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ import orjson
 import sqlalchemy as sa
 
 from aminet.origins import FROM_EHR
-from aminet.text import fold
+from aminet.text import normalise
 from service.db import patient_ids
 from service.db.engine import pages
 from service.db.logged import documents
@@ -47,11 +47,14 @@ def identify(engine: sa.Engine, patient_id: str) -> Patient:
         holders, unsure = patient_ids.holders(engine, patient_id)
     if _has_fhir(engine, _C.patient_id.in_(own)):
         # One patient's id on a server may be another's record number.
-        holders, unsure = {each for each in holders if each.patient_id in own}, holders | unsure
-    own.update(each.patient_id for each in holders if each.patient_id)
+        holders, unsure = (
+            {holder for holder in holders if holder.patient_id in own},
+            holders | unsure,
+        )
+    own.update(holder.patient_id for holder in holders if holder.patient_id)
     logged.update(each.patient_id for each in unsure if each.patient_id)
     logged.update(patient_ids.held_by(engine, own, _logged_ids(engine)))
-    nameless = [each.prediction_id for each in holders if not each.patient_id]
+    nameless = [holder.prediction_id for holder in holders if not holder.patient_id]
     return Patient(spellings, own, logged - own, nameless)
 
 
@@ -78,7 +81,7 @@ def predictions_of(
     may_be_in_fhir = not is_fhir_id and _has_fhir(engine, is_unsearched)
     found = Found(theirs, Counter(), set(patient.similar_ids), may_be_in_fhir)
     if patient.spellings.id.value:
-        _search_requests(engine, patient, set(map(fold, columns)), id_column_of, found)
+        _search_requests(engine, patient, set(map(normalise, columns)), id_column_of, found)
     return found
 
 
@@ -105,10 +108,12 @@ def _search_requests(
     for row, request in _requests_that_may_hold(engine, patient):
         named = [*(request.get("values") or {}).items()]
         named += ((event["code"], event.get("value")) for event in request.get("events") or ())
-        cells = [(fold(name), str(cell)) for name, cell in named if likeness(str(cell)) == like]
+        cells = [
+            (normalise(name), str(cell)) for name, cell in named if likeness(str(cell)) == like
+        ]
         if not cells:
             continue
-        trained = fold(id_column_of(row.model, row.version) or "")
+        trained = normalise(id_column_of(row.model, row.version) or "")
         id_columns = {name for name, _ in cells if name == trained or _ID_COLUMN.fullmatch(name)}
         names = {name for name, cell in cells if _is(cell, patient.spellings)}
         signs = bool(names & id_columns) + is_distinct + (row.patient_id is None)
@@ -120,9 +125,9 @@ def _search_requests(
         else:
             response = _document(engine, "response", row.id)
             if request.get("events"):  # A scored event's finding has another name than its code.
-                unscored = {fold(each["name"]) for each in response.get("unknown", ())}
-                names &= unscored | set(map(fold, request.get("values") or ()))
-            scored = {fold(each["name"]) for each in response.get("findings", ())}
+                unscored = {normalise(each["name"]) for each in response.get("unknown", ())}
+                names &= unscored | set(map(normalise, request.get("values") or ()))
+            scored = {normalise(each["name"]) for each in response.get("findings", ())}
             found.doubtful.update(names - scored)
 
 

@@ -111,6 +111,6 @@ def audit_trail(
     queries = [query]
     if prediction_ids is not None:
         queries = [query.where(audit.c.prediction_id.in_(some)) for some in chunks(prediction_ids)]
-    trails = (chain.from_iterable(pages(engine, each, audit.c.id)) for each in queries)
+    trails = (chain.from_iterable(pages(engine, query, audit.c.id)) for query in queries)
     for row in heapq.merge(*trails, key=lambda row: row.id):
         yield {str(name): value for name, value in row._mapping.items()}

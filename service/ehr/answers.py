@@ -217,7 +217,9 @@ def capability_statement(now: datetime, *, scale: int) -> Json:
         "system": False,
         "type": True,
         "instance": False,
-        "parameter": [dict(zip(fields, each, strict=True), max="1") for each in parameters],
+        "parameter": [
+            dict(zip(fields, parameter, strict=True), max="1") for parameter in parameters
+        ],
     }
     operation = {
         "name": "predict",

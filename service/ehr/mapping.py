@@ -9,7 +9,7 @@ from aminet.findings.encoder import Encoder
 from aminet.findings.vocabulary import Aliases, FhirPolicy, Finding, Vocabulary, stray_aliases
 from aminet.model.manifest import Manifest, new_version
 from aminet.options import read_toml
-from aminet.text import fold
+from aminet.text import normalise
 from aminet.units import same_unit
 
 
@@ -45,22 +45,24 @@ def _checked(tables: object, where: str) -> Mapping:
 
 def remapped(manifest: Manifest, mapping: Mapping) -> Manifest:
     vocabulary = manifest.vocabulary
-    findings = {fold(finding.name) for finding in vocabulary.findings}
+    findings = {normalise(finding.name) for finding in vocabulary.findings}
     faults = stray_aliases(mapping.aliases, vocabulary) + [
         f"{alias!r} is a finding of its own, so it cannot stand for {name!r}."
         for alias, name in mapping.aliases.items()
-        if fold(alias) in findings - {fold(name)}
+        if normalise(alias) in findings - {normalise(name)}
     ]
     if faults:
         raise AminetError(" ".join(faults[:10]))
-    replaced = set(map(fold, mapping.aliases))
-    aliases = {a: name for a, name in vocabulary.aliases.items() if fold(a) not in replaced}
+    replaced = set(map(normalise, mapping.aliases))
+    aliases = {a: name for a, name in vocabulary.aliases.items() if normalise(a) not in replaced}
     aliases = _checked({"aliases": aliases | mapping.aliases}, manifest.name).aliases
     vocabulary = vocabulary.model_copy(update={"aliases": aliases})
     given = _units(mapping.units, vocabulary)
     with_units = [
-        each.model_copy(update={"unit": given[each.name]}) if each.name in given else each
-        for each in vocabulary.findings
+        finding.model_copy(update={"unit": given[finding.name]})
+        if finding.name in given
+        else finding
+        for finding in vocabulary.findings
     ]
     vocabulary = vocabulary.model_copy(update={"findings": with_units})
     before = manifest.reading

@@ -34,7 +34,7 @@ class Shift(NamedTuple):
         return abs(angles[0] - angles[1])
 
     @property
-    def chance(self) -> float:
+    def p_value(self) -> float:
         """The p-value of a G-test, with Yates's correction, as rare findings give small counts."""
         before, now = self.training_patients, self.live_patients
         if min(before, now) < 1:
@@ -58,7 +58,7 @@ class Shift(NamedTuple):
         )
 
     def is_alarming(self, tests: int) -> bool:
-        return self.size >= SMALLEST_SHIFT and self.chance * tests < FALSE_ALARMS
+        return self.size >= SMALLEST_SHIFT and self.p_value * tests < FALSE_ALARMS
 
     def __str__(self) -> str:
         return f"{self.live:.1%} of patients, against {self.training:.1%} in training"
@@ -73,7 +73,7 @@ _NEAR = 2 ** np.linspace(-1, 1, 81)
 
 
 def _agree(shifts: Sequence[Shift], tolerated: float) -> bool:
-    return all(s.size < tolerated or s.chance * len(shifts) > MISFIT_CHANCE for s in shifts)
+    return all(s.size < tolerated or s.p_value * len(shifts) > MISFIT_CHANCE for s in shifts)
 
 
 def _spread(finding: Finding, values: Array, trained: float) -> list[Shift]:

@@ -13,7 +13,7 @@ from aminet.findings.vocabulary import Finding, Statement
 from aminet.metrics.intervals import effective_patients
 from aminet.model.manifest import Manifest
 from aminet.origins import FROM_EHR, Origin
-from aminet.text import fold
+from aminet.text import normalise
 from service.db import ids
 from service.db.logged import Logged
 from service.monitoring.causes import Shift, changed_unit, new_names
@@ -34,7 +34,7 @@ FEWEST_PATIENTS = 50
 FEWEST_EXPECTED = 5  # Patients with a finding, in the window or going by training.
 MOST_LISTED = 20
 COMMON_UNKNOWN = 0.05
-EVENT_RATE_CHANCE, EVENT_RATE_RATIO = 0.005, 1.25
+EVENT_RATE_P_VALUE, EVENT_RATE_RATIO = 0.005, 1.25
 _ROUNDING = 1e-5
 
 
@@ -69,10 +69,10 @@ class Window:
             self.left_out.update({each["finding"] for each in unusable})
             for entry in response["unknown"][: 5 * MOST_LISTED]:
                 if entry["reason"] == "unknown_name":
-                    self.unknown[key := fold(entry["name"])] += 1
+                    self.unknown[key := normalise(entry["name"])] += 1
                     self.spelt.setdefault(key, entry)
                 elif entry["reason"] == "unknown_category":
-                    self.new_categories.add(fold(entry["name"]))
+                    self.new_categories.add(normalise(entry["name"]))
 
     def bag_sizes(self, manifest: Manifest) -> list[int]:
         """As the version's profile counts them."""
@@ -81,7 +81,7 @@ class Window:
         return [size - denials for size, denials in zip(self.sizes, self._denials, strict=True)]
 
     def common_unknowns(self) -> dict[str, UnknownFinding]:
-        """By folded name."""
+        """By normalised name."""
         listed = self.unknown.most_common(MOST_LISTED)
         return {key: self.spelt[key] for key, n in listed if n >= COMMON_UNKNOWN * len(self)}
 
@@ -222,7 +222,7 @@ def _causes(
     causes: defaultdict[tuple[DriftCheck, str | None], str] = defaultdict(str)
     trained, lost, history = _trained(manifest), [], manifest.vocabulary.history
     tests = {name: c.name for c in (history.concepts if history else ()) for name in c.findings}
-    for finding in (each for each in manifest.vocabulary.findings if each.name in drifted):
+    for finding in (finding for finding in manifest.vocabulary.findings if finding.name in drifted):
         recorded = window.recorded[finding.name]
         had = Shift(min(sum(finding.shares), 1), trained, len(recorded) / len(window), len(window))
         left_out = window.left_out[tests.get(finding.name, finding.name)] / len(window)
@@ -233,7 +233,7 @@ def _causes(
             )
         elif had.live < had.training and had.is_alarming(1):
             lost.append((finding, recorded))
-            if fold(finding.name) in window.new_categories:
+            if normalise(finding.name) in window.new_categories:
                 causes["findings", finding.name] = " It is sent with a new category."
         elif finding.kind == "number" and recorded:
             values = np.array(recorded, float)
@@ -252,7 +252,7 @@ def _new_names(
         return {}
     said: defaultdict[str, Counter[Statement]] = defaultdict(Counter)
     for statement in window.said:
-        if entry := common.get(fold(statement[0])):
+        if entry := common.get(normalise(statement[0])):
             said[entry["name"]][statement] += 1
     spelt_like = {entry["name"]: entry["suggestions"] for entry in common.values()}
     encoder = Encoder(manifest.vocabulary)
@@ -298,7 +298,7 @@ def _event_rate(
         moved = Shift(before, trained, now, patients)
         if (
             odds[1] > EVENT_RATE_RATIO * odds[0]
-            and moved.chance * len(target.outcomes) < EVENT_RATE_CHANCE
+            and moved.p_value * len(target.outcomes) < EVENT_RATE_P_VALUE
         ):
             what = "The event rate" if outcome is True else f"The rate of {outcome!r}"
             message = f"{what} has changed: {moved}.{caveat(labelled)}"

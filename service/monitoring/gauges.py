@@ -54,7 +54,7 @@ class _Gauges(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         families = {name: GaugeMetricFamily(f"aminet_{name}", m) for name, m in MEANINGS.items()}
-        sources = [((each.model, each.version), _samples(each)) for each in self._reports]
+        sources = [((report.model, report.version), _samples(report)) for report in self._reports]
         sources += [(whose, _traffic(each)) for whose, each in self._traffic.items()]
         series: dict[tuple[str, frozenset[tuple[str, str]]], float | None] = {}
         # Keyed, as every model repeats the service's own refusals.

@@ -230,7 +230,7 @@ class Monitor:
     def _scored(self, active: VersionLog, now: datetime) -> Scored:
         """By every version, as a promotion does not undo a model's refusals."""
         versions = {active.version, *self._registry.versions(active.model)}
-        logs = [replace(active, version=each) for each in versions]
+        logs = [replace(active, version=version) for version in versions]
         hour, day = (
             sum(each.count(now - window, now, labelled=False)[0] for each in logs)
             for window in (HOUR, monitoring.KEPT)

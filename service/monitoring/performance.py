@@ -36,7 +36,7 @@ from aminet.time import DAY, HOUR, instant
 from service.db.engine import Connection
 from service.db.logged import Logged, documents
 from service.monitoring.report import Alarm, CalibrationBin, Interval, Performance, Subgroup
-from service.outcomes.horizon import label_of
+from service.outcomes.reports import label_of
 from service.outcomes.visits import (
     MOSTLY_KNOWN,
     Labelled,
@@ -296,22 +296,22 @@ def subgroups(connection: Connection, visits: Sequence[Visit], model: Model) -> 
 
 
 def _cells(connection: Connection, wanted: list[str], model: Model) -> dict[str, dict[str, str]]:
-    """By subgroup and prediction id, the folded value."""
+    """By subgroup and prediction id, the normalised value."""
     cells, names = defaultdict[str, dict[str, str]](dict), model.manifest.training.subgroups
     known = {name: model.encoder.finding(name) for name in names}
     for key, response in documents(connection, "response", wanted):
         said = {each["name"]: each.get("value", each["state"]) for each in response["findings"]}
         for name, finding in known.items():
             if finding and finding.name in said:
-                cells[name][key] = text.fold(str(said[finding.name]))
-            elif text.fold(name) in SEX_COLUMNS:
+                cells[name][key] = text.normalise(str(said[finding.name]))
+            elif text.normalise(name) in SEX_COLUMNS:
                 cells[name][key] = min(filter(None, map(sex_stated_by, said)), default="")
     # A column that is no finding is only in the request, if the caller sent it.
-    others = {text.fold(n): n for n in names if not (known[n] or any(cells[n].values()))}
+    others = {text.normalise(n): n for n in names if not (known[n] or any(cells[n].values()))}
     for key, request in documents(connection, "request", wanted if others else []):
         for column, value in (request.get("values") or {}).items():
-            if (other := others.get(text.fold(column))) and value is not None:
-                cells[other][key] = text.fold(str(value))
+            if (other := others.get(text.normalise(column))) and value is not None:
+                cells[other][key] = text.normalise(str(value))
     return cells
 
 

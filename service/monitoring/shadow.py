@@ -93,8 +93,10 @@ def _takes_findings(active: Manifest, candidate: Manifest) -> bool:
     the same ones."""
     ours, theirs = active.vocabulary, candidate.vocabulary
     is_same = (ours.history, ours.aliases) == (theirs.history, theirs.aliases)
-    known = {each.name for each in ours.findings}
-    return not theirs.history or (is_same and all(each.name in known for each in theirs.findings))
+    known = {finding.name for finding in ours.findings}
+    return not theirs.history or (
+        is_same and all(finding.name in known for finding in theirs.findings)
+    )
 
 
 def _needs_more(ours: History | None, theirs: History | None, request: Mapping[str, Any]) -> bool:
@@ -111,7 +113,7 @@ def _needs_more(ours: History | None, theirs: History | None, request: Mapping[s
 
 
 def _lasting(history: History) -> set[str]:
-    return {code for each in history.concepts if each.lasts for code in each.codes}
+    return {code for concept in history.concepts if concept.lasts for code in concept.codes}
 
 
 def _paired(

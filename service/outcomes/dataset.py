@@ -18,7 +18,7 @@ from aminet.origins import Origin, unreal_origins
 from service.db import ids, records
 from service.db.engine import Connection, Engine, chunks, writing
 from service.db.logged import PAGE, by_id, documents, with_outcomes, without_outcomes
-from service.outcomes.horizon import horizons
+from service.outcomes.reports import horizons
 from service.outcomes.visits import MOSTLY_KNOWN, Visit, due_by, follow_up, unit_of, visits_of
 
 Request = dict[str, Any]

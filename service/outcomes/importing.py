@@ -21,8 +21,7 @@ from service.db import ids
 from service.db.engine import Connection, chunks
 from service.db.logged import Logged, having
 from service.db.outcomes import class_named
-from service.outcomes.horizon import HorizonOf, label_of, standing
-from service.outcomes.reports import AT_ONCE, is_future, placed
+from service.outcomes.reports import AT_ONCE, HorizonOf, is_future, label_of, placed, standing
 from service.outcomes.visits import due_by
 
 # A CSV file of outcomes. The service has no table library, and needs only five columns.
@@ -59,12 +58,12 @@ def read_outcomes(
 ) -> list[OutcomeRow]:
     if path.suffix.lower() not in TEXT_FORMATS:
         raise AminetError(f"{path}: save it as CSV or TSV.")
-    wanted = {r: (text.fold(n),) if (n := named.get(r)) else u for r, u in USUAL_NAMES.items()}
+    wanted = {r: (text.normalise(n),) if (n := named.get(r)) else u for r, u in USUAL_NAMES.items()}
     source, expected = str(path), {name for names in wanted.values() for name in names}
     with path.open("rb") as file:
         _, rows = delimited_rows(source, decoded_lines(source, file, encoding), expected)
         header, rows = split_header(source, rows, expected)
-        columns = _columns(path, list(map(text.fold, header)), wanted, named)
+        columns = _columns(path, list(map(text.normalise, header)), wanted, named)
         body = list(islice(rows, MAX_ROWS + 1))
     if len(body) > MAX_ROWS:
         raise AminetError(f"{path}: more than {MAX_ROWS:,} rows. Split it.")
@@ -79,7 +78,7 @@ def _columns(
     wanted: Mapping[str, tuple[str, ...]],
     named: Mapping[str, str | None],
 ) -> dict[str, int]:
-    columns, taken = {}, {text.fold(name) for name in named.values() if name}
+    columns, taken = {}, {text.normalise(name) for name in named.values() if name}
     for role, names in wanted.items():
         found = [
             name for name in names if name in header and (named.get(role) or name not in taken)
@@ -107,7 +106,7 @@ def _row(
 ) -> OutcomeRow:
     given = {role: (cells[index] or "").strip() for role, index in columns.items()}
     get, when = {role: cell for role, cell in given.items() if cell not in text.MISSING}.get, None
-    is_dated = (date := get("date", "")) and text.fold(date) not in text.MISSING_NUMBER
+    is_dated = (date := get("date", "")) and text.normalise(date) not in text.MISSING_NUMBER
     if is_dated and not (when := typed_time(date, date_format, clock)):
         raise unsure_date(f"{path}, line {number}", date, header[columns["date"]])
     at = placed(when, clock) if when and clock.name else when
@@ -180,9 +179,9 @@ def match(
 ) -> Matches:
     """Record nothing, but say what `lines` would. `competing` names the competing events."""
     matches, claims, predictions = Matches(), defaultdict(list), {}
-    strays, rivals = list[OutcomeRow](), set(map(text.fold, competing))
+    strays, rivals = list[OutcomeRow](), set(map(text.normalise, competing))
     for line, logged in _with_candidates(connection, lines, model):
-        if line.outcome is None or text.fold(line.outcome) in _NOT_KNOWN:
+        if line.outcome is None or text.normalise(line.outcome) in _NOT_KNOWN:
             matches.without_outcome += 1
             continue
         try:
@@ -306,7 +305,7 @@ def _claims(
     by_date = by == "patient_id"
     if by_date and not (line.date and any(horizon_of(each).days for each in logged)):
         raise _UnmatchedError("matching by patient needs a date, and a model with a horizon")
-    claims, is_rival = [], text.fold(line.outcome or "") in rivals
+    claims, is_rival = [], text.normalise(line.outcome or "") in rivals
     for each in logged:
         competing, horizon = is_rival and each.probabilities is None, horizon_of(each)
         outcome = False if competing else _outcome(line.outcome or "", each)
@@ -327,7 +326,7 @@ def _check_zone(line: OutcomeRow, observed: Observed, prediction: Logged, horizo
     is_bare = isinstance(line.date, datetime) and not (line.date.tzinfo or horizon.clock.name)
     if is_bare and isinstance(observed.at, int):
         readings = (observed._replace(at=observed.at + hours * HOUR) for hours in (-14, 0, 12))
-        if len({label_of(each, prediction, horizon).counts_as for each in readings}) > 1:
+        if len({label_of(reading, prediction, horizon).counts_as for reading in readings}) > 1:
             raise AminetError(
                 f"Line {line.number} has a time with no offset, and its zone decides whether it "
                 "counts. Give --timezone, such as America/Chicago or UTC."
@@ -335,7 +334,7 @@ def _check_zone(line: OutcomeRow, observed: Observed, prediction: Logged, horizo
 
 
 def _outcome(cell: str, prediction: Logged) -> bool | str:
-    outcome: bool | str | None = text.test_result(text.fold(cell))
+    outcome: bool | str | None = text.test_result(text.normalise(cell))
     if prediction.probabilities is not None:
         outcome = class_named(cell, prediction.probabilities)
     if outcome is None:

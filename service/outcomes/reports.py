@@ -1,4 +1,4 @@
-"""Outcomes that name their predictions: those that callers report, and those that a run reads."""
+"""Reports of outcomes. Each is stored as it was given, and labelled at its horizon when used."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,15 +6,54 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from typing import Any
 
-from aminet.errors import RefusalError
+from aminet.errors import ModelError, RefusalError
 from aminet.model.manifest import Manifest
 from aminet.origins import Origin
-from aminet.study.labels import Horizon, Observed
+from aminet.study.labels import Horizon, HorizonLabel, Observed
 from aminet.time import DAY, UTC_CLOCK, Clock, When, instant
 from service.db import ids, outcomes
 from service.db.engine import Connection, chunks
-from service.db.logged import Logged, by_id
-from service.outcomes.horizon import HorizonOf, horizons, label_of, standing
+from service.db.logged import Logged, by_id, documents
+from service.db.times import logged_as_of
+
+# Each logged prediction's horizon. Reports are stored as given, and labelled when used.
+
+HorizonOf = Callable[[Logged], Horizon]
+
+
+def label_of(observed: Observed, prediction: Logged, horizon: Horizon) -> HorizonLabel:
+    return horizon.label(observed, logged_as_of(prediction.as_of, horizon.clock))
+
+
+def standing(observed: Observed, prediction: Logged, horizon: Horizon) -> Observed:
+    """What stands after a report. Repeating one without its date keeps the date, if it counts
+    the same either way."""
+    before = prediction.observed
+    if observed.at or observed.outcome != before.outcome or observed.competing > before.competing:
+        return observed
+    old, new = (label_of(each, prediction, horizon).counts_as for each in (before, observed))
+    return before if old == new else observed
+
+
+def horizons(connection: Connection, stored: HorizonOf) -> HorizonOf:
+    """Each prediction's horizon as it was answered, which outlasts its version's folder. Answers
+    that an earlier release logged do not have it, and only the `stored` version knows of stays."""
+    known: dict[tuple[str, str], Horizon] = {}
+
+    def horizon_of(row: Logged) -> Horizon:
+        if (key := (row.model, row.version)) not in known:
+            answer = dict(documents(connection, "response", [row.id])).get(row.id, {})
+            try:
+                own = stored(row)
+            except (ModelError, OSError):
+                if "horizon_days" not in answer:
+                    raise
+                own = Horizon(None)
+            known[key] = own._replace(days=answer.get("horizon_days", own.days))
+        return known[key]
+
+    return horizon_of
+
 
 AT_ONCE = 500  # Outcomes in one query, or in one transaction of an import.
 MOST_OF_ONE_PREDICTION = 10  # In one batch, as each answer holds the whole history.

@@ -21,7 +21,7 @@ from aminet.study.labels import CENSORED, COMPETING, EVENT, HorizonLabel
 from aminet.time import UTC_CLOCK, Clock
 from service.db.engine import chunks
 from service.db.logged import Logged, VersionLog, Whose, by_id
-from service.outcomes.horizon import HorizonOf, label_of
+from service.outcomes.reports import HorizonOf, label_of
 
 MOST_OUTCOMES = 20_000
 MOST_REPEATED = 100_000  # Predictions of a repeating study. Past that, patients are sampled.
@@ -150,9 +150,9 @@ def follow_up(visits: Sequence[Visit], horizon: float) -> FollowUp:
 
     On any one day they would put a step in a retrained model's cumulative incidence.
     """
-    days = np.array([each.label.days for each in visits], float)
-    events = np.array([each.label.outcome is True for each in visits], bool)
-    rivals = np.array([each.row.observed.competing for each in visits], bool)
+    days = np.array([visit.label.days for visit in visits], float)
+    events = np.array([visit.label.outcome is True for visit in visits], bool)
+    rivals = np.array([visit.row.observed.competing for visit in visits], bool)
     undated = np.isnan(days)
     dated = days[events & ~undated]
     places = (0.5 + _GOLDEN * np.arange(undated.sum())) % 1
@@ -163,7 +163,7 @@ def follow_up(visits: Sequence[Visit], horizon: float) -> FollowUp:
 
 def weights(visits: Sequence[Visit], horizon: float | None) -> Array:
     """(visit,) IPCW weights at the horizon: 0 for the censored, and for all if none reached it."""
-    if not (horizon and any(each.label.counts_as == "censored" for each in visits)):
+    if not (horizon and any(visit.label.counts_as == "censored" for visit in visits)):
         return np.ones(len(visits))
     found = follow_up(visits, horizon).weights(horizon)
     # Some weight is lost if no one was followed for longer, and then nothing can be estimated.

@@ -154,7 +154,7 @@ def _comparisons(asked: Sequence[Asked]) -> tuple[list[int], int]:
     sizes = (
         (model, min(n, len(strange[model])), len(strange[model])) for model, n in searches.items()
     )
-    return each_patients, sum(_search_work(*each) for each in sizes)
+    return each_patients, sum(_search_work(*size) for size in sizes)
 
 
 def _search_work(model: Model, searched: int, names: int) -> int:

@@ -14,12 +14,12 @@ from weakref import WeakKeyDictionary
 
 from aminet.consultation.meanings import Meanings, is_words
 from aminet.consultation.notes import Note, NoteReading
-from aminet.consultation.synonyms import public_synonyms
 from aminet.consultation.text_model import TextModel, TextModelError
 from aminet.errors import RefusalError
 from aminet.findings.encoder import SUGGESTED_UNKNOWNS
 from aminet.findings.prediction import UnknownFinding
 from aminet.findings.spelling import Suggestion
+from aminet.language.wordings import public_synonyms
 from aminet.model.scorer import Model
 from service.logs import describe, log
 from service.serving.jobs import READING_COST, Asked, ScoringJob

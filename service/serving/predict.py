@@ -150,13 +150,13 @@ class PredictionService:
 
 async def _score_together(requests: list[Sequence[ScoringJob]]) -> list[list[Answer]]:
     """Dynamic batching: light requests share ONNX calls, on the event loop."""
-    jobs, predictions = [job for each in requests for job in each], list[Answer]()
+    jobs, predictions = [job for request in requests for job in request], list[Answer]()
     for some, _ in slices(jobs, [job.cost for job in jobs]):
         if predictions:
             await asyncio.sleep(0)
         predictions += score(some)
     in_order = iter(predictions)
-    return [[next(in_order) for _ in each] for each in requests]
+    return [[next(in_order) for _ in request] for request in requests]
 
 
 def _among_refusals(items: Sequence[object], answered: list[Answered]) -> list[Answered]:
@@ -164,7 +164,7 @@ def _among_refusals(items: Sequence[object], answered: list[Answered]) -> list[A
     if len(answered) == len(items):
         return answered
     in_order = iter(answered)
-    return [each if isinstance(each, RefusalError) else next(in_order) for each in items]
+    return [item if isinstance(item, RefusalError) else next(in_order) for item in items]
 
 
 def _rows(

@@ -57,7 +57,7 @@ def test_a_requests_time_keeps_its_offset_and_is_plausible():
     ],
 )
 def test_a_number_is_read_only_in_its_own_unit(typed, unit, expected):
-    assert text.number(text.fold(typed), text.fold(unit)) == expected
+    assert text.number(text.normalise(typed), text.normalise(unit)) == expected
 
 
 def test_a_laboratorys_words_are_yes_and_no():

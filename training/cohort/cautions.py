@@ -32,8 +32,8 @@ def doubts(cohort: Cohort) -> Iterator[str]:
     options, findings = cohort.options, cohort.vocabulary.findings
     if cohort.blank.history:  # Its findings are summaries, not a person's columns.
         return
-    settled = {text.fold(name) for name in (*options.categorical, *options.numeric)}
-    guessed = [finding for finding in findings if text.fold(finding.name) not in settled]
+    settled = {text.normalise(name) for name in (*options.categorical, *options.numeric)}
+    guessed = [finding for finding in findings if text.normalise(finding.name) not in settled]
     yield from _coded_numbers(cohort, [f.name for f in guessed if f.kind == "number"])
     if gappy := [c.name for c in cohort.columns.values() if c.unanswered > MUCH_MISSING]:
         yield (
@@ -48,28 +48,28 @@ def doubts(cohort: Cohort) -> Iterator[str]:
     if codes := [finding.name for finding in guessed if _numbered(finding)]:
         yield f"{listed(codes, 12)} were read as codes. If they are amounts, use --numeric."
     # Names in lists are people's own words; a table's columns were chosen to differ.
-    yield from likely_pairs(findings, with_synonyms=not cohort.met.wide_columns)
+    yield from likely_pairs(findings, with_synonyms=not cohort.provenance.wide_columns)
     for names in _slots(guessed):
         yield (
             f"{listed(names)} hold the same values, and were read by position. If their order "
             "means nothing, name them with --symptoms."
         )
-    columns = set(map(text.fold, cohort.columns_left_out)) | cohort.columns.keys()
+    columns = set(map(text.normalise, cohort.columns_left_out)) | cohort.columns.keys()
     numbered = (f.name for f in findings if re.fullmatch(r".* \(\d+\)", f.name))
-    if twice := [name for name in numbered if text.fold(name.rpartition(" ")[0]) in columns]:
+    if twice := [name for name in numbered if text.normalise(name.rpartition(" ")[0]) in columns]:
         yield f"The header repeats names, so later ones are {listed(twice)}. --drop any copy."
 
 
 def _coded_numbers(cohort: Cohort, names: list[str]) -> Iterator[str]:
-    values: dict[str, set[float]] = {text.fold(name): set() for name in names}
-    keys = {name: text.fold(name) for name in {name for name, _, _ in cohort.table.statements}}
+    values: dict[str, set[float]] = {text.normalise(name): set() for name in names}
+    keys = {name: text.normalise(name) for name in {name for name, _, _ in cohort.table.statements}}
     for name, _, cell in cohort.table.statements:
-        if keys[name] in values and (found := text.quantity(text.fold(text.written(cell)))):
+        if keys[name] in values and (found := text.quantity(text.normalise(text.written(cell)))):
             values[keys[name]].add(found[0])
-    missing = {text.number(text.fold(word)) for word in cohort.options.missing}
+    missing = {text.number(text.normalise(word)) for word in cohort.options.missing}
     answers = []
     for name in names:
-        seen = values[text.fold(name)]
+        seen = values[text.normalise(name)]
         codes = stand_out(seen)
         if seen - codes - missing == {1, 2}:
             answers.append(name)
@@ -87,7 +87,9 @@ def _coded_numbers(cohort: Cohort, names: list[str]) -> Iterator[str]:
 
 
 def _numbered(finding: Finding) -> bool:
-    numbers = sum(text.number(text.fold(category)) is not None for category in finding.categories)
+    numbers = sum(
+        text.number(text.normalise(category)) is not None for category in finding.categories
+    )
     return numbers > FEW and numbers > 0.9 * len(finding.categories)
 
 
@@ -152,7 +154,7 @@ def reach_cautions(vocabulary: Vocabulary) -> list[str]:
     for alias in vocabulary.aliases:
         if concept := interpreter.concept(alias):
             aliases[concept.name].append(alias)
-    for clock in (each for each in vocabulary.history.concepts if each.is_clock):
+    for clock in (concept for concept in vocabulary.history.concepts if concept.is_clock):
         aliases[clock.name] = start_codes(clock, vocabulary.aliases)
     kept = {finding.name for finding in vocabulary.findings}
     unreached = [

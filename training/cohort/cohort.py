@@ -20,7 +20,7 @@ from aminet.findings.encoder import MAX_BAG, Encoded, Encoder
 from aminet.findings.vocabulary import FEWEST_PATIENTS, Kind, Subjects, Vocabulary
 from aminet.model.manifest import Scoring
 from aminet.model.targets import FollowUpTarget
-from aminet.text import fold
+from aminet.text import normalise
 from training.cohort import not_known
 from training.cohort.coverage import Coverage
 from training.cohort.folds import alike_by_chance, find_groups, repeats, same_bags
@@ -35,7 +35,7 @@ from training.cohort.table import Table
 from training.cohort.vocabulary import learn_vocabulary
 from training.options import CohortOptions
 from training.runtime.progress import Progress
-from training.sources.files import Source
+from training.sources.files import TableSource
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Cohort:
     options: CohortOptions
     columns: dict[str, Column]
     blank: Vocabulary
-    met: Provenance
+    provenance: Provenance
     columns_left_out: dict[str, str]
     rows_left_out: Counter[str] = field(default_factory=Counter)
     excluded_patients: Counter[str] = field(default_factory=Counter)  # By reason.
@@ -65,18 +65,24 @@ class Cohort:
 
     @property
     def sources(self) -> list[str]:
-        return list(self.met.sources)
+        return list(self.provenance.sources)
 
     @property
     def lasting_exclusions(self) -> list[str]:
         """Those rules of --exclude that a version may store, since they name no patient."""
-        why = {fold(name): reason for name, reason in self.columns_left_out.items()}
+        why = {normalise(name): reason for name, reason in self.columns_left_out.items()}
 
         def is_general(name: str, values: list[str]) -> bool:
-            if values == [""] or fold(name) in self.columns or why.get(fold(name)) == "the label":
+            if (
+                values == [""]
+                or normalise(name) in self.columns
+                or why.get(normalise(name)) == "the label"
+            ):
                 return True
             patients = self.excluded_patients[f"excluded by {name}"]
-            is_personal = re.search("the id|the encounter|identifiers", why.get(fold(name), ""))
+            is_personal = re.search(
+                "the id|the encounter|identifiers", why.get(normalise(name), "")
+            )
             return not is_personal and patients >= FEWEST_PATIENTS * len(values)
 
         rules = zip(self.options.exclude, exclusions(self.options), strict=True)
@@ -123,7 +129,7 @@ class Cohort:
         return self.encoded.bags
 
     def kind_of(self, name: str) -> Kind | None:
-        return column.kind if (column := self.columns.get(fold(name))) else None
+        return column.kind if (column := self.columns.get(normalise(name))) else None
 
     def without(self, unwanted: Array, reason: str) -> Self:
         left_out = self.rows_left_out + Counter({reason: int(unwanted.sum())})
@@ -131,7 +137,7 @@ class Cohort:
 
 
 def read_cohort(
-    sources: Sequence[Source],
+    sources: Sequence[TableSource],
     options: CohortOptions,
     *,
     parent: Scoring | None = None,
@@ -139,53 +145,62 @@ def read_cohort(
 ) -> Cohort:
     """A cohort to train on. A `parent` model fixes the kinds of the findings that it knows."""
     cohort, reader = read_labelled(sources, options, parent, learns=True, progress=progress)
-    met, findings = reader.met, parent.vocabulary.findings if parent else []
-    known = {fold(f.name): Column(f.name, f.kind, f.unit) for f in findings}
-    for concept in met.history.concepts if met.history else ():
-        known |= {fold(name): Column(name, kind, unit) for name, kind, unit, _ in concept.parts}
-    unwanted = set(map(fold, met.left_out))
+    provenance, findings = reader.provenance, parent.vocabulary.findings if parent else []
+    known = {normalise(f.name): Column(f.name, f.kind, f.unit) for f in findings}
+    for concept in provenance.history.concepts if provenance.history else ():
+        known |= {
+            normalise(name): Column(name, kind, unit) for name, kind, unit, _ in concept.parts
+        }
+    unwanted = set(map(normalise, provenance.left_out))
 
     def tallied(table: Table) -> dict[str, Tally]:
         return {key: seen for key, seen in tally(table, options).items() if key not in unwanted}
 
     tallies, inherited = tallied(cohort.table), parent.vocabulary.codes if parent else {}
-    gaps = {} if met.history else not_known.find_codes(tallies, options, inherited)
+    gaps = {} if provenance.history else not_known.find_codes(tallies, options, inherited)
     if gaps:
         cohort = replace(cohort, table=not_known.blanked(cohort.table, gaps, options))
         tallies = tallied(cohort.table)
         known = not_known.coded_answers(tallies, gaps) | known
     # A header is no one patient's, but a name in a list or a long row may be.
-    rare = [k for k, t in tallies.items() if t.holders < FEWEST_PATIENTS and k not in met.headers]
+    rare = [
+        k for k, t in tallies.items() if t.holders < FEWEST_PATIENTS and k not in provenance.headers
+    ]
     common = {key: tallies[key] for key in sorted(tallies.keys() - rare)}
     columns, no_findings = infer_columns(cohort.table, common, options, known)
-    if not met.has_events:  # A history's results were judged as they were read.
+    if not provenance.has_events:  # A history's results were judged as they were read.
         check_units(columns, tallies, ", ".join(cohort.sources))
     if parent and not options.absent and not any("absent" in f.states for f in findings):
         # Its callers need not list denials, so those who did must not look like other patients.
         columns = {key: column._replace(denials=False) for key, column in columns.items()}
-    headed = [name for names in met.sources.values() for name in names if fold(name) in met.headers]
-    filled = {*tallies, *map(fold, met.list_columns)}
+    headed = [
+        name
+        for names in provenance.sources.values()
+        for name in names
+        if normalise(name) in provenance.headers
+    ]
+    filled = {*tallies, *map(normalise, provenance.list_columns)}
     empty = dict.fromkeys(empty_columns(headed, reader.options, filled), "empty")
-    left_out = empty | met.left_out | no_findings
-    codes = inherited | met.codes | options.codes
+    left_out = empty | provenance.left_out | no_findings
+    codes = inherited | provenance.codes | options.codes
     codes |= {name: codes.get(name, {}) | own for name, own in gaps.items()}
     subjects = Subjects(options.aliases)
     said = (name for name, _, _ in cohort.table.statements)
     merged = merged_names(chain(said, parent.vocabulary.merged if parent else ()), options.aliases)
-    own_columns = sorted(met.headers & columns.keys())
+    own_columns = sorted(provenance.headers & columns.keys())
     blank = Vocabulary(
         findings=[],
         unused=sorted(left_out),
-        list_columns=met.list_columns,
-        beside_lists=[] if met.wide_columns else [columns[k].name for k in own_columns],
+        list_columns=provenance.list_columns,
+        beside_lists=[] if provenance.wide_columns else [columns[k].name for k in own_columns],
         list_separator=options.list_separator,
         missing_words=options.missing,
         codes={name: own for name, own in codes.items() if subjects(name) in columns},
         aliases=options.aliases,
         merged=merged,
-        history=met.history,
+        history=provenance.history,
     )
-    names = [*(tallies[key].name for key in rare), *met.rare]
+    names = [*(tallies[key].name for key in rare), *provenance.rare]
     cohort = replace(cohort, columns=columns, blank=blank, rare=names)
     if merged:
         cohort = replace(cohort, table=cohort.table.merged(Encoder(cohort.vocabulary)))
@@ -200,16 +215,18 @@ def read_cohort(
         reasons = "; ".join(f"{name}: {reason}" for name, reason in list(left_out.items())[:12])
         raise TableError(f"{', '.join(cohort.sources)}: no column is a finding. {reasons}.")
     cohort.columns_left_out = left_out
-    if len(met.sources) > 1:  # Each of several files must say yes or no.
+    if len(provenance.sources) > 1:  # Each of several files must say yes or no.
         symptoms = [finding for finding in vocabulary.findings if finding.kind == "symptom"]
-        Coverage(vocabulary.model_copy(update={"findings": symptoms}), met, options).check_columns()
+        Coverage(
+            vocabulary.model_copy(update={"findings": symptoms}), provenance, options
+        ).check_columns()
     cohort = _grouped(cohort, cohort.encoded, vocabulary)
     check_classes(cohort)
     return cohort
 
 
 def read_test_cohort(
-    sources: Sequence[Source],
+    sources: Sequence[TableSource],
     options: CohortOptions,
     model: Scoring,
     *,
@@ -224,10 +241,10 @@ def read_test_cohort(
     if cohort.labels.classes and not model.target.classes:
         raise TableError("The model predicts one event. Name its labels with --positive.")
     encoded = cohort.table.encode(Encoder(model.vocabulary))
-    coverage = Coverage(model.vocabulary, cohort.met, cohort.options)
+    coverage = Coverage(model.vocabulary, cohort.provenance, cohort.options)
     coverage.add(cohort.table, encoded)
     coverage.check()
-    if not cohort.met.has_events and (refused := encoded.implausible(cohort.table)):
+    if not cohort.provenance.has_events and (refused := encoded.implausible(cohort.table)):
         is_refused = np.isin(np.arange(len(cohort)), list(refused))
         cohort.notes.append(
             f"{len(refused):,} rows were left out, as /predict would refuse them. The first is "
@@ -239,7 +256,7 @@ def read_test_cohort(
 
 
 def read_labelled(
-    sources: Sequence[Source],
+    sources: Sequence[TableSource],
     options: CohortOptions,
     model: Scoring | None = None,
     *,
@@ -260,7 +277,7 @@ def read_labelled(
     who = pl.DataFrame({"why": excluded, "patient": table.patients}).drop_nulls().unique()
     table = table[excluded.is_null().to_numpy()]
     if not len(table):
-        where = reader.met.place_of(options.label)
+        where = reader.provenance.place_of(options.label)
         reasons = "; ".join(f"{why}: {count:,}" for why, count in Counter(excluded).items())
         raise TableError(f"{where}: no row is left. Left out: {reasons}.")
     labels = reader.labels(table, classes)
@@ -271,18 +288,18 @@ def read_labelled(
         options=options,
         columns={},
         blank=Vocabulary(findings=[]),
-        met=reader.met,
-        columns_left_out=reader.met.left_out,
+        provenance=reader.provenance,
+        columns_left_out=reader.provenance.left_out,
         rows_left_out=Counter(excluded.drop_nulls()),
         excluded_patients=Counter(who["why"]),
-        notes=[*reader.met.notes, *_without_id(table, reader)],
-        read=reader.met.counts,
+        notes=[*reader.provenance.notes, *_without_id(table, reader)],
+        read=reader.provenance.counts,
         paths=[source for source in sources if isinstance(source, Path)],
     )
     _check_labelled_apart(table, labels.values != UNLABELLED)
     cohort = cohort.without(labels.values == UNLABELLED, "no label")
     if isinstance(timed := cohort.labels, FollowUpLabels):
-        check_horizon(timed, reader.met.place_of(options.follow_up))
+        check_horizon(timed, reader.provenance.place_of(options.follow_up))
         cohort = cohort.without(timed.follow_up.had_event(0), "the event at the as-of time itself")
     if options.interval_days and not cohort.table.records["version"].has_nulls():
         cohort = _as_a_study(cohort)
@@ -303,7 +320,7 @@ def _as_a_study(export: Cohort) -> Cohort:
 
 def _without_id(table: Table, reader: Reader) -> list[str]:
     blank = table.records["id"].is_null() & table.records["version"].is_null()
-    if not (blank.any() and (column := reader.met.role_columns.get("id"))):
+    if not (blank.any() and (column := reader.provenance.role_columns.get("id"))):
         return []
     return [
         f"{blank.sum():,} rows have no {column!r}, and each counts as a patient "
@@ -343,7 +360,7 @@ def _grouped(cohort: Cohort, encoded: Encoded, vocabulary: Vocabulary) -> Cohort
     # An empty bag is a patient with none of the findings, unless the row is blank.
     is_recorded = np.array([reading is not None for reading in encoded.readings], bool)
     blank = np.bincount(table.rows[is_recorded[table.statement_ids]], minlength=len(table)) == 0
-    blank &= bool(cohort.met.wide_columns)
+    blank &= bool(cohort.provenance.wide_columns)
     cohort, bags = cohort.without(blank, "nothing recorded"), encoded.bags[~blank]
     if not bags.tokens.any():
         raise TableError(f"{', '.join(cohort.sources)}: no row has a finding that the model knows.")

@@ -90,10 +90,10 @@ def count_usage(
 
 def _kind_of(cell: str) -> str | None:
     """A `Kind`, or "result" for a test's positive or negative, or "bare" for no value at all."""
-    folded = text.fold(cell)
-    if folded in text.MISSING | text.MISSING_NUMBER or is_unsure(folded):
-        return None if folded else "bare"
-    if text.quantity(folded) and (text.number(folded) is not None or _unit_in(cell)):
+    normalised = text.normalise(cell)
+    if normalised in text.MISSING | text.MISSING_NUMBER or is_unsure(normalised):
+        return None if normalised else "bare"
+    if text.quantity(normalised) and (text.number(normalised) is not None or _unit_in(cell)):
         return "number"
     if is_test_result(cell):
         return "result"
@@ -102,7 +102,7 @@ def _kind_of(cell: str) -> str | None:
 
 def _unit_in(cell: str) -> str | None:
     """The "mm" of "3mm". What follows the number in "3 to 5 a week" or "2+" is no unit."""
-    found = text.quantity(text.fold(cell))
+    found = text.quantity(text.normalise(cell))
     unit = text.tidy(cell)[-len(found[1]) :] if found and found[1] else ""
     return (
         unit
@@ -115,7 +115,7 @@ def _kind(usage: Usage) -> Kind:
     """A test's results stay a category, as "negative" says more than "not tested". Other yeses and
     noes are of a symptom, as is a code that mostly has no value: it is there or not."""
     votes = usage.commonest("kind")
-    valued = next((each for each in votes if each != "bare"), "symptom")
+    valued = next((vote for vote in votes if vote != "bare"), "symptom")
     if valued in ("number", "result"):
         return "number" if valued == "number" else "category"
     # "Never" beside "former" and "current" is one of the categories.
@@ -145,7 +145,9 @@ def learn_concepts(
         if not concept.is_clock
         for code in (*concept.codes, concept.name)
     }
-    taken = {text.fold(name) for concept in concepts for name in (concept.name, *concept.findings)}
+    taken = {
+        text.normalise(name) for concept in concepts for name in (concept.name, *concept.findings)
+    }
     targets = {key_of(name): name for name in options.aliases.values()}
     # Age and sex come first, to have the first claim to their names.
     for key in sorted(usages, key=lambda key: (key != key_of(BIRTH), key)):
@@ -165,9 +167,9 @@ def learn_concepts(
                 update={"summaries": _summaries(concept, usage, patients, options)}
             )
         for longer in (f"{name} ({codes[0].rpartition('|')[2]})", f"{name} ({codes[0]})"):
-            if taken.intersection(map(text.fold, (concept.name, *concept.findings))):
+            if taken.intersection(map(text.normalise, (concept.name, *concept.findings))):
                 concept = concept.model_copy(update={"name": longer})
-        taken.update(map(text.fold, (concept.name, *concept.findings)))
+        taken.update(map(text.normalise, (concept.name, *concept.findings)))
         concepts.append(concept)
     return concepts, rare
 
@@ -211,7 +213,9 @@ def stay_clock(study: Study, codes: Iterable[str]) -> Concept:
 
 def with_score(history: History, code: str | None) -> History:
     """With a concept for the `code` of --against, if the model was trained without it."""
-    known = {key_of(name) for each in history.concepts for name in (each.name, *each.codes)}
+    known = {
+        key_of(name) for concept in history.concepts for name in (concept.name, *concept.codes)
+    }
     if not code or key_of(code) in known:
         return history
     score = Concept(name=code, kind="number", codes=[code])
@@ -238,7 +242,7 @@ def _concept(
 ) -> Concept:
     if BIRTH in codes:
         return Concept(name=name, kind="number", codes=codes, unit="years")
-    keys = {text.fold(name), *map(key_of, codes)}
+    keys = {text.normalise(name), *map(key_of, codes)}
     kind = _kind(usage)
     if keys.intersection(map(key_of, options.numeric)):
         kind = "number"

@@ -10,12 +10,12 @@ from aminet.errors import TableError, listed
 from aminet.findings.encoder import Encoded
 from aminet.findings.vocabulary import Finding, Subjects, Vocabulary
 from aminet.model.checks import NEARLY_EVERY
-from aminet.text import fold, similar
+from aminet.text import normalise, similar
 from training.cohort.kinds import FEW
 from training.cohort.reader import Provenance
 from training.cohort.table import Table
-from training.cohort.unit_faults import Results, UnitFaults
 from training.options import CohortOptions
+from training.sources.unit_faults import Results, UnitFaults
 
 MOST_LISTED = 30
 MOST_TRACKED = 10_000
@@ -31,15 +31,17 @@ def _is_needed(finding: Finding) -> bool:
 
 
 class Coverage:
-    """Of the files that have been `met` so far. What `options` drop is not looked for."""
+    """Of the files that have been read so far. What `options` drop is not looked for."""
 
-    def __init__(self, vocabulary: Vocabulary, met: Provenance, options: CohortOptions) -> None:
-        self._vocabulary, self._met, self._options = vocabulary, met, options
+    def __init__(
+        self, vocabulary: Vocabulary, provenance: Provenance, options: CohortOptions
+    ) -> None:
+        self._vocabulary, self._provenance, self._options = vocabulary, provenance, options
         self._subject = Subjects(vocabulary.aliases)
-        self._findings = {fold(finding.name): finding for finding in vocabulary.findings}
+        self._findings = {normalise(finding.name): finding for finding in vocabulary.findings}
         self._records, self._units = 0, UnitFaults()
         self._unknown: Counter[str] = Counter()
-        # These are by folded name.
+        # These are by normalised name.
         self._new_categories: Counter[str] = Counter()
         self._cells: Counter[str] = Counter()
         self._out_of_range: Counter[str] = Counter()
@@ -60,9 +62,9 @@ class Coverage:
             elif isinstance(value := reading.meaning, float):
                 low, high = self._findings[key].span
                 self._out_of_range[key] += 0 if low <= value <= high else count
-                numbers[key][value, isinstance(cell, str) and text.number(fold(cell)) is None] += (
-                    count
-                )
+                numbers[key][
+                    value, isinstance(cell, str) and text.number(normalise(cell)) is None
+                ] += count
         for key, own in numbers.items():
             if limits := self._findings[key].limits:
                 results = Results.of((*result, count) for result, count in own.items())
@@ -70,7 +72,7 @@ class Coverage:
 
     @property
     def _sources(self) -> str:
-        return ", ".join(self._met.sources)
+        return ", ".join(self._provenance.sources)
 
     def _keys(self, names: Iterable[str]) -> set[str]:
         return set(map(self._subject, names))
@@ -82,19 +84,19 @@ class Coverage:
 
     @property
     def missing_columns(self) -> list[str]:
-        return [finding.name for finding in self._lacking(self._met.wide_columns)]
+        return [finding.name for finding in self._lacking(self._provenance.wide_columns)]
 
     def check_columns(self) -> None:
-        if self._met.wide_columns is None:
+        if self._provenance.wide_columns is None:
             return
-        joined = {self._sources: self._met.wide_columns} if self._options.join else None
-        for source, columns in (joined or self._met.sources).items():
+        joined = {self._sources: self._provenance.wide_columns} if self._options.join else None
+        for source, columns in (joined or self._provenance.sources).items():
             self._check_lacking(source, columns, self._findings)
 
     def _check_lacking(self, source: str, columns: list[str], wanted: Iterable[str]) -> None:
         wanted = set(wanted) - self._keys(self._options.drop)
         lacking = [
-            f.name for f in self._lacking(columns) if _is_needed(f) and fold(f.name) in wanted
+            f.name for f in self._lacking(columns) if _is_needed(f) and normalise(f.name) in wanted
         ]
         if not lacking:
             return
@@ -113,10 +115,10 @@ class Coverage:
         """Once all is read: stop at a column that is missing, blank, or written another way."""
         self.check_columns()
         self.check_values()
-        own = self._keys(self._vocabulary.beside_lists if self._met.headers else ())
+        own = self._keys(self._vocabulary.beside_lists if self._provenance.headers else ())
         # Such a finding may have moved into the lists, so only now does it show to be missing.
-        self._check_lacking(self._sources, self._met.columns, own - self._cells.keys())
-        given = self._keys(self._met.columns) - self._keys(self._options.drop)
+        self._check_lacking(self._sources, self._provenance.columns, own - self._cells.keys())
+        given = self._keys(self._provenance.columns) - self._keys(self._options.drop)
         if blank := [
             finding.name
             for key, finding in self._findings.items()
@@ -128,7 +130,7 @@ class Coverage:
             raise TableError(f"{self._sources}: every cell of {listed(blank)} is blank. {_GO_ON}")
 
     def check_values(self) -> None:
-        if self._met.has_events:  # A history's results are judged as they are read.
+        if self._provenance.has_events:  # A history's results are judged as they are read.
             return
         self._units.check()
         for key, count in self._new_categories.items():

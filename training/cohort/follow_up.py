@@ -117,7 +117,7 @@ def curve_days(horizon: float) -> list[float]:
         earlier = np.arange(apart, hours - apart / 3, apart).tolist()
         return [*(each / 24 if each % 24 else int(each // 24) for each in earlier), horizon]
     steps = (UNITS["years"], UNITS["years"] / 4, UNITS["months"], 7, 1)
-    step = next((each for each in steps if horizon / each > FEWEST_POINTS - 0.1), 1)
+    step = next((step for step in steps if horizon / step > FEWEST_POINTS - 0.1), 1)
     step *= np.ceil(horizon / step / (MOST_POINTS + 0.1))
     return [*(round(day) for day in np.arange(step, horizon - step / 3, step)), horizon]
 
@@ -142,7 +142,7 @@ def with_follow_up(
             "with --positive, and any that rule it out with --competing."
         )
     # No event follows death, so it is never censoring.
-    rivals = [*options.competing, *(n for n in labels.negative if _DEATH.match(text.fold(n)))]
+    rivals = [*options.competing, *(n for n in labels.negative if _DEATH.match(text.normalise(n)))]
     is_rival = is_among(cells, rivals).to_numpy()
     if (both := is_rival & (labels.values == 1)).any():
         row = int(both.argmax())
@@ -218,7 +218,7 @@ def _days(
     for row in np.flatnonzero(needed).tolist():
         cell, start, day = rows[row]
         try:
-            if text.fold(cell or "") in text.MISSING | text.MISSING_NUMBER | text.NOT_KNOWN:
+            if text.normalise(cell or "") in text.MISSING | text.MISSING_NUMBER | text.NOT_KNOWN:
                 raise ValueError(
                     "is missing. Give the time to the event or the last contact, or leave such "
                     f"rows out with --exclude '{column}={cell or ''}'"
@@ -266,7 +266,7 @@ def _length(cell: str, options: CohortOptions, horizon: float, *, is_whole: bool
         thousands = "." if options.decimal == "comma" else ","
         cell = re.sub(rf"(?<=\d)[{thousands}](?=\d{{3}}\b)", "", cell).replace(",", ".")
     # The second is how pandas writes a duration.
-    found = text.quantity(text.fold(cell).removesuffix(" 00:00:00").removesuffix(", 0:00:00"))
+    found = text.quantity(text.normalise(cell).removesuffix(" 00:00:00").removesuffix(", 0:00:00"))
     if found is None or (options.date and re.fullmatch(r"(19|20)\d{6}", cell)):
         return None
     amount, word = found

@@ -1,4 +1,4 @@
-"""What is done to each partition of a history, here or on a Dask worker."""
+"""What is done to each shard of a history, here or on a Dask worker."""
 
 import io
 from collections import Counter
@@ -25,12 +25,12 @@ from training.cohort.concepts import Usage, count_usage
 from training.cohort.samples import AppliedStudy
 from training.cohort.study import KNOWN
 from training.cohort.table import Table
-from training.cohort.unit_faults import Results, UnitFaults
 from training.options import CohortOptions
 from training.runtime.progress import Progress
 from training.sources.cells import each
-from training.sources.shards import Partitions, bucket_of
+from training.sources.shards import Shards, bucket_of
 from training.sources.source import Problems, whole
+from training.sources.unit_faults import Results, UnitFaults
 
 # A column of predictions: the latest unusable event of each concept in the look-back.
 LEFT_OUT = "left_out"
@@ -157,7 +157,7 @@ _WORKING = (
 )
 
 
-class Partition(NamedTuple):
+class Shard(NamedTuple):
     events: pl.DataFrame | bytes  # Parquet, to cross a network.
     listed: pl.DataFrame | None
 
@@ -212,23 +212,23 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Workload:
-    """A history's partitions, each with its rows of --at if there is such a file."""
+class ShardJobs:
+    """A history's shards, each with its rows of --at if there is such a file."""
 
-    partitions: Partitions
+    shards: Shards
     at: Table | None
     scheduler: str | None
     progress: Progress
 
-    def map(self, task: Callable[[Plan, int, Partition], Any], plan: Plan) -> Iterator[Any]:
+    def map(self, task: Callable[[Plan, int, Shard], Any], plan: Plan) -> Iterator[Any]:
         results = (task(plan, 0, job) for job in self._jobs())
         if self.scheduler:
             results = self._on_cluster(self.scheduler, task, plan)
         for count, result in enumerate(results, start=1):
-            self.progress.tick(f"{task.__name__}: part {count} of {len(self.partitions.ranges)}")
+            self.progress.tick(f"{task.__name__}: part {count} of {len(self.shards.ranges)}")
             yield result
 
-    def _jobs(self) -> Iterator[Partition]:
+    def _jobs(self) -> Iterator[Shard]:
         rows = None
         if self.at:
             rows = self.at.records.with_row_index("row").select(
@@ -238,15 +238,15 @@ class Workload:
                 as_of=pl.col("date").dt.epoch("us"),
                 as_of_end="date_end",
             )
-        for buckets in self.partitions.ranges:
+        for buckets in self.shards.ranges:
             is_own = bucket_of(pl.col("subject")).is_between(*buckets)
             own = None if rows is None else rows.filter(is_own)
-            yield Partition(self.partitions.read(*buckets), own)
+            yield Shard(self.shards.read(*buckets), own)
 
     def _on_cluster(self, address: str, task: Callable[..., Any], plan: Plan) -> Any:
         from training.runtime.cluster import on_cluster
 
-        def packed(job: Partition) -> Partition:
+        def packed(job: Shard) -> Shard:
             assert isinstance(job.events, pl.DataFrame)
             job.events.write_parquet(buffer := io.BytesIO())
             return job._replace(events=buffer.getvalue())
@@ -262,8 +262,8 @@ def _in_full(task: Callable[..., Any], *arguments: Any) -> Any:
     return list(result) if isinstance(result, Iterator) else result
 
 
-def survey(plan: Plan, _: int, partition: Partition) -> Survey:
-    events, found = _opened(plan, partition, Problems())
+def survey(plan: Plan, _: int, shard: Shard) -> Survey:
+    events, found = _opened(plan, shard, Problems())
     found = found.filter(_IS_KEPT)
     owners, as_of = found["patient"].to_numpy(), _times(found["as_of", "as_of_end"])
     spans, clock = _times(events.select("start", KNOWN)), plan.study.clock
@@ -279,15 +279,15 @@ def survey(plan: Plan, _: int, partition: Partition) -> Survey:
     return Survey(usages, len(np.unique(owners)), stays, by_source, used)
 
 
-def count(plan: Plan, _: int, partition: Partition) -> Counter[bool]:
+def count(plan: Plan, _: int, shard: Shard) -> Counter[bool]:
     """The predictions, by whether they have the event."""
-    found = _opened(plan, partition, Problems())[1].filter(_IS_KEPT)
+    found = _opened(plan, shard, Problems())[1].filter(_IS_KEPT)
     return Counter(dict(found.select(IS_EVENT).to_series().value_counts().iter_rows()))
 
 
-def summarise(plan: Plan, _: int, partition: Partition) -> Iterator[tuple[Table, Problems]]:
+def summarise(plan: Plan, _: int, shard: Shard) -> Iterator[tuple[Table, Problems]]:
     """The study's predictions as records, a few patients to a table."""
-    events, found = _opened(plan, partition, problems := Problems())
+    events, found = _opened(plan, shard, problems := Problems())
     judge_units(plan, events, problems)
     return in_batches(plan, events, found, problems)
 
@@ -339,10 +339,8 @@ def _summarised(
     return Table(said.statements, rows.astype(np.int32), ids.astype(np.int32), records)
 
 
-def _opened(
-    plan: Plan, partition: Partition, problems: Problems
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    events, listed = partition
+def _opened(plan: Plan, shard: Shard, problems: Problems) -> tuple[pl.DataFrame, pl.DataFrame]:
+    events, listed = shard
     events = pl.read_parquet(io.BytesIO(events)) if isinstance(events, bytes) else events
     return numbered(events, plan.study.predictions(events, listed, problems))
 

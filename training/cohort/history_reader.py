@@ -38,11 +38,10 @@ from training.cohort.table_reader import TableReader
 from training.options import CohortOptions
 from training.runtime.progress import Progress
 from training.sources.cells import TIME
-from training.sources.files import Source
-from training.sources.folders import scratch_folder
-from training.sources.history import find_forms
-from training.sources.shards import Partitions
-from training.sources.source import Form, Problems
+from training.sources.files import TableSource
+from training.sources.history import find_sources, scratch_folder
+from training.sources.shards import Shards
+from training.sources.source import Problems, Source
 from training.sources.times import TimeReader, day_of
 
 NEEDS_STUDY = (
@@ -99,23 +98,25 @@ class HistoryReader(Reader):
             options.inheriting(optional, **named),
             Provenance(TimeReader(options.timezone), history=earlier),
         )
-        self._tables = TableReader(self.options, model=model, met=self.met)
+        self._tables = TableReader(self.options, model=model, provenance=self.provenance)
 
-    def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
+    def stream(self, paths: Sequence[TableSource]) -> Iterator[Table]:
         problems, files = Problems(), [path for path in paths if isinstance(path, Path)]
         with scratch_folder() as scratch:
-            knows = known_codes(self._given.aliases, self.met.history)
-            forms, flat = find_forms(files, self._given, scratch, problems, knows, self.met.times)
+            knows = known_codes(self._given.aliases, self.provenance.history)
+            sources, flat = find_sources(
+                files, self._given, scratch, problems, knows, self.provenance.times
+            )
             if flat:
-                self._check_summarised(flat[0], beside_events=bool(forms))
-            if forms:
-                self.met.has_events = True
+                self._check_summarised(flat[0], beside_events=bool(sources))
+            if sources:
+                self.provenance.has_events = True
                 optional = {*self.options.inherited, "subgroups", "folds_by", "against"}
                 self._tables.options = self.options.inheriting(optional)
-                self.met.sources |= {str(path): [] for path in files if path not in flat}
-                yield from self._read(forms, scratch, problems)
+                self.provenance.sources |= {str(path): [] for path in files if path not in flat}
+                yield from self._read(sources, scratch, problems)
                 problems.units.check()
-                self.met.notes += problems.notes()
+                self.provenance.notes += problems.notes()
         if flat:
             yield from self._tables.stream(flat)
 
@@ -129,7 +130,7 @@ class HistoryReader(Reader):
 
     def _check_summarised(self, path: Path, *, beside_events: bool) -> None:
         """A file with no events must be a table of the model's own findings."""
-        history, options = self.met.history, self._given
+        history, options = self.provenance.history, self._given
         if not history or (options.at and not beside_events):
             raise TableError(
                 f"{path}: no history. It has no rows, or it is not FHIR or OMOP and lacks "
@@ -139,44 +140,50 @@ class HistoryReader(Reader):
         if options.look_back not in (None, history.look_back_days):
             raise TableError(f"{path} was summarised with another --look-back-days.")
 
-    def _read(self, forms: Sequence[Form], scratch: Path, problems: Problems) -> Iterator[Table]:
-        options, met, where = self._given, self.met, ", ".join(self.met.sources)
+    def _read(
+        self, sources: Sequence[Source], scratch: Path, problems: Problems
+    ) -> Iterator[Table]:
+        options, provenance, where = (
+            self._given,
+            self.provenance,
+            ", ".join(self.provenance.sources),
+        )
         if not (options.at or options.index):
             raise TableError(f"{where}: {NEEDS_STUDY}")
-        splits = {patient: split for form in forms for patient, split in form.splits.items()}
+        splits = {patient: split for source in sources for patient, split in source.splits.items()}
         at = self._listed(splits) if options.at else None
-        partitions = Partitions(
+        shards = Shards(
             scratch,
-            events_of(forms, problems),
-            met.times,
+            events_of(sources, problems),
+            provenance.times,
             options.lag_hours,
             self._progress,
             self._share,
         )
-        if not len(partitions):
+        if not len(shards):
             raise TableError(f"{where}: no event. {' '.join(problems.notes())}")
-        workload = history_findings.Workload(partitions, at, options.scheduler, self._progress)
+        jobs = history_findings.ShardJobs(shards, at, options.scheduler, self._progress)
         study = AppliedStudy.of(
             self._study,
-            forms,
-            partitions,
-            met.notes,
+            sources,
+            shards,
+            provenance.notes,
             needs_labels=self._finds_labels,
             learns=self._learns,
         )
-        history = met.history or History(look_back_days=None, concepts=[])
+        history = provenance.history or History(look_back_days=None, concepts=[])
         if not self._learns:
             history = with_score(history, getattr(options, "against", None))
         plan = history_findings.Plan.of(study, history, self._spans, options, learns=self._learns)
         if self._learns:
-            plan = self._with_concepts(plan, workload, forms)
+            plan = self._with_concepts(plan, jobs, sources)
         if self._samples and self._finds_labels and self._study.interval_days:
-            counts = sum(workload.map(history_findings.count, plan), Counter[bool]())
+            counts = sum(jobs.map(history_findings.count, plan), Counter[bool]())
             plan = replace(plan, sampling=Sampling.of(counts, learns=self._learns))
-        met.role_columns.setdefault("id", AT_COLUMNS["id"])
-        met.counts.append(f"{len(partitions):,} events")
-        beside_splits = partial(with_splits, splits=splits, options=options, met=met)
-        tables = self._summarised(workload, plan, problems)
+        provenance.role_columns.setdefault("id", AT_COLUMNS["id"])
+        provenance.counts.append(f"{len(shards):,} events")
+        beside_splits = partial(with_splits, splits=splits, options=options, provenance=provenance)
+        tables = self._summarised(jobs, plan, problems)
         if not (at or self._learns or self._samples):
             yield from (beside_splits(self._records(table, None, problems)) for table in tables)
             return
@@ -190,60 +197,60 @@ class HistoryReader(Reader):
             if plan.sampling:
                 is_empty &= table.records["is_sampled"].to_numpy()
             may_be_empty = len(set(table.patients[is_empty])) >= FEWEST_PATIENTS
-            met.history = plan.history.model_copy(update={"may_be_empty": may_be_empty})
+            provenance.history = plan.history.model_copy(update={"may_be_empty": may_be_empty})
         yield table.beside(at) if at else beside_splits(table)
 
     def _summarised(
-        self, workload: history_findings.Workload, plan: history_findings.Plan, problems: Problems
+        self, jobs: history_findings.ShardJobs, plan: history_findings.Plan, problems: Problems
     ) -> Iterator[Table]:
-        for table, found in chain.from_iterable(workload.map(history_findings.summarise, plan)):
+        for table, found in chain.from_iterable(jobs.map(history_findings.summarise, plan)):
             problems.update(found)
             yield table
 
     def _with_concepts(
         self,
         plan: history_findings.Plan,
-        workload: history_findings.Workload,
-        forms: Sequence[Form],
+        jobs: history_findings.ShardJobs,
+        sources: Sequence[Source],
     ) -> history_findings.Plan:
         """With the concepts that these events call for, beside any that the plan has."""
-        options, met = self._given, self.met
+        options, provenance = self._given, self.provenance
         history = plan.history.model_copy(
             update={"look_back_days": options.look_back, "recent_hours": options.recent_hours}
         )
-        surveys = workload.map(history_findings.survey, replace(plan, history=history))
+        surveys = jobs.map(history_findings.survey, replace(plan, history=history))
         usages, patients, stays, by_source, used = zip(*surveys, strict=True)
-        for form in forms:
-            form.check_used(sum(by_source, Counter()), set().union(*used))
+        for source in sources:
+            source.check_used(sum(by_source, Counter()), set().union(*used))
         billing = history.billing
         if are_billed(counts := sum(stays, Counter[bool]())):
-            billing = stay_codes(plan.study, workload.partitions.codes)
-            met.notes.append(
+            billing = stay_codes(plan.study, jobs.shards.codes)
+            provenance.notes.append(
                 f"In {counts[True]:,} of {counts.total():,} stays, every diagnosis is stamped at "
                 "the stay's start or end, as billing codes are. So those count only after their "
                 "stay. If they are known sooner, say when, with [lag_hours] or `recorded`."
             )
 
         def synonyms(code: str) -> list[str]:
-            return [each for form in forms for each in form.synonyms(code)]
+            return [each for source in sources for each in source.synonyms(code)]
 
-        concepts, met.rare = learn_concepts(
+        concepts, provenance.rare = learn_concepts(
             merged(usages),
             sum(patients),
             options,
             history.concepts,
             synonyms,
         )
-        if options.stay and not any(each.is_clock for each in concepts):
+        if options.stay and not any(concept.is_clock for concept in concepts):
             starts = [*options.stay.start, *plan.study.codes["[stay] start"]]
             concepts.append(stay_clock(options, [*starts, *chain(*map(synonyms, starts))]))
-        met.left_out |= chosen(concepts, met.rare, options)
+        provenance.left_out |= chosen(concepts, provenance.rare, options)
         shown = matcher(options.breakdowns)  # A report needs these, even if they are no findings.
         concepts = [
-            each
-            for each in concepts
-            if not met.left_out.keys() >= set(each.findings)
-            or any(map(shown, [each.name, *each.codes]))
+            concept
+            for concept in concepts
+            if not provenance.left_out.keys() >= set(concept.findings)
+            or any(map(shown, [concept.name, *concept.codes]))
         ]
         index = options.index
         at_moments = bool(index and (index.every_hours or index.after_hours))
@@ -257,14 +264,16 @@ class HistoryReader(Reader):
 
     def _listed(self, splits: Mapping[str, str]) -> Table:
         labelled = self._labelled and not self._finds_labels
-        table, met = read_listed(self._given, splits, self.met.times, labelled=labelled)
-        self.met.role_columns = met.role_columns
-        self.met.notes += met.notes
+        table, provenance = read_listed(
+            self._given, splits, self.provenance.times, labelled=labelled
+        )
+        self.provenance.role_columns = provenance.role_columns
+        self.provenance.notes += provenance.notes
         if self._learns:
             beside = "beside the predictions, not in the history"
-            self.met.left_out |= {
+            self.provenance.left_out |= {
                 name: why if why.startswith("the ") else beside
-                for name, why in met.left_out.items()
+                for name, why in provenance.left_out.items()
             }
         return table
 
@@ -285,7 +294,7 @@ class HistoryReader(Reader):
                         len(rows),
                     )
         else:
-            day = day_of(AS_OF, self.met.times)
+            day = day_of(AS_OF, self.provenance.times)
             outside = ~day.is_between(options.since or day, options.until or day)
             steps = {reason: step for step, reason in enumerate(STEPS, start=1)}
             found = found.with_columns(
@@ -294,7 +303,7 @@ class HistoryReader(Reader):
                 )
             ).sort(pl.col("excluded").replace_strict(steps, default=None), "subject", "as_of")
             if not self._labelled:
-                self.met.rows_left_out.update(found["excluded"].drop_nulls())
+                self.provenance.rows_left_out.update(found["excluded"].drop_nulls())
                 found = found.filter(pl.col("excluded").is_null())
             none = pl.lit(None, pl.String)
             if not self._finds_labels:
@@ -319,9 +328,9 @@ def known_codes(aliases: Mapping[str, str], history: History | None) -> Callable
     return lambda code: key_of(code) in keys or bool(model and model.concept(code))
 
 
-def events_of(forms: Sequence[Form], problems: Problems) -> Iterator[pl.DataFrame]:
-    for form in forms:
-        for part in form.events():
+def events_of(sources: Sequence[Source], problems: Problems) -> Iterator[pl.DataFrame]:
+    for source in sources:
+        for part in source.events():
             yield problems.without(part, pl.col("subject").is_null(), "events name no patient")
 
 

@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from aminet import text
-from aminet.consultation.synonyms import public_synonyms
 from aminet.delimited import UNNAMED
 from aminet.errors import TableError, listed
 from aminet.findings.plausibility import limits_of
 from aminet.findings.vocabulary import Finding, Kind, State, Subjects
-from aminet.text import fold, stems
+from aminet.language.wordings import public_synonyms
+from aminet.text import normalise, stems
 from training.cohort.table import Table
-from training.cohort.unit_faults import Results, UnitFaults
 from training.options import CohortOptions
+from training.sources.unit_faults import Results, UnitFaults
 
 FEW = 10  # With no more distinct numbers than this, words beside them make a set of categories.
 ENOUGH = 20  # Fewer cells than this may all differ by chance.
@@ -81,16 +81,16 @@ class Tally:
 
     name: str
     states: Counter[str] = field(default_factory=Counter)
-    cells: Counter[str] = field(default_factory=Counter)  # Folded, in order of appearance.
+    cells: Counter[str] = field(default_factory=Counter)  # Normalised, in order of appearance.
     examples: dict[str, tuple[str, State, str]] = field(default_factory=dict)
-    patients: Counter[str] = field(default_factory=Counter)  # By folded cell, or by state.
+    patients: Counter[str] = field(default_factory=Counter)  # By normalised cell, or by state.
     holders: int = 0  # The patients who have any of them.
 
 
 def tally(table: Table, options: CohortOptions) -> dict[str, Tally]:
-    """By folded name, in alphabetical order, so that the order of columns changes nothing."""
-    missing = text.MISSING | set(map(text.fold, options.missing))
-    aliases = {text.fold(alias): name for alias, name in options.aliases.items()}
+    """By normalised name, in alphabetical order, so that the order of columns changes nothing."""
+    missing = text.MISSING | set(map(text.normalise, options.missing))
+    aliases = {text.normalise(alias): name for alias, name in options.aliases.items()}
     keys: dict[str, Tally] = {}
     tallies: dict[str, Tally] = {}
     numbers: dict[str, int] = {}
@@ -102,17 +102,17 @@ def tally(table: Table, options: CohortOptions) -> dict[str, Tally]:
         if not count:
             continue
         if name not in keys:
-            shown = aliases.get(text.fold(name), name)
-            keys[name] = tallies.setdefault(text.fold(shown), Tally(shown))
-        seen, folded = keys[name], text.fold(cell) if state == "value" else state
+            shown = aliases.get(text.normalise(name), name)
+            keys[name] = tallies.setdefault(text.normalise(shown), Tally(shown))
+        seen, normalised = keys[name], text.normalise(cell) if state == "value" else state
         if state != "value":
             seen.states[state] += count
-        elif folded in missing:
+        elif normalised in missing:
             continue
         else:
-            seen.cells[folded] += count
-            seen.examples.setdefault(folded, statement)
-        seen.patients[folded] += patients[index]
+            seen.cells[normalised] += count
+            seen.examples.setdefault(normalised, statement)
+        seen.patients[normalised] += patients[index]
         subjects[index] = numbers.setdefault(seen.name, len(numbers) + 1)
     holders = table.patient_counts(subjects)
     for seen in tallies.values():
@@ -123,12 +123,12 @@ def tally(table: Table, options: CohortOptions) -> dict[str, Tally]:
 def infer_columns(
     table: Table, tallies: Mapping[str, Tally], options: CohortOptions, known: Mapping[str, Column]
 ) -> tuple[dict[str, Column], dict[str, str]]:
-    """The findings by folded name, and why each other column is none."""
+    """The findings by normalised name, and why each other column is none."""
     declared: dict[str, Kind] = {key: column.kind for key, column in known.items()}
-    declared.update((text.fold(name), "category") for name in options.categorical)
-    declared.update((text.fold(name), "number") for name in options.numeric)
+    declared.update((text.normalise(name), "category") for name in options.categorical)
+    declared.update((text.normalise(name), "number") for name in options.numeric)
     units = {key: column.unit for key, column in known.items()}
-    units.update((text.fold(name), unit) for name, unit in options.units.items())
+    units.update((text.normalise(name), unit) for name, unit in options.units.items())
     columns, left_out = {}, {}
     for key, seen in tallies.items():
         try:
@@ -137,14 +137,16 @@ def infer_columns(
             left_out[seen.name] = str(reason)
             continue
         unit = _checked_unit(table, seen, units.get(key)) if kind == "number" else None
-        answers = [n for folded, n in seen.cells.items() if text.yes_no(folded) is not None]
+        answers = [n for normalised, n in seen.cells.items() if text.yes_no(normalised) is not None]
         is_yes_no = kind == "symptom" and len(answers) > 1 and not seen.states
         unanswered = 1 - sum(answers) / len(table) if is_yes_no else 0.0
-        pointed = [folded for folded in seen.cells if "." in folded and kind == "number"]
+        pointed = [
+            normalised for normalised in seen.cells if "." in normalised and kind == "number"
+        ]
         unsure = (
             bool(pointed) and not options.decimal and all(map(_POINT_THOUSANDS.fullmatch, pointed))
         )
-        if unsure and any(_HUNDREDS.fullmatch(folded) for folded in seen.cells):
+        if unsure and any(_HUNDREDS.fullmatch(normalised) for normalised in seen.cells):
             statement = seen.examples[pointed[0]]
             raise TableError(
                 f"{table.place_of(statement)}: {statement[2]!r} in {seen.name!r} may have a "
@@ -156,19 +158,23 @@ def infer_columns(
 
 
 def _guess(key: str, seen: Tally) -> Kind:
-    cells = {folded: n for folded, n in seen.cells.items() if folded not in text.MISSING_NUMBER}
+    cells = {
+        normalised: n
+        for normalised, n in seen.cells.items()
+        if normalised not in text.MISSING_NUMBER
+    }
     if not cells:
         if seen.states:
             return "symptom"
         raise NoFindingError("empty")
     if seen.name.startswith(UNNAMED.partition("{")[0]):
         raise NoFindingError("no header")
-    if all(text.yes_no(folded) is not None for folded in cells) and set(cells) != {"f"}:
+    if all(text.yes_no(normalised) is not None for normalised in cells) and set(cells) != {"f"}:
         return "symptom"
     total, many = sum(cells.values()), len(cells) > FEW
     if _share(cells, _DATE) > 0.8 or (many and _DATE_NAME.fullmatch(key)):
         raise NoFindingError("dates")
-    key = text.fold(re.sub(r"(?<=[a-z])(?=(ID|Id|Code)$)", " ", seen.name))
+    key = text.normalise(re.sub(r"(?<=[a-z])(?=(ID|Id|Code)$)", " ", seen.name))
     is_serial = _share(cells, _SERIAL) > 0.9 and not _CODE_NAME.fullmatch(key)
     is_varied = len(cells) > total / 10 and (_ID_NAME.fullmatch(key) or is_serial)
     if many and (is_varied or _PATIENT_NAME.fullmatch(key)):
@@ -182,7 +188,8 @@ def _guess(key: str, seen: Tally) -> Kind:
         return "number"
     # Chinese has no spaces, so length counts too.
     words = sum(
-        n * max(len(folded.split()), len(folded.encode()) // 12) for folded, n in cells.items()
+        n * max(len(normalised.split()), len(normalised.encode()) // 12)
+        for normalised, n in cells.items()
     )
     words_each = words / total
     if total >= ENOUGH and len(cells) > total * (0.4 if words_each >= 2 else 0.9):
@@ -207,24 +214,30 @@ def is_code_name(key: str) -> bool:
 
 
 def _share(cells: Mapping[str, int], pattern: re.Pattern[str]) -> float:
-    return sum(n for folded, n in cells.items() if pattern.fullmatch(folded)) / sum(cells.values())
+    return sum(n for normalised, n in cells.items() if pattern.fullmatch(normalised)) / sum(
+        cells.values()
+    )
 
 
 def _holds_numbers(key: str, seen: Tally, cells: Mapping[str, int]) -> bool:
     """True also where a few cells are not numbers, so that they are reported, not hidden."""
     if _CODE_NAME.fullmatch(key) or any(map(_CODE.fullmatch, cells)):
         return False
-    numbers = {folded for folded in cells if text.number(folded) is not None}
+    numbers = {normalised for normalised in cells if text.number(normalised) is not None}
     if len(cells) <= FEW:
         # A score from 0 to 5 may have a unit too. Without a space, "1st" and "2a" are categories.
         units = {text.unit_key(found[1]) for f in cells if " " in f and (found := text.quantity(f))}
         if len(units) == 1 and _UNIT.fullmatch(unit := units.pop()):
-            numbers = {folded for folded in cells if text.number(folded, unit) is not None}
-        has_plain = any(folded[0] not in "<>≤≥" for folded in numbers)
-        unsure = any(re.fullmatch(r"\d+,\d{3}", folded) for folded in cells)
+            numbers = {
+                normalised for normalised in cells if text.number(normalised, unit) is not None
+            }
+        has_plain = any(normalised[0] not in "<>≤≥" for normalised in numbers)
+        unsure = any(re.fullmatch(r"\d+,\d{3}", normalised) for normalised in cells)
         return unsure or (has_plain and len(numbers) == len(cells) and "none" not in seen.cells)
-    numeric = [folded for folded in cells if folded in numbers or _looks_measured(folded)]
-    words = Counter(parsed[1] for folded in numeric if (parsed := text.quantity(folded)))
+    numeric = [
+        normalised for normalised in cells if normalised in numbers or _looks_measured(normalised)
+    ]
+    words = Counter(parsed[1] for normalised in numeric if (parsed := text.quantity(normalised)))
     phrases = [word for word in words if re.search(r"[^\W\d]{3} [^\W\d]{2}", word)]
     is_text = len(words) > MOST_UNITS or len(phrases) > 1
     if is_text and 5 * (words[""] + max(words.values())) < 4 * words.total():
@@ -232,17 +245,17 @@ def _holds_numbers(key: str, seen: Tally, cells: Mapping[str, int]) -> bool:
     return 2 * len(numeric) > len(cells)
 
 
-def _looks_measured(folded: str) -> bool:
-    parsed = text.quantity(folded)
+def _looks_measured(normalised: str) -> bool:
+    parsed = text.quantity(normalised)
     if parsed is None or (parsed[1][:1] in ".,'0123456789" and not _UNIT.fullmatch(parsed[1])):
-        return re.fullmatch(r"[+-]?\d[\d,.' ]*[^\d-]*|-?inf", folded) is not None
+        return re.fullmatch(r"[+-]?\d[\d,.' ]*[^\d-]*|-?inf", normalised) is not None
     return _UNIT.fullmatch(parsed[1]) is not None
 
 
 def counts_rows(cells: Mapping[str, int]) -> bool:
-    whole = [folded.removesuffix(".0") for folded in cells]
+    whole = [normalised.removesuffix(".0") for normalised in cells]
     total = sum(cells.values())
-    if total < ENOUGH or not all(folded.isdecimal() for folded in whole):
+    if total < ENOUGH or not all(normalised.isdecimal() for normalised in whole):
         return False
     if min(map(len, whole)) >= 8 and len(cells) > total / 10:
         return True
@@ -255,19 +268,25 @@ def counts_rows(cells: Mapping[str, int]) -> bool:
 def _checked_unit(table: Table, seen: Tally, unit: str | None) -> str | None:
     """The column's one unit. Any cell that is not a number in it stops the run."""
     parsed = {
-        folded: text.quantity(folded) for folded in seen.cells if folded not in text.MISSING_NUMBER
+        normalised: text.quantity(normalised)
+        for normalised in seen.cells
+        if normalised not in text.MISSING_NUMBER
     }
     units: Counter[str] = Counter()
-    for folded, found in parsed.items():
+    for normalised, found in parsed.items():
         if found and _UNIT.fullmatch(found[1]):
-            units[found[1]] += seen.cells[folded]
+            units[found[1]] += seen.cells[normalised]
     if unit is None and 2 * units.total() > seen.cells.total():
         commonest = units.most_common(1)[0][0]
         example = next(
-            folded for folded, found in parsed.items() if found and found[1] == commonest
+            normalised for normalised, found in parsed.items() if found and found[1] == commonest
         )
         unit = text.tidy(seen.examples[example][2])[-len(commonest) :]
-    unread = [folded for folded in parsed if text.number(folded, text.fold(unit or "")) is None]
+    unread = [
+        normalised
+        for normalised in parsed
+        if text.number(normalised, text.normalise(unit or "")) is None
+    ]
     if not unread:
         return unit
     statement = seen.examples[unread[0]]
@@ -277,7 +296,7 @@ def _checked_unit(table: Table, seen: Tally, unit: str | None) -> str | None:
     elif re.search(r"\d[.,]\d{3}", unread[0]):
         cause = "may have a decimal mark or a thousands separator. Say --decimal point or comma"
     else:
-        words = listed(seen.examples[folded][2] for folded in unread)
+        words = listed(seen.examples[normalised][2] for normalised in unread)
         cause = f"is not a number. If {words} means 'not recorded', say so with --missing"
     raise TableError(
         f"{table.place_of(statement)}: {statement[2]!r} in {seen.name!r} {cause}. "
@@ -289,11 +308,11 @@ MOST_PAIRS = 12
 
 
 def merged_names(names: Iterable[str], aliases: Mapping[str, str]) -> list[str]:
-    """Those of a table's names that share a finding with another, folded."""
+    """Those of a table's names that share a finding with another, normalised."""
     if not aliases:
         return []
     subject, alike = Subjects(aliases), defaultdict(set)
-    for key in map(fold, set(names)):
+    for key in map(normalise, set(names)):
         alike[subject(key)].add(key)
     return sorted(key for keys in alike.values() if len(keys) > 1 for key in keys)
 
@@ -306,10 +325,10 @@ def likely_pairs(findings: Iterable[Finding], *, with_synonyms: bool) -> Iterato
     commonest: dict[tuple[str, ...], str] = {}
     pairs = []
     for name in names:
-        if (key := stems(fold(name))) in commonest:
+        if (key := stems(normalise(name))) in commonest:
             pairs.append((name, commonest[key]))
         else:
-            for each in (fold(name), *synonyms.get(name, ())):
+            for each in (normalise(name), *synonyms.get(name, ())):
                 commonest.setdefault(stems(each), name)
     if shown := pairs[:MOST_PAIRS]:
         lines = (" = ".join(json.dumps(n, ensure_ascii=False) for n in pair) for pair in shown)

@@ -129,11 +129,13 @@ Meaning = Callable[[str], bool | str]
 def meanings(cells: Iterable[str | None]) -> Meaning:
     """In this column, equal for two spellings of one label: `Y` and `1.0`, or `3` and `3.0`."""
     # Beside S and V, the letters N and F are classes of their own, not two ways to say no.
-    letters = {key for cell in cells if len(key := text.fold(cell or "")) == 1 and key.isalpha()}
+    letters = {
+        key for cell in cells if len(key := text.normalise(cell or "")) == 1 and key.isalpha()
+    }
     are_classes = any(text.yes_no(letter) is None for letter in letters)
 
     def meaning(cell: str) -> bool | str:
-        key = text.category_key(text.fold(cell))
+        key = text.category_key(text.normalise(cell))
         answer = None if are_classes and key in letters else text.test_result(key)
         return key.removesuffix(".0") if answer is None else answer
 

@@ -12,7 +12,7 @@ from aminet.findings.vocabulary import Finding
 from aminet.metrics.censoring import FollowUp
 from aminet.metrics.figures import Auc
 from aminet.study.labels import CENSORED, EVENT
-from aminet.text import fold
+from aminet.text import normalise
 from training.cohort.follow_up import FollowUpLabels
 
 if TYPE_CHECKING:
@@ -33,12 +33,12 @@ def giveaways(cohort: "Cohort") -> dict[str, str]:
     options = cohort.options
     if cohort.blank.history or min(cohort.labels.counts) < FEWEST:
         return {}
-    named = set(map(fold, (*options.numeric, *options.categorical, *options.keep)))
-    lists = {fold(name) for name, state, _ in cohort.table.statements if state != "value"}
+    named = set(map(normalise, (*options.numeric, *options.categorical, *options.keep)))
+    lists = {normalise(name) for name, state, _ in cohort.table.statements if state != "value"}
     found = {
         finding.name: evidence.words
         for finding, evidence in _suspects(cohort)
-        if evidence.is_sure and fold(finding.name) not in named | lists
+        if evidence.is_sure and normalise(finding.name) not in named | lists
     }
     # With nothing else in the table, they are what the user means to learn from.
     return found if len(found) < len(cohort.vocabulary.findings) else {}
@@ -51,9 +51,9 @@ def leaks(cohort: "Cohort") -> list[str]:
         "outcome, leave it out with --drop."
         for finding, evidence in _suspects(cohort)
     ]
-    classes, named = [key for key in map(fold, cohort.labels.classes) if len(key) > 2], []
+    classes, named = [key for key in map(normalise, cohort.labels.classes) if len(key) > 2], []
     for finding in cohort.vocabulary.findings:
-        key = fold(finding.name)
+        key = normalise(finding.name)
         if any(name in key or (key in name and 2 * len(key) > len(name)) for name in classes):
             named.append(finding.name)
     if named:

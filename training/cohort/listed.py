@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from aminet.errors import TableError, listed
-from aminet.text import fold, yes_no
+from aminet.text import normalise, yes_no
 from training.cohort.labels import is_among
 from training.cohort.reader import Provenance
 from training.cohort.rows import exclusions
@@ -15,7 +15,7 @@ from training.cohort.table import Table
 from training.cohort.table_reader import TableReader
 from training.options import CohortOptions
 from training.sources.cells import each
-from training.sources.folders import files_in, is_table
+from training.sources.history import files_in, is_table
 from training.sources.meds import SPLIT
 from training.sources.source import File, Problems, header_of, rows_of, whole
 from training.sources.times import TimeReader
@@ -25,9 +25,9 @@ def without_split_rules(options: CohortOptions) -> dict[str, Any]:
     """Changes to the options, for reading a file that lacks the column."""
     rules = zip(options.exclude, exclusions(options), strict=True)
     changes: dict[str, Any] = {
-        "exclude": [rule for rule, (name, _) in rules if fold(name) != SPLIT]
+        "exclude": [rule for rule, (name, _) in rules if normalise(name) != SPLIT]
     }
-    if fold(getattr(options, "folds_by", None) or "") == SPLIT:
+    if normalise(getattr(options, "folds_by", None) or "") == SPLIT:
         changes["folds_by"] = None
     return changes
 
@@ -36,14 +36,14 @@ def with_splits(
     table: Table,
     splits: Mapping[str, str],
     options: CohortOptions,
-    met: Provenance,
+    provenance: Provenance,
 ) -> Table:
     """With --exclude applied to each record's split, which is stated if a report needs it.
 
     An `inherited` --exclude is not: the splits that training left out are there to be evaluated.
     """
     rules = [] if "exclude" in options.inherited else exclusions(options)
-    excluded = [values for name, values in rules if fold(name) == SPLIT]
+    excluded = [values for name, values in rules if normalise(name) == SPLIT]
     if excluded and not splits:
         raise TableError(f"--exclude {SPLIT}: the history has no metadata/subject_splits.parquet.")
     if not splits:
@@ -51,16 +51,16 @@ def with_splits(
     split = whole(pl.col("id")).replace_strict(splits, default=None, return_dtype=pl.String)
     cells, known = table.records.select(split).to_series(), sorted(set(splits.values()))
     for values in excluded:
-        if strange := [v for v in values if fold(v) not in map(fold, known)]:
+        if strange := [v for v in values if normalise(v) not in map(normalise, known)]:
             raise TableError(f"--exclude: no split {listed(strange)}. There are {listed(known)}.")
         reason = pl.when(is_among(cells, values)).then(pl.lit(f"excluded by {SPLIT}"))
         records = table.records.with_columns(excluded=pl.coalesce("excluded", reason))
         table = replace(table, records=records)
-    met.left_out[SPLIT] = (
+    provenance.left_out[SPLIT] = (
         f"the patients' splits, {listed(known)} (--exclude {SPLIT}={known[0]}, --folds-by and "
         "--subgroups can use them)"
     )
-    if SPLIT not in map(fold, options.breakdowns):
+    if SPLIT not in map(normalise, options.breakdowns):
         return table
     stated = pl.DataFrame({"text": cells}).with_row_index("row").drop_nulls()
     stated = stated.with_columns(name=pl.lit(SPLIT), state=pl.lit("value"))
@@ -84,7 +84,7 @@ def read_listed(
     header = header_of(parts[0], options, _expected(options))
     own: dict[str, Any] = {
         role: name
-        if name and (role not in options.inherited or fold(name) in header)
+        if name and (role not in options.inherited or normalise(name) in header)
         else AT_COLUMNS[role]
         for role, name in given.items()
     }
@@ -100,22 +100,22 @@ def read_listed(
     adds_split = bool(splits) and SPLIT not in header
     if adds_split:
         own |= without_split_rules(options)
-    reader = TableReader(options.inheriting(optional, **own), met=Provenance(times))
+    reader = TableReader(options.inheriting(optional, **own), provenance=Provenance(times))
     table = reader.read([part.path for part in parts])
-    reader.met.notes += problems.notes()
+    reader.provenance.notes += problems.notes()
     needed = {"id": "no patient id", "date": "no prediction time"}
     lacking = (pl.when(pl.col(c).is_null()).then(pl.lit(why)) for c, why in needed.items())
     records = table.records.with_columns(excluded=pl.coalesce("excluded", *lacking))
     table = replace(table, records=records)
     if adds_split:
-        table = with_splits(table, splits, options, reader.met)
-    return table, reader.met
+        table = with_splits(table, splits, options, reader.provenance)
+    return table, reader.provenance
 
 
 def has_meds_labels(options: CohortOptions) -> bool:
     """Whether there is an --at with MEDS's column of labels."""
     parts = _parts(options, Problems()) if options.at else []
-    label = fold(AT_COLUMNS["label"])
+    label = normalise(AT_COLUMNS["label"])
     return bool(parts) and all(label in header_of(p, options, _expected(options)) for p in parts)
 
 
@@ -125,7 +125,7 @@ def meds_labels(
     """That column, by row of --at."""
     own = options.model_copy(update={"label": None, "follow_up": None, "exclude": []})
     table, _ = read_listed(own, {}, TimeReader(options.timezone), labelled=True)
-    return each(table.records["label"], lambda cell: yes_no(fold(cell)), pl.Boolean)
+    return each(table.records["label"], lambda cell: yes_no(normalise(cell)), pl.Boolean)
 
 
 def _expected(options: CohortOptions) -> list[str]:

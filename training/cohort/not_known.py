@@ -45,8 +45,8 @@ def find_codes(
     tallies: Mapping[str, Tally], options: CohortOptions, inherited: Codes
 ) -> dict[str, dict[str, str]]:
     """Those of each column of numbers. Stops at one that may as well be a rare, real value."""
-    declared = set(map(text.fold, (*options.numeric, *options.categorical)))
-    earlier = {text.fold(name): own for name, own in inherited.items()}
+    declared = set(map(text.normalise, (*options.numeric, *options.categorical)))
+    earlier = {text.normalise(name): own for name, own in inherited.items()}
     found = {}
     for key, seen in tallies.items():
         patients = _numbers(seen)
@@ -85,20 +85,20 @@ def _lower_tail(patients: Counter[float]) -> set[float]:
 def _numbers(seen: Tally) -> Counter[float]:
     """The patients with each. Empty if a cell is anything but a number or a blank."""
     found = Counter[float]()
-    for folded, count in seen.patients.items():
-        if (parsed := text.quantity(folded)) is not None and not re.match(r"0\d", folded):
+    for normalised, count in seen.patients.items():
+        if (parsed := text.quantity(normalised)) is not None and not re.match(r"0\d", normalised):
             found[parsed[0]] += count
-        elif folded not in text.MISSING_NUMBER:
+        elif normalised not in text.MISSING_NUMBER:
             return Counter()
     return found
 
 
 def blanked(table: Table, codes: Codes, options: CohortOptions) -> Table:
-    decoders = {text.fold(name): text.decoder(own) for name, own in codes.items()}
+    decoders = {text.normalise(name): text.decoder(own) for name, own in codes.items()}
     for alias, key in Subjects(options.aliases).of_aliases.items():
         decoders.setdefault(alias, decoders.get(key, str))
     by_name = {
-        n: decoders.get(text.fold(n), str) for n in {name for name, _, _ in table.statements}
+        n: decoders.get(text.normalise(n), str) for n in {name for name, _, _ in table.statements}
     }
     statements: list[Statement] = [
         (name, state, by_name[name](text.written(cell))) for name, state, cell in table.statements
@@ -118,15 +118,15 @@ def coded_answers(tallies: Mapping[str, Tally], codes: Codes) -> dict[str, Colum
 def check_unknown_labels(labels: Labels, options: CohortOptions, where: str) -> None:
     """Stop where such a code, or such a word, would be a non-event or a class."""
     others = labels.negative if isinstance(labels, EventLabels) else labels.classes
-    numbers = {name: text.number(text.fold(name)) for name in (*others, *options.positive)}
+    numbers = {name: text.number(text.normalise(name)) for name in (*others, *options.positive)}
     codes = stand_out({number for number in numbers.values() if number is not None})
     codes -= {-1} if labels.classes else set()  # As classes are often numbered.
-    named = set(map(text.fold, options.competing))
+    named = set(map(text.normalise, options.competing))
     if unknown := [
         name
         for name in others
-        if (numbers[name] in codes or _WORDS.fullmatch(text.fold(name)))
-        and text.fold(name) not in named
+        if (numbers[name] in codes or _WORDS.fullmatch(text.normalise(name)))
+        and text.normalise(name) not in named
     ]:
         rule = ",".join(f"{name}=missing" for name in unknown)
         raise TableError(

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 from aminet.errors import TableError
 from aminet.findings.vocabulary import Answer, History
-from aminet.text import fold
+from aminet.text import normalise
 from training.cohort.follow_up import with_censoring, with_follow_up
 from training.cohort.labels import Labels, meanings, read_labels
 from training.cohort.not_known import check_unknown_labels
 from training.cohort.table import Table
 from training.options import CohortOptions
-from training.sources.files import Source
+from training.sources.files import TableSource
 from training.sources.times import TimeReader
 
 # CDISC's CNSR is 0 for the event, and a positive number for each reason for censoring.
@@ -24,7 +24,7 @@ _UNSURE = re.compile(r"\bcens(or|ored|oring|orship|ure)?\b")
 
 
 def is_censoring_flag(name: str) -> bool:
-    return bool(_SURE.fullmatch(fold(name)))
+    return bool(_SURE.fullmatch(normalise(name)))
 
 
 def check_censoring_flag(labels: Labels, options: CohortOptions, where: str) -> list[str]:
@@ -37,7 +37,7 @@ def check_censoring_flag(labels: Labels, options: CohortOptions, where: str) -> 
             f"{name!r} is named as a censoring flag, but its 1 was given as the event. "
             "If 0 is the event, use --positive 0."
         ] * is_reversed
-    if not labels.classes and (is_sure or _UNSURE.search(fold(name))):
+    if not labels.classes and (is_sure or _UNSURE.search(normalise(name))):
         means = "means censored, as in CDISC's CNSR" if is_sure else "may mean censored"
         raise TableError(
             f"{where}: by its name, 1 {means}. If so, name the event with --positive 0. If 1 is "
@@ -52,7 +52,7 @@ class Provenance:
 
     times: TimeReader
     sources: dict[str, list[str]] = field(default_factory=dict)  # Each file's columns.
-    headers: set[str] = field(default_factory=set)  # Folded. Other names came from some row.
+    headers: set[str] = field(default_factory=set)  # Normalised. Other names came from some row.
     list_columns: dict[str, Answer] = field(default_factory=dict)
     role_columns: dict[str, str] = field(default_factory=dict)  # As the first file spells each.
     codes: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -80,19 +80,19 @@ class Provenance:
 
 
 class Reader(ABC):
-    def __init__(self, options: CohortOptions, met: Provenance) -> None:
-        self.options, self.met = options, met
+    def __init__(self, options: CohortOptions, provenance: Provenance) -> None:
+        self.options, self.provenance = options, provenance
 
     @abstractmethod
-    def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
+    def stream(self, paths: Sequence[TableSource]) -> Iterator[Table]:
         """The records, a part at a time."""
 
-    def read(self, paths: Sequence[Source]) -> Table:
+    def read(self, paths: Sequence[TableSource]) -> Table:
         return Table.concat(list(self.stream(paths)))
 
     def labels(self, table: Table, classes: Sequence[str]) -> Labels:
         """Of records that this reader gave. `classes` are a trained model's, if it has any."""
-        options, where = self.options, self.met.place_of(self.options.label)
+        options, where = self.options, self.provenance.place_of(self.options.label)
         labels = read_labels(
             table.records["label"],
             where=where,
@@ -100,11 +100,11 @@ class Reader(ABC):
             classes=classes,
             inherited="positive" in options.inherited,
         )
-        self.met.notes += check_censoring_flag(labels, options, where)
+        self.provenance.notes += check_censoring_flag(labels, options, where)
         if not classes:
             check_unknown_labels(labels, options, where)
         if options.follow_up:
-            return with_follow_up(labels, table, options, where, self.met.times)
+            return with_follow_up(labels, table, options, where, self.provenance.times)
         if censored := with_censoring(labels, table, options.horizon):
             return censored
         if options.competing:

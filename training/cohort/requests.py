@@ -14,9 +14,8 @@ from aminet.time import ALWAYS, DAY, Time, Times, in_utc, instant
 from training.cohort.study import KNOWN
 from training.options import CohortOptions
 from training.runtime.progress import Progress
-from training.sources.folders import scratch_folder
-from training.sources.history import find_forms
-from training.sources.shards import BUCKETS, Partitions
+from training.sources.history import find_sources, scratch_folder
+from training.sources.shards import BUCKETS, Shards
 from training.sources.source import Problems, whole
 from training.sources.times import TimeReader
 
@@ -33,13 +32,13 @@ class Requests:
     ) -> None:
         self._look_back_days, times = look_back_days, TimeReader(options.timezone)
         self._clock = times.clock
-        knows = matcher(code for each in findings for code in each.get("codes") or ())
-        lasting = [each for each in findings if each.get("lasts")]
+        knows = matcher(code for finding in findings for code in finding.get("codes") or ())
+        lasting = [finding for finding in findings if finding.get("lasts")]
         names = [name for each in lasting for name in (*each["codes"], *each.get("aliases", ()))]
         with scratch_folder() as scratch:
-            forms, _ = find_forms(paths, options, scratch, Problems(), knows, times)
-            parts = (part.drop_nulls("subject") for form in forms for part in form.events())
-            events = Partitions(scratch, parts, times, options.lag_hours, Progress()).read(
+            sources, _ = find_sources(paths, options, scratch, Problems(), knows, times)
+            parts = (part.drop_nulls("subject") for source in sources for part in source.events())
+            events = Shards(scratch, parts, times, options.lag_hours, Progress()).read(
                 0, BUCKETS - 1
             )
         code = pl.col("code")

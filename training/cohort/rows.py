@@ -35,26 +35,26 @@ class Roles(NamedTuple):
 
 
 def keys_of(options: CohortOptions, role: str) -> Sequence[str]:
-    """The folded names of the columns that may have a role."""
+    """The normalised names of the columns that may have a role."""
     named = getattr(options, role)
     if role in LISTS:
         # Unquoted, a name that holds a comma arrives in parts.
         whole = [separator.join(named) for separator in (", ", ",")]
-        return [text.fold(name) for name in (*named, *whole)] if named else [role]
-    return [text.fold(named)] if named else _USUAL.get(role, ())
+        return [text.normalise(name) for name in (*named, *whole)] if named else [role]
+    return [text.normalise(named)] if named else _USUAL.get(role, ())
 
 
 def empty_columns(
-    met: Collection[str], options: CohortOptions, filled: Collection[str]
+    columns: Collection[str], options: CohortOptions, filled: Collection[str]
 ) -> list[str]:
-    """Of the columns that were `met`, those with no role whose folded names are not `filled`."""
+    """Of the `columns`, those with no role whose normalised names are not `filled`."""
     used = {*filled, *(key for role in (*ROLES, *LISTS) for key in keys_of(options, role))}
-    return sorted({name for name in met if text.fold(name) not in used})
+    return sorted({name for name in columns if text.normalise(name) not in used})
 
 
 def find_roles(frame: pl.DataFrame, options: CohortOptions, findings: Collection[str]) -> Roles:
-    """`findings` are the folded names of columns that are known to be findings themselves."""
-    by_key = {text.fold(name): name for name in frame.columns}
+    """`findings` are the normalised names of columns that are known to be findings themselves."""
+    by_key = {text.normalise(name): name for name in frame.columns}
     columns = {
         role: by_key[key]
         for role in ROLES
@@ -85,10 +85,14 @@ def _hold_names(slots: pl.DataFrame) -> bool:
     """Columns such as symptom_1 and symptom_2 are one list if they hold names, each once in a
     row, and not answers or grades."""
     cells = slots.with_row_index("\0row").unpivot(index="\0row").drop_nulls()
-    folded = {cell: text.fold(cell) for cell in cells["value"].unique()}
-    names = [cell for cell, key in folded.items() if key not in text.MISSING | text.MISSING_NUMBER]
+    normalised = {cell: text.normalise(cell) for cell in cells["value"].unique()}
+    names = [
+        cell for cell, key in normalised.items() if key not in text.MISSING | text.MISSING_NUMBER
+    ]
     answers = [
-        c for c in names if text.quantity(folded[c]) or text.test_result(folded[c]) is not None
+        c
+        for c in names
+        if text.quantity(normalised[c]) or text.test_result(normalised[c]) is not None
     ]
     listed = cells.filter(pl.col("value").is_in(list(set(names) - set(answers))))
     repeats = listed.select("\0row", "value").is_duplicated().sum()
@@ -102,7 +106,7 @@ def _hold_names(slots: pl.DataFrame) -> bool:
 def records_of(
     chunk: Chunk, columns: Mapping[str, str], options: CohortOptions, times: TimeReader
 ) -> pl.DataFrame:
-    frame, missing = chunk.frame, text.MISSING | set(map(text.fold, options.missing))
+    frame, missing = chunk.frame, text.MISSING | set(map(text.normalise, options.missing))
     # An id may well be 99, whatever 99 means elsewhere.
     no_id = {word for word in missing if text.number(word) is None}
 
@@ -110,7 +114,9 @@ def records_of(
         if role not in columns:
             return pl.lit(None, pl.String)
         blank = missing if role in ("label", "follow_up") else no_id
-        return each(frame[columns[role]], lambda c: None if text.fold(c) in blank else c.strip())
+        return each(
+            frame[columns[role]], lambda c: None if text.normalise(c) in blank else c.strip()
+        )
 
     roles = {role: cells(role) for role in ("id", "encounter", "label", "follow_up", "version")}
     days = cells("days").cast(pl.Float64, strict=False)
@@ -127,11 +133,14 @@ def records_of(
             date=pl.lit(None, TIME), date_end=pl.lit(None, pl.Int64), day=pl.lit(None, pl.Date)
         )
 
-    reasons, by_key = [pl.lit(None, pl.String)], {text.fold(name): name for name in frame.columns}
+    reasons, by_key = (
+        [pl.lit(None, pl.String)],
+        {text.normalise(name): name for name in frame.columns},
+    )
     for name, values in exclusions(options):
-        if text.fold(name) in by_key:
+        if text.normalise(name) in by_key:
             unwanted = [*values, *missing] if values == [""] else values
-            hit = is_among(frame[by_key[text.fold(name)]], unwanted)
+            hit = is_among(frame[by_key[text.normalise(name)]], unwanted)
             reasons.append(pl.when(hit).then(pl.lit(f"excluded by {name}")))
     if "date" in columns and (options.since or options.until):
         day = pl.col("day")
@@ -177,17 +186,19 @@ class Statements:
         self.left_out = left_out
         self.names: set[str] = set()  # Those in lists and long rows.
         self._separator = options.list_separator
-        self._also_keep = set(map(text.fold, options.breakdowns))
-        self._drop = set(map(text.fold, options.drop))
-        self._keep = set(map(text.fold, options.keep))
-        self._missing = text.MISSING | set(map(text.fold, options.missing))
-        self._codes = {text.fold(name): text.decoder(own) for name, own in options.codes.items()}
+        self._also_keep = set(map(text.normalise, options.breakdowns))
+        self._drop = set(map(text.normalise, options.drop))
+        self._keep = set(map(text.normalise, options.keep))
+        self._missing = text.MISSING | set(map(text.normalise, options.missing))
+        self._codes = {
+            text.normalise(name): text.decoder(own) for name, own in options.codes.items()
+        }
 
     def decoded(self, chunk: Chunk) -> Chunk:
         """With words in place of codes: the user's meanings, and failing those the file's own."""
         frame = chunk.frame
         for name in frame.columns:
-            decoders = [self._codes.get(text.fold(name))]
+            decoders = [self._codes.get(text.normalise(name))]
             decoders.append(text.decoder(chunk.codes[name]) if name in chunk.codes else None)
             for decode in filter(None, decoders):
                 frame = frame.with_columns(each(frame[name], decode))
@@ -230,7 +241,7 @@ class Statements:
                 )
 
         def split(cell: str) -> list[str]:
-            is_unused = is_slot and text.fold(cell) in {*text.MISSING_NUMBER, "0"}
+            is_unused = is_slot and text.normalise(cell) in {*text.MISSING_NUMBER, "0"}
             return [] if is_unused else text.split_list(cell, self._separator)
 
         names = each(cells, split, pl.List(pl.String))
@@ -242,12 +253,14 @@ class Statements:
         names = each(frame[columns["long"]], text.tidy)
         value = frame[columns["value"]] if "value" in columns else pl.Series([""] * len(frame))
         value = value.fill_null("").str.strip_chars()
-        keys = each(names, text.fold) if self._codes else names
+        keys = each(names, text.normalise) if self._codes else names
         for key, decode in self._codes.items():
             value = each(value, decode).zip_with(keys == key, value) if key in keys else value
         if "unit" in columns:
             # With its unit attached, a test reported in two units cannot pass for one column.
-            measured = each(value, lambda c: text.quantity(text.fold(c)) is not None, pl.Boolean)
+            measured = each(
+                value, lambda c: text.quantity(text.normalise(c)) is not None, pl.Boolean
+            )
             units = each(frame[columns["unit"]], _unit)
             value = (value + " " + units).str.strip_chars().zip_with(measured, value)
         rows = pl.DataFrame({"name": names, "text": value}).with_row_index("row")
@@ -264,24 +277,24 @@ class Statements:
         counts = statements.with_columns(who=who).group_by("name").agg(pl.n_unique("who"))
         for name, patients in counts.rows():
             self.names.add(name)
-            if text.fold(name) not in self._missing and self._note_wanted(name, column):
+            if text.normalise(name) not in self._missing and self._note_wanted(name, column):
                 wanted.append(name)
-            elif patients < FEWEST_PATIENTS and text.fold(name) not in self._drop:
+            elif patients < FEWEST_PATIENTS and text.normalise(name) not in self._drop:
                 self.left_out.pop(name, None)
         return statements.filter(pl.col("name").is_in(wanted))
 
     def _note_wanted(self, name: str, column: str = "") -> bool:
-        keys = {text.fold(name), text.fold(column)}
+        keys = {text.normalise(name), text.normalise(column)}
         if keys & self._drop:
             self.left_out[name] = "--drop"
         elif self._keep and not keys & self._keep:
             self.left_out[name] = "not in --keep"
         else:
             return True
-        return text.fold(name) in self._also_keep
+        return text.normalise(name) in self._also_keep
 
 
 def _unit(cell: str) -> str:
     """UCUM writes "no unit" as 1."""
-    is_none = text.fold(cell) in {"1", *text.MISSING, *text.MISSING_NUMBER}
+    is_none = text.normalise(cell) in {"1", *text.MISSING, *text.MISSING_NUMBER}
     return "" if is_none else _SUPERSCRIPTS.sub("^", cell)

@@ -37,8 +37,8 @@ from training.cohort.study import (
     with_record_ends,
 )
 from training.options import CohortOptions
-from training.sources.shards import Partitions
-from training.sources.source import PERIOD_END, Form, Problems
+from training.sources.shards import Shards
+from training.sources.source import PERIOD_END, Problems, Source
 
 MOST_PREDICTIONS = 30_000_000
 READINGS_AGREE = 0.1  # Of the risk.
@@ -54,15 +54,15 @@ class AppliedStudy:
     until: Time | None
     records_end: int
     has_periods: bool
-    most_predictions: int  # In one partition.
+    most_predictions: int  # In one shard.
     needs_labels: bool  # Otherwise a prediction is made even if its outcome cannot be known.
 
     @classmethod
     def of(
         cls,
         study: CohortOptions,
-        forms: Sequence[Form],
-        partitions: Partitions,
+        sources: Sequence[Source],
+        shards: Shards,
         notes: list[str],
         *,
         needs_labels: bool,
@@ -70,10 +70,12 @@ class AppliedStudy:
     ) -> Self:
         """A code that no event has gets a note. A whole list of them stops the run, but for one
         that later files may well lack, such as the outcome's."""
-        present, codes = sorted(partitions.codes), {}
+        present, codes = sorted(shards.codes), {}
         needed = {"[index]", "[stay] start", *["[outcome]"] * needs_labels}
         for key, wanted in study.code_lists.items():
-            matches = {w: matcher(c for form in forms for c in form.covered([w])) for w in wanted}
+            matches = {
+                w: matcher(c for source in sources for c in source.covered([w])) for w in wanted
+            }
             found = {w: list(filter(match, present)) for w, match in matches.items()}
             unmatched = [code for code, own in found.items() if not own]
             if len(unmatched) == len(wanted) and (learns or key in needed):
@@ -93,9 +95,9 @@ class AppliedStudy:
             clock,
             codes,
             until,
-            partitions.latest if until is None else until.end,
+            shards.latest if until is None else until.end,
             PERIOD_END in present,
-            MOST_PREDICTIONS // len(partitions.ranges),
+            MOST_PREDICTIONS // len(shards.ranges),
             needs_labels,
         )
 

@@ -13,7 +13,7 @@ from aminet.errors import RefusalError
 from aminet.findings.bags import Findings
 from aminet.findings.encoder import Encoded, Encoder
 from aminet.findings.vocabulary import Statement
-from aminet.text import MISSING, fold, written
+from aminet.text import MISSING, normalise, written
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Table(Findings):
         numbers: dict[Statement, int] = {}
         rows, statement_ids, start = [], [], 0
         for table in tables:
-            renumber = [numbers.setdefault(each, len(numbers)) for each in table.statements]
+            renumber = [
+                numbers.setdefault(statement, len(numbers)) for statement in table.statements
+            ]
             statement_ids.append(np.array(renumber, np.int32)[table.statement_ids])
             rows.append(table.rows + start)
             start += len(table)
@@ -120,10 +122,11 @@ class Table(Findings):
         return self.place(row)
 
     def cells_of(self, name: str, missing: Sequence[str]) -> Array:
-        """By record, the folded cell under this name, or "" where there is none."""
-        key, blank = fold(name), MISSING | set(map(fold, missing))
+        """By record, the normalised cell under this name, or "" where there is none."""
+        key, blank = normalise(name), MISSING | set(map(normalise, missing))
         cells = [
-            fold(written(c) or state) if fold(n) == key else "" for n, state, c in self.statements
+            normalise(written(c) or state) if normalise(n) == key else ""
+            for n, state, c in self.statements
         ]
         stated = np.array(["" if cell in blank else cell for cell in cells], object)[
             self.statement_ids

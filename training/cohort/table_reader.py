@@ -8,7 +8,7 @@ import polars as pl
 from aminet import text
 from aminet.errors import TableError, listed, no_such
 from aminet.findings.vocabulary import Subjects, Vocabulary
-from aminet.text import MISSING_NUMBER, fold
+from aminet.text import MISSING_NUMBER, normalise
 from training.cohort.labels import meanings
 from training.cohort.reader import Provenance, Reader
 from training.cohort.rows import (
@@ -24,7 +24,7 @@ from training.cohort.rows import (
 from training.cohort.table import Table
 from training.options import CohortOptions
 from training.sources.cells import LINE, Chunk, DecimalMarks, each
-from training.sources.files import Source, read_chunks
+from training.sources.files import TableSource, read_chunks
 from training.sources.formats import EXPORT_FIELDS, LOGGED
 from training.sources.times import TimeReader
 
@@ -109,7 +109,7 @@ def _for_each_visit(lines: pl.DataFrame) -> pl.DataFrame:
 
 def _without_gaps(frame: pl.DataFrame, column: str, same: Sequence[str]) -> pl.DataFrame:
     """With null for `NA`, where another of the rows that agree in `same` has a value."""
-    is_gap = each(frame[column], lambda cell: fold(cell) in _GAPS, pl.Boolean)
+    is_gap = each(frame[column], lambda cell: normalise(cell) in _GAPS, pl.Boolean)
     if not is_gap.any():
         return frame
     has_value = (pl.col(column).is_not_null() & ~pl.col("is_gap")).any().over(same)
@@ -125,8 +125,8 @@ def _per_record(statements: pl.DataFrame, left_out: dict[str, str]) -> pl.DataFr
     """A column such as age, the same on each of a patient's rows that has it, is a finding too."""
     statements = statements.unique(["row", "name", "text"], maintain_order=True)
     statements = _without_gaps(statements, "text", ["row", "name"]).drop_nulls("text")
-    folded = statements.with_columns(each(statements["text"], fold))
-    varying = folded.filter(pl.col("text").n_unique().over("row", "name") > 1)["name"].unique()
+    normalised = statements.with_columns(each(statements["text"], normalise))
+    varying = normalised.filter(pl.col("text").n_unique().over("row", "name") > 1)["name"].unique()
     left_out.update(dict.fromkeys(varying, VARIES))
     return statements.filter(~pl.col("name").is_in(varying.to_list()))
 
@@ -135,9 +135,9 @@ def _findings(
     statements: pl.DataFrame, notes: list[str], aliases: Mapping[str, str]
 ) -> pl.DataFrame:
     """A name that never has a value is a symptom. Of dated repeats, the latest counts."""
-    key = each(statements["name"], fold)
+    key = each(statements["name"], normalise)
     subject = each(statements["name"], Subjects(aliases))
-    stated = each(statements["text"], lambda cell: _STATES.get(fold(cell)))
+    stated = each(statements["text"], lambda cell: _STATES.get(normalise(cell)))
     is_value, empty = pl.col("state") == "value", pl.col("text") == ""
     never_valued = is_value & (empty | pl.col("stated").is_not_null()).all().over("key")
     state = pl.when(never_valued).then(pl.col("stated").fill_null("present")).otherwise("state")
@@ -194,25 +194,27 @@ class TableReader(Reader):
         options: CohortOptions,
         *,
         model: Vocabulary | None = None,
-        met: Provenance | None = None,
+        provenance: Provenance | None = None,
     ) -> None:
-        super().__init__(options, met or Provenance(TimeReader(options.timezone)))
-        self._statements = Statements(options, self.met.left_out)
+        super().__init__(options, provenance or Provenance(TimeReader(options.timezone)))
+        self._statements = Statements(options, self.provenance.left_out)
         model = model or Vocabulary(findings=[])
         known = [*(f.name for f in model.findings), *options.categorical, *options.numeric]
         self._aliases = model.aliases | options.aliases
-        self._findings = set(map(text.fold, known))
+        self._findings = set(map(text.normalise, known))
         self._of_model = {
-            text.fold(name) for name in (*model.aliases, *(f.name for f in model.findings))
+            text.normalise(name) for name in (*model.aliases, *(f.name for f in model.findings))
         }
-        self._lists = {text.fold(name): state for name, state in model.list_columns.items()}
+        self._lists = {text.normalise(name): state for name, state in model.list_columns.items()}
         roles = {key for role in (*ROLES, *LISTS) for key in keys_of(options, role)}
         repeats = [name for name in (*model.unused, *options.drop) if name.endswith(")")]
         others = [*(f.name for f in model.findings), *model.aliases, *repeats]
-        self._expected = roles.difference(keys_of(options, "unit")) | set(map(text.fold, others))
+        self._expected = roles.difference(keys_of(options, "unit")) | set(
+            map(text.normalise, others)
+        )
         self._hint = ""
 
-    def stream(self, paths: Sequence[Source]) -> Iterator[Table]:
+    def stream(self, paths: Sequence[TableSource]) -> Iterator[Table]:
         """Tables of bounded size, but for records that must be gathered from several rows."""
         self._hint = STACKED * (len(paths) > 1 and not self.options.join)
         waiting: list[Part] = []
@@ -223,22 +225,26 @@ class TableReader(Reader):
                 else:
                     yield Table.of(*part)
             if waiting and not self.options.join:
-                yield gather(waiting, self.met.left_out, self.met.notes, self._aliases)
+                yield gather(
+                    waiting, self.provenance.left_out, self.provenance.notes, self._aliases
+                )
                 waiting = []
         if waiting:
-            self._check_columns(", ".join(self.met.sources), self.met.columns)
-            yield gather(waiting, self.met.left_out, self.met.notes, self._aliases)
-        known = sorted({*self.met.columns, *self._statements.names})
-        met = set(map(text.fold, known))
+            self._check_columns(", ".join(self.provenance.sources), self.provenance.columns)
+            yield gather(waiting, self.provenance.left_out, self.provenance.notes, self._aliases)
+        known = sorted({*self.provenance.columns, *self._statements.names})
+        found = set(map(text.normalise, known))
         for option in _NAME_COLUMNS:
-            keys = met | self._of_model if option == "drop" else met  # It may go on without one.
+            keys = (
+                found | self._of_model if option == "drop" else found
+            )  # It may go on without one.
             names = getattr(self.options, option, None) or ()
             for name in [names] if isinstance(names, str) else names:
-                if option not in self.options.inherited and text.fold(name) not in keys:
-                    where = f"{', '.join(self.met.sources)}, --{option.replace('_', '-')}"
+                if option not in self.options.inherited and text.normalise(name) not in keys:
+                    where = f"{', '.join(self.provenance.sources)}, --{option.replace('_', '-')}"
                     raise no_such("column", name, known, where=where)
 
-    def _file(self, path: Source) -> Iterator[tuple[Part, bool]]:
+    def _file(self, path: TableSource) -> Iterator[tuple[Part, bool]]:
         """Each chunk, and whether its rows are only parts of records."""
 
         def whole_file() -> Iterator[pl.DataFrame]:
@@ -248,8 +254,8 @@ class TableReader(Reader):
         for chunk, roles in self._chunks(path):
             last = chunk
             if not chunk.is_export:
-                self.met.role_columns = roles.columns | self.met.role_columns
-            records = records_of(chunk, roles.columns, self.options, self.met.times)
+                self.provenance.role_columns = roles.columns | self.provenance.role_columns
+            records = records_of(chunk, roles.columns, self.options, self.provenance.times)
             statements = self._statements.of(chunk, roles, records["id"])
             statements = marks.resolve(statements, semicolons=chunk.semicolons)
             is_partial = "long" in roles.columns or (self.options.join and not chunk.is_export)
@@ -260,38 +266,42 @@ class TableReader(Reader):
         if last is None:
             raise TableError(f"{path}: the table has no rows.")
         if not (last.is_export or self.options.join):
-            self._check_columns(last.source, self.met.sources[last.source])
+            self._check_columns(last.source, self.provenance.sources[last.source])
 
-    def _chunks(self, path: Source) -> Iterator[tuple[Chunk, Roles]]:
+    def _chunks(self, path: TableSource) -> Iterator[tuple[Chunk, Roles]]:
         """With their codes in words, and their gaps filled."""
         above: dict[str, str | None] = {}
-        roles, fill_down = None, set(map(text.fold, self.options.fill_down))
+        roles, fill_down = None, set(map(text.normalise, self.options.fill_down))
         for chunk in read_chunks(path, self.options, self._expected):
             if chunk.is_export:
                 yield self._export(chunk)
                 continue
             frame, names = chunk.frame, self._note_columns(chunk)
-            self.met.notes += [note for note in chunk.notes if note not in self.met.notes]
-            for name in (name for name in names if text.fold(name) in fill_down):
+            self.provenance.notes += [
+                note for note in chunk.notes if note not in self.provenance.notes
+            ]
+            for name in (name for name in names if text.normalise(name) in fill_down):
                 cells = frame[name].str.strip_chars().replace("", None).forward_fill()
                 frame = frame.with_columns(cells.fill_null(above.get(name) or ""))
                 above[name] = frame[name][-1]
             chunk = self._statements.decoded(replace(chunk, frame=frame))
-            self.met.codes |= {name: dict(own) for name, own in chunk.codes.items()}
+            self.provenance.codes |= {name: dict(own) for name, own in chunk.codes.items()}
             if roles is None or not chunk.has_header:
                 roles = find_roles(chunk.frame.drop(LINE), self.options, self._findings)
-                known = {n: self._lists[k] for n in names if (k := text.fold(n)) in self._lists}
+                known = {
+                    n: self._lists[k] for n in names if (k := text.normalise(n)) in self._lists
+                }
                 roles = roles._replace(lists=known | roles.lists)
-            self.met.list_columns |= roles.lists
+            self.provenance.list_columns |= roles.lists
             yield chunk, roles
 
     def _note_columns(self, chunk: Chunk) -> list[str]:
         names = [name for name in chunk.frame.columns if not name.startswith("\0")]
-        self.met.sources[chunk.source] = list(
-            dict.fromkeys([*self.met.sources.get(chunk.source, ()), *names])
+        self.provenance.sources[chunk.source] = list(
+            dict.fromkeys([*self.provenance.sources.get(chunk.source, ()), *names])
         )
         if chunk.has_header:
-            self.met.headers.update(map(text.fold, names))
+            self.provenance.headers.update(map(text.normalise, names))
             if not self.options.join:
                 self._check_columns(chunk.source, names)
         return names
@@ -301,7 +311,9 @@ class TableReader(Reader):
         logged = {name: LOGGED.format(name) for name in EXPORT_FIELDS}
         # A caller may have sent a whole row, with its label and ids.
         taken = {key for role in ROLES if role != "unit" for key in keys_of(self.options, role)}
-        frame = chunk.frame.drop(name for name in chunk.frame.columns if text.fold(name) in taken)
+        frame = chunk.frame.drop(
+            name for name in chunk.frame.columns if text.normalise(name) in taken
+        )
         words = {"False": "False"}
         if positive := self.options.positive:
             words = {"True": positive[0], "False": f"not {positive[0]}"}
@@ -321,18 +333,18 @@ class TableReader(Reader):
             frame = frame.with_columns(pl.coalesce(logged["outcome"], censored))
         chunk = self._statements.decoded(replace(chunk, frame=frame))
         self._note_columns(chunk)
-        self.met.list_columns |= LISTS
+        self.provenance.list_columns |= LISTS
         return chunk, Roles(columns | {"version": logged["version"]}, LISTS)
 
     def _check_columns(self, source: str, columns: Sequence[str]) -> None:
-        keys, options = set(map(text.fold, columns)), self.options
+        keys, options = set(map(text.normalise, columns)), self.options
         named = [(role, getattr(options, role)) for role in ROLES]
         named += [("exclude", name) for name, _ in exclusions(options)]
         for role in LISTS:
             if keys.isdisjoint(keys_of(options, role)[-2:]):
                 named += [(role, name) for name in getattr(options, role)]
         for option, name in named:
-            if name and option not in self.options.inherited and text.fold(name) not in keys:
+            if name and option not in self.options.inherited and text.normalise(name) not in keys:
                 error = no_such(
                     "column", name, columns, where=f"{source}, --{option.replace('_', '-')}"
                 )

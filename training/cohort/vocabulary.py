@@ -74,10 +74,10 @@ def _shares(counts: list[int], records: int) -> list[float]:
 def _symptom(column: Column, seen: Tally, records: int) -> Finding:
     """Absent is a state only where it was listed: an unticked box says nothing."""
     answers, patients = Counter[bool | None](), Counter[bool | None]()
-    for folded, count in seen.patients.items():
-        patients[text.yes_no(folded)] += count
-    for folded, count in seen.cells.items():
-        answers[text.yes_no(folded)] += count
+    for normalised, count in seen.patients.items():
+        patients[text.yes_no(normalised)] += count
+    for normalised, count in seen.cells.items():
+        answers[text.yes_no(normalised)] += count
     counts: dict[Answer, int] = {
         "present": seen.states["present"] + answers[True],
         "absent": column.denials
@@ -98,7 +98,7 @@ def _deniable(symptom: Finding) -> Finding:
 
 def _category(column: Column, seen: Tally, records: int) -> Finding:
     cells = seen.cells + Counter(yes=seen.states["present"], no=seen.states["absent"])
-    keys = {folded: text.category_key(folded) for folded in cells}
+    keys = {normalised: text.category_key(normalised) for normalised in cells}
     same = text.same_categories(keys.values())
     counts, patients = Counter[object](), Counter[object]()
     holders = seen.patients + Counter(
@@ -106,11 +106,13 @@ def _category(column: Column, seen: Tally, records: int) -> Finding:
         no=seen.states["absent"] and seen.patients["absent"],
     )
     names: dict[object, str] = {}
-    for folded, count in cells.most_common():
-        counts[same(keys[folded])] += count
-        patients[same(keys[folded])] += holders[folded]
-        shown = text.tidy(seen.examples[folded][2]) if folded in seen.examples else folded
-        names.setdefault(same(keys[folded]), shown)
+    for normalised, count in cells.most_common():
+        counts[same(keys[normalised])] += count
+        patients[same(keys[normalised])] += holders[normalised]
+        shown = (
+            text.tidy(seen.examples[normalised][2]) if normalised in seen.examples else normalised
+        )
+        names.setdefault(same(keys[normalised]), shown)
     ranked = sorted(counts, key=lambda key: (-counts[key], str(key)))[:MAX_CATEGORIES]
     kept = sorted((key for key in ranked if patients[key] >= FEWEST_PATIENTS), key=str)
     return Finding(
@@ -122,16 +124,20 @@ def _category(column: Column, seen: Tally, records: int) -> Finding:
 
 
 def _number(column: Column, seen: Tally, records: int) -> Finding:
-    unit = text.fold(column.unit or "")
-    read = {folded: text.number(folded, unit) for folded in seen.cells}
-    numbers = {folded: value for folded, value in read.items() if value is not None}
+    unit = text.normalise(column.unit or "")
+    read = {normalised: text.number(normalised, unit) for normalised in seen.cells}
+    numbers = {normalised: value for normalised, value in read.items() if value is not None}
     if limits := limits_of(column.name, column.unit):
         # A slip or two must not widen the range, inside which nothing is ever doubted.
         slips = set(compress(numbers, limits.is_impossible(np.array(list(numbers.values())))))
-        if sum(seen.patients[folded] for folded in slips) < FEWEST_PATIENTS:
-            numbers = {folded: value for folded, value in numbers.items() if folded not in slips}
+        if sum(seen.patients[normalised] for normalised in slips) < FEWEST_PATIENTS:
+            numbers = {
+                normalised: value
+                for normalised, value in numbers.items()
+                if normalised not in slips
+            }
     values, held = (
-        np.sort(np.repeat(list(numbers.values()), [counts[folded] for folded in numbers]))
+        np.sort(np.repeat(list(numbers.values()), [counts[normalised] for normalised in numbers]))
         for counts in (seen.cells, seen.patients)
     )
     if len(held) < FEWEST_PATIENTS:

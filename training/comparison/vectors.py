@@ -74,7 +74,7 @@ def read_vector_bags(paths: Sequence[Path], options: CohortOptions, bag: str) ->
     instances = matrix[np.argsort(bag_of, kind="stable")]
     seen: dict[bytes, int] = {}
     bags = np.split(instances, np.cumsum(sizes)[:-1])
-    alike = [seen.setdefault(b"".join(sorted(map(bytes, each))), len(seen)) for each in bags]
+    alike = [seen.setdefault(b"".join(sorted(map(bytes, bag))), len(seen)) for bag in bags]
     cohort = cohort[np.isin(np.arange(len(cohort)), firsts)]
     groups = find_groups(np.array(alike), cohort.table.records["id"])
     roles = {n: r.replace("encounter", "bag") for n, r in cohort.columns_left_out.items()}
@@ -85,8 +85,8 @@ def read_vector_bags(paths: Sequence[Path], options: CohortOptions, bag: str) ->
 
 def _numbers(table: Table, options: CohortOptions) -> tuple[Array, dict[str, str]]:
     """The table as a matrix, and why any column is not in it."""
-    missing = text.MISSING | text.MISSING_NUMBER | set(map(text.fold, options.missing))
-    keys = {name: text.fold(name) for name in {name for name, _, _ in table.statements}}
+    missing = text.MISSING | text.MISSING_NUMBER | set(map(text.normalise, options.missing))
+    keys = {name: text.normalise(name) for name in {name for name, _, _ in table.statements}}
     columns = {key: index for index, key in enumerate(sorted(set(keys.values())))}
     if len(table) * len(columns) > MAX_CELLS:
         raise TableError(f"--bag takes at most {MAX_CELLS:,} cells.")
@@ -94,16 +94,16 @@ def _numbers(table: Table, options: CohortOptions) -> tuple[Array, dict[str, str
     cells: dict[str, dict[str, int]] = {name: {} for name in keys}
     for index, count in enumerate(table.counts().tolist()):
         name, _, cell = statement = table.statements[index]
-        if not count or (folded := text.fold(str(cell))) in missing:
+        if not count or (normalised := text.normalise(str(cell))) in missing:
             continue
-        value = text.number(folded)
-        value = text.yes_no(folded) if value is None else value
+        value = text.number(normalised)
+        value = text.yes_no(normalised) if value is None else value
         if value is None or abs(value) > 1e30:
             raise TableError(
                 f"{table.place_of(statement)}: {cell!r} in {name!r} cannot be read as a number. "
                 "With --bag every feature is one: use --drop for other columns."
             )
-        values[index], cells[name][folded] = value, count
+        values[index], cells[name][normalised] = value, count
     left_out = {
         name: "row numbers or identifiers"
         for name, seen in cells.items()

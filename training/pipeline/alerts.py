@@ -16,7 +16,14 @@ from training.cohort.table import Table
 from training.options import NEEDS_REPEATS, ReportOptions
 from training.report.subgroups import group_cells
 from training.runtime.progress import Progress
-from training.validation.held_out import NETWORK, HeldOut, Scorer, Watched, cohort_scores, scores_in
+from training.validation.held_out import (
+    NETWORK,
+    HeldOut,
+    ScoredTimeline,
+    Scorer,
+    cohort_scores,
+    scores_in,
+)
 
 MOST_PREDICTIONS = 1_000_000
 FOR_A_THRESHOLD = 200_000  # Enough where nothing is reported.
@@ -79,7 +86,7 @@ def watch(
     scorer: Scorer,
     progress: Progress,
     most: int = MOST_PREDICTIONS,
-) -> Watched:
+) -> ScoredTimeline:
     """`risks_of` is given the cohort's own table or, if that is a sample, the files' records, a
     few patients at a time."""
     share = most / len(cohort.whole) if cohort.whole else 1
@@ -97,7 +104,7 @@ def watch(
             "id", "date", "truth", "days", risk=risks_of(table), score=scores, **cells
         )
         parts.append(part.filter(_of_study(table)))
-    return Watched.of(parts, options, scorer, is_sample=share < 1)
+    return ScoredTimeline.of(parts, options, scorer, is_sample=share < 1)
 
 
 def _of_study(table: Table) -> pl.Series:

@@ -128,7 +128,7 @@ def _overlap(model: Model, cohort: Cohort, bags: Bags, missing: list[str]) -> Ov
 
 
 def _coverage(model: Model, cohort: Cohort, table: Table) -> Coverage:
-    coverage = Coverage(model.manifest.vocabulary, cohort.met, cohort.options)
+    coverage = Coverage(model.manifest.vocabulary, cohort.provenance, cohort.options)
     coverage.add(table, table.encode(model.encoder))
     return coverage
 

@@ -27,7 +27,7 @@ from training.cohort.reader import Reader
 from training.cohort.table import Table
 from training.options import CohortOptions
 from training.pipeline.patterns import incidence
-from training.sources.files import Source
+from training.sources.files import TableSource
 from training.sources.source import whole
 
 LEADING = 3
@@ -35,7 +35,11 @@ BLOCK = 1024
 
 
 def score_stream(
-    model: Model, reader: Reader, paths: Sequence[Source], coverage: Coverage, unknown: OnUnknown
+    model: Model,
+    reader: Reader,
+    paths: Sequence[TableSource],
+    coverage: Coverage,
+    unknown: OnUnknown,
 ) -> Iterator[pl.DataFrame]:
     """The rows for each part of the files, which is scored while the next is read."""
 
@@ -59,10 +63,10 @@ def score_stream(
     waiting: deque[Future[pl.DataFrame]] = deque()
     with ThreadPoolExecutor(1) as pool:
         for table in reader.stream(paths):
-            if reader.met.headers:  # Lines of JSON show their columns only by the end.
+            if reader.provenance.headers:  # Lines of JSON show their columns only by the end.
                 coverage.check_columns()
             for_all = ["missing_columns"] * bool(coverage.missing_columns)
-            waiting.append(pool.submit(scored, table, for_all, reader.met.has_events))
+            waiting.append(pool.submit(scored, table, for_all, reader.provenance.has_events))
             if len(waiting) > 1:
                 yield waiting.popleft().result()
         yield from (each.result() for each in waiting)
@@ -208,7 +212,10 @@ def _remarks(
     # Wording is slow, and most records' warnings are alike. So each trait that a warning reads
     # gets a random number, and the first record with each sum of them stands for the rest.
     numbers: dict[Hashable, int] = {}
-    traits = [numbers.setdefault(each and warner.traits(each), len(numbers)) for each in instances]
+    traits = [
+        numbers.setdefault(instance and warner.traits(instance), len(numbers))
+        for instance in instances
+    ]
     weights = np.random.default_rng(0).integers(2**64, size=len(numbers), dtype=np.uint64)
     running = np.r_[np.uint64(0), np.cumsum(weights[np.array(traits, int)[encoded.in_bags]])]
     sums = (running[starts + sizes] - running[starts]).tolist()

@@ -25,7 +25,7 @@ from training.pipeline.score_sheet import probability_columns
 from training.pipeline.versions import Draft, new_manifest
 from training.report.content import build_report
 from training.runtime.progress import Progress
-from training.validation.held_out import NETWORK, HeldOut, Watched
+from training.validation.held_out import NETWORK, HeldOut, ScoredTimeline
 from training.validation.overlap import cohort_sketch
 
 
@@ -86,7 +86,7 @@ def _watch(
     final: Learned,
     held: HeldOut | None,
     progress: Progress,
-) -> Watched | None:
+) -> ScoredTimeline | None:
     """With no folds, the final model scores its own patients, but only to set its threshold."""
     if not (repeats(cohort, options) and (held or options.alert_rate)):
         return None

@@ -11,7 +11,7 @@ from aminet.metrics.alerts import AlertCounts, Timeline
 from aminet.metrics.intervals import estimate
 from aminet.metrics.subgroups import FEWEST_SHOWN, is_small, levels_of, withheld
 from training.cohort.cohort import Cohort
-from training.validation.held_out import Watched
+from training.validation.held_out import ScoredTimeline
 
 FIGURES = ("alert_rate", "events_caught", "lead_hours", "alerts_per_true")
 ROUND_RATES = np.outer(10.0 ** np.arange(-4, 5), [1, 2, 5]).ravel()
@@ -20,7 +20,7 @@ RATE_TOLERANCE = 0.2
 
 
 def alerts(
-    watched: Watched,
+    watched: ScoredTimeline,
     threshold: float,
     cohort: Cohort,
     groupings: Sequence[str],
@@ -75,7 +75,7 @@ def _rates_around(rate: float, timeline: Timeline) -> list[float]:
 
 
 def _against(
-    watched: Watched, rates: Sequence[float], direction: int, seed: int
+    watched: ScoredTimeline, rates: Sequence[float], direction: int, seed: int
 ) -> Iterator[dict[str, Any]]:
     """At each of a score's points or, where it has many, at about the model's rates."""
     timeline, scores = watched.timeline, direction * watched.scores

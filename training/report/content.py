@@ -23,7 +23,7 @@ from training.report.participants import withheld_classes
 from training.report.performance import performance
 from training.report.subgroups import subgroups
 from training.report.wording import describe_study
-from training.validation.held_out import HeldOut, Watched, cohort_scores, is_finding
+from training.validation.held_out import HeldOut, ScoredTimeline, cohort_scores, is_finding
 from training.validation.overlap import Overlap
 
 SAMPLE = 4000
@@ -87,7 +87,7 @@ def build_report(
     *,
     active: Model | None = None,
     overlap: Overlap | None = None,
-    watched: Watched | None = None,
+    watched: ScoredTimeline | None = None,
 ) -> dict[str, Any]:
     encoded = cohort.table.encode(predictor.encoder)
     target, trained_with = manifest.target, manifest.training

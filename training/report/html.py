@@ -164,7 +164,7 @@ def _number(value: float | None, form: str = ",") -> str:
 
 def _estimate(figure: Estimate | None, form: str = ".3f", unit: float = 1) -> Markup:
     ends = (figure["value"], figure["low"], figure["high"]) if figure else (None,)
-    parts = [_number(each and each / unit, form) for each in ends]
+    parts = [_number(end and end / unit, form) for end in ends]
     if not figure or figure["low"] is None:
         return Markup("{}").format(parts[0])
     return Markup('{} <span class="interval">{} to {}</span>').format(*parts)

@@ -12,7 +12,7 @@ from aminet.findings.encoder import Encoded
 from aminet.findings.vocabulary import FEWEST_PATIENTS, Finding, Vocabulary
 from aminet.metrics.subgroups import is_small, withheld
 from aminet.study.labels import COMPETING
-from aminet.text import fold
+from aminet.text import normalise
 from training.cohort.cautions import by_reason
 from training.cohort.cohort import Cohort
 from training.cohort.follow_up import FollowUpLabels
@@ -100,12 +100,12 @@ def by_outcome(
     cohort: Cohort, vocabulary: Vocabulary, encoded: Encoded, first: Sequence[str]
 ) -> dict[str, Any]:
     """The findings named `first`, then the commonest, in each of the largest classes."""
-    counts, wanted = cohort.labels.counts, set(map(fold, first))
+    counts, wanted = cohort.labels.counts, set(map(normalise, first))
     large = np.flatnonzero(~withheld_classes(cohort) & (counts > 0))
     classes = np.sort(large[np.argsort(-counts[large], kind="stable")[:MOST_CLASSES]])
     findings = sorted(
         enumerate(vocabulary.findings),
-        key=lambda each: (fold(each[1].name) not in wanted, -sum(each[1].shares)),
+        key=lambda each: (normalise(each[1].name) not in wanted, -sum(each[1].shares)),
     )[: MOST_FINDINGS if len(classes) else 0]
     records, tokens = np.nonzero(encoded.bags.mask)[0], encoded.bags.tokens[encoded.bags.mask]
     stated = [
@@ -121,7 +121,7 @@ def by_outcome(
             numbers[encoded.in_bags[own]] if finding.knots else tokens[own] - start
         )
         for name, cells in (_amounts if finding.knots else _answers)(cohort, finding, values):
-            rows.append({"finding": name, "cells": [cells[each] for each in classes]})
+            rows.append({"finding": name, "cells": [cells[name] for name in classes]})
     hidden = withheld_classes(cohort)
     return {
         "classes": classes.tolist(),

@@ -43,9 +43,9 @@ def subgroups(cohort: Cohort, held: HeldOut, names: Sequence[str]) -> list[dict[
 
 
 def group_cells(table: Table, name: str, missing: Sequence[str]) -> Array:
-    """(record,) the folded cells. A history states a sex as a finding, such as "Sex: female"."""
+    """(record,) the normalised cells. A history states a sex as a finding."""
     values = table.cells_of(name, missing)
-    if text.fold(name) in SEX_COLUMNS and not values.any():
+    if text.normalise(name) in SEX_COLUMNS and not values.any():
         for finding in filter(sex_stated_by, {said for said, _, _ in table.statements}):
             values[table.cells_of(finding, missing) == "present"] = sex_stated_by(finding)
     return values

@@ -29,7 +29,11 @@ def for_readers(warnings: Sequence[str], sources: Sequence[str]) -> list[str]:
         for source in sources:
             text = text.replace(source, PurePath(source).name)
         sentences = _SENTENCE.findall(text)
-        plain = [each for each in sentences if not _FOR_ANALYST.search(re.sub(_QUOTED, "", each))]
+        plain = [
+            sentence
+            for sentence in sentences
+            if not _FOR_ANALYST.search(re.sub(_QUOTED, "", sentence))
+        ]
         if plain[:1] == sentences[:1]:
             kept.append(_COUNT.sub(_blurred, "".join(plain)))
     return kept

@@ -34,7 +34,7 @@ from training.running.due import (
     take_census,
 )
 from training.running.export import Export, is_hourly, stale_hours
-from training.sources.folders import scratch_folder
+from training.sources.history import scratch_folder
 
 PATIENCE_SECONDS = 600
 PAGE, OUTCOMES_AT_ONCE = 5000, 1000
@@ -250,7 +250,7 @@ class _Cycle:
         due, current, followed = [], [], []
         now = Times.of([export.clock.place(self._period.as_of)])
         start = export.clock.look_back(now, self._plan.history.look_back_days).item()
-        for events in export.partitions():
+        for events in export.shards():
             history_findings.judge_units(
                 self._plan, events.filter(pl.col("time") >= start), export.problems
             )
@@ -310,7 +310,7 @@ class _Cycle:
         encoder = Encoder(manifest.vocabulary)
         common = {"model": self._log.model, "version": version, "origin": Origin.RUN}
         made, refused = [], []
-        for events in export.partitions() if len(due) else ():
+        for events in export.shards() if len(due) else ():
             found = findings_of(self._plan, encoder, events, due, export.problems)
             while some := list(islice(found, PREDICTIONS_AT_ONCE)):
                 requests = [

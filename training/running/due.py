@@ -182,7 +182,7 @@ def findings_of(
         plan, *history_findings.numbered(events, own), Problems()
     ):
         problems.update(met)
-        sent = [_as_sent(encoder, each) for each in table.statements]
+        sent = [_as_sent(encoder, statement) for statement in table.statements]
         bounds = np.searchsorted(table.rows, np.arange(1, len(table)))
         rows = zip(table.records[KEY].rows(), np.split(table.statement_ids, bounds), strict=True)
         left_out = table.records.get_column(LEFT_OUT, default=[None] * len(table))

@@ -21,9 +21,9 @@ from training.options import CohortOptions, RunOptions
 from training.runtime.progress import Progress
 from training.sources.event_tables import is_named
 from training.sources.files import JSON_LINES
-from training.sources.history import find_forms
-from training.sources.shards import Partitions
-from training.sources.source import PERIOD_END, File, Form, Problems
+from training.sources.history import find_sources
+from training.sources.shards import Shards
+from training.sources.source import PERIOD_END, File, Problems, Source
 from training.sources.times import TimeReader
 
 HOURLY_STALE_HOURS, STALE_HOURS = 6, 96  # The second outlasts a clinic's long weekend.
@@ -55,22 +55,22 @@ class Export:
         before, times = _stamps(paths), TimeReader(options.timezone)
         self.clock = times.clock
         knows = known_codes(options.aliases, history)
-        self._forms, flat = find_forms(paths, options, scratch, self.problems, knows, times)
+        self._sources, flat = find_sources(paths, options, scratch, self.problems, knows, times)
         if flat:
             raise TableError(
                 f"{flat[0]} is empty, or holds no history. If it is a table of events, name its "
                 f'columns in the --config, under [events."{flat[0].name}"].'
             )
-        for file in _files(self._forms):
+        for file in _files(self._sources):
             if _is_cut_off(file.path):
                 raise TableError(f"{file.name} is half written: it ends in the middle of a row.")
-        parts = events_of(self._forms, self.problems)
-        self._partitions = Partitions(scratch, parts, times, options.lag_hours, Progress())
+        parts = events_of(self._sources, self.problems)
+        self._shards = Shards(scratch, parts, times, options.lag_hours, Progress())
         if _stamps(paths) != before:
             raise TableError(f"{self.name} is half written: it changed while it was being read.")
-        self._check_complete(options, self._partitions.sources)
+        self._check_complete(options, self._shards.sources)
         # A booking or a mistyped year must not make an old export look fresh.
-        dated = self._partitions.scan().filter(IS_DATED)
+        dated = self._shards.scan().filter(IS_DATED)
         if dated.select(pl.len()).collect().item():
             self._check_zone(options, times)
         past = dated.filter(pl.col("start") <= instant(datetime.now(UTC)))
@@ -81,15 +81,15 @@ class Export:
         """On records that are complete up to the as-of time, and end there."""
         notes = self.problems.remarks
         study = AppliedStudy.of(
-            rules, self._forms, self._partitions, notes, needs_labels=False, learns=False
+            rules, self._sources, self._shards, notes, needs_labels=False, learns=False
         )
         return replace(study, until=Time(self.as_of, self.as_of), records_end=self.as_of)
 
-    def partitions(self) -> Iterator[pl.DataFrame]:
+    def shards(self) -> Iterator[pl.DataFrame]:
         """Some patients' events at a time. What ends after the as-of time is still going on."""
         end = pl.col("end")
-        for buckets in self._partitions.ranges:
-            events = self._partitions.read(*buckets)
+        for buckets in self._shards.ranges:
+            events = self._shards.read(*buckets)
             # Without its end, an observation period would not count at all.
             events = events.filter((self.as_of >= KNOWN) | (_CODE == PERIOD_END))
             yield events.with_columns(
@@ -107,7 +107,7 @@ class Export:
                 times.note("placed" if when.tzinfo else "bare", flag)
 
     def _check_complete(self, options: RunOptions, sources: set[str]) -> None:
-        files = _files(self._forms)
+        files = _files(self._sources)
         named = {key: [f for f in files if is_named(f, key)] for key in options.events}
         # With none of the study's files, the export is in another form, such as FHIR.
         for key, own in named.items() if any(named.values()) else ():
@@ -128,8 +128,8 @@ class Export:
             )
 
 
-def _files(forms: Sequence[Form]) -> list[File]:
-    return [file for form in forms for file in form.files]
+def _files(sources: Sequence[Source]) -> list[File]:
+    return [file for source in sources for file in source.files]
 
 
 def _stamps(paths: Sequence[Path]) -> dict[Path, tuple[int, int]]:

@@ -31,7 +31,7 @@ class Chunk:
     is_export: bool = False
     numbers: Collection[str] = ()  # Columns stored as numbers, whose decimal mark is beyond doubt.
     codes: Codes = field(default_factory=dict)
-    spellings: Mapping[str, str] = field(default_factory=dict)  # If its names were folded.
+    spellings: Mapping[str, str] = field(default_factory=dict)  # If its names were normalised.
     notes: Sequence[str] = ()  # What was passed over.
 
 

@@ -18,7 +18,7 @@ from aminet.time import ALWAYS, NEVER
 from training.options import CohortOptions
 from training.sources.cells import LINE, Chunk, DecimalMarks, as_numbers, as_text, each
 from training.sources.meds import Metadata
-from training.sources.source import TIMELESS, File, Form, Problems, header_of, rows_of, whole
+from training.sources.source import TIMELESS, File, Problems, Source, header_of, rows_of, whole
 from training.sources.times import TimeReader, as_dates
 
 MEDS = ("subject_id", "time", "code")
@@ -51,10 +51,10 @@ def is_meds(file: File, options: CohortOptions) -> bool:
         if file.path.suffix.lower() == ".txt":  # A note beside the data.
             return False
         raise
-    return header >= set(map(text.fold, MEDS))
+    return header >= set(map(text.normalise, MEDS))
 
 
-class EventTables(Form):
+class EventTables(Source):
     def __init__(
         self,
         files: Sequence[File],
@@ -128,9 +128,11 @@ class EventTables(Form):
     def _of_rows(self, file: File, own: EventColumns | None) -> Iterator[pl.DataFrame]:
         about, expected = own or EventColumns(), own.named if own else [*MEDS]
         chunks = partial(rows_of, file, self._options, expected, as_typed=True)
-        columns = {key: text.fold(getattr(about, key) or key) for key in ("subject_id", *_FIELDS)}
-        columns["name"] = text.fold(about.name or "description")
-        taken = {LINE, *map(text.fold, expected)}
+        columns = {
+            key: text.normalise(getattr(about, key) or key) for key in ("subject_id", *_FIELDS)
+        }
+        columns["name"] = text.normalise(about.name or "description")
+        taken = {LINE, *map(text.normalise, expected)}
 
         def cells(chunk: Chunk, key: str) -> pl.Series:
             if columns[key] not in chunk.frame:
@@ -196,7 +198,7 @@ class EventTables(Form):
 
         def filled(chunk: Chunk, *, typed: bool = False) -> pl.DataFrame:
             """A row for each filled cell of the columns of numbers, or of the others."""
-            frame = chunk.frame.drop(LINE, *map(text.fold, expected), strict=False)
+            frame = chunk.frame.drop(LINE, *map(text.normalise, expected), strict=False)
             own = [column for column in frame if column.dtype.is_numeric() == typed]
             own = [
                 as_numbers(c) if typed else as_text(c).str.strip_chars().replace("", None)
@@ -217,12 +219,12 @@ class EventTables(Form):
             rows = self._who(file, chunk, about)
             yield from self._of_patients(chunk, rows, about)
             rows = rows.with_row_index("row")
-            rows = self._timed(rows, chunk.frame[text.fold(expected[-1])], about, "rows")
+            rows = self._timed(rows, chunk.frame[text.normalise(expected[-1])], about, "rows")
             cells = marks.resolve(filled(chunk), semicolons=chunk.semicolons)
             numbers = as_numbers(cells["text"])
             cells = cells.with_columns(number=numbers, text=pl.when(numbers.is_null()).then("text"))
             # A word for "not measured" is an empty cell, and must not make the code present.
-            is_blank = each(cells["text"], lambda c: text.fold(c) in _NOT_MEASURED, pl.Boolean)
+            is_blank = each(cells["text"], lambda c: text.normalise(c) in _NOT_MEASURED, pl.Boolean)
             cells = pl.concat([cells.remove(is_blank), filled(chunk, typed=True)], how="diagonal")
             code = pl.lit(f"{about.system}|" if about.system else "") + pl.col("name")
             yield cells.select("row", "number", "text", code=code).join(rows, on="row")
@@ -235,7 +237,7 @@ class EventTables(Form):
         for code, name in ({BIRTH: about.birth, DEATH: about.death} | about.times).items():
             if name:
                 dated = self._timed(
-                    rows.with_columns(code=pl.lit(code)), frame[text.fold(name)], about
+                    rows.with_columns(code=pl.lit(code)), frame[text.normalise(name)], about
                 )
                 yield (dated := dated.filter(pl.col("time") != ALWAYS))
                 timed += [dated] * (code in about.times and code != BIRTH)
@@ -244,16 +246,16 @@ class EventTables(Form):
             earliest = pl.concat(timed).sort("time").unique("line", keep="first")
             rows = rows.update(earliest["line", "start", "time"], on="line")
         for name in about.always:
-            stated = rows.with_columns(text=as_text(frame[text.fold(name)]).str.strip_chars())
+            stated = rows.with_columns(text=as_text(frame[text.normalise(name)]).str.strip_chars())
             stated = stated.filter(pl.col("text") != "")
-            if text.fold(name) in SEX_COLUMNS:
+            if text.normalise(name) in SEX_COLUMNS:
                 yield stated.with_columns(code="GENDER//" + pl.col("text"), text=None)
             else:
                 yield stated.with_columns(code=pl.lit(name))
 
     def _who(self, file: File, chunk: Chunk, about: EventColumns) -> pl.DataFrame:
         """What all of a row's events share."""
-        ids = chunk.frame.get_column(text.fold(about.subject_id), default=None)
+        ids = chunk.frame.get_column(text.normalise(about.subject_id), default=None)
         subject = pl.lit(None, pl.String) if ids is None else pl.lit(as_text(ids))
         rows = chunk.frame.select(
             subject=subject if ids is None or ids.dtype.is_integer() else whole(subject),
@@ -262,7 +264,7 @@ class EventTables(Form):
         )
         if not about.recorded:
             return rows
-        known = self._read(rows, chunk.frame[text.fold(about.recorded)], about)
+        known = self._read(rows, chunk.frame[text.normalise(about.recorded)], about)
         # What may have been written down at any later time must not count from its own.
         unread = pl.when(~pl.col("is_blank")).then(NEVER)
         is_daily = known["day_end"].count() == known["time"].count()
@@ -312,7 +314,7 @@ def _or_by_code(cells: pl.Series, codes: pl.Series, known: Mapping[str, str]) ->
 
 def _check_columns(file: File, chunk: Chunk, expected: Sequence[str]) -> None:
     for name in expected if chunk.has_header else ():
-        if text.fold(name) not in chunk.frame:
+        if text.normalise(name) not in chunk.frame:
             raise no_such("column", name, chunk.frame.drop(LINE).columns, where=file.name)
 
 

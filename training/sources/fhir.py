@@ -45,7 +45,7 @@ from aminet.fhir.resources import CLINICAL, Bundle, Person, Reference, read
 from aminet.findings.interpreter import ALSO, with_marks
 from aminet.time import ALWAYS, When
 from training.options import CohortOptions
-from training.sources.source import CONTACT, SCHEMA, File, Form, Problems
+from training.sources.source import CONTACT, SCHEMA, File, Problems, Source
 from training.sources.times import TimeReader
 
 EVENTS_AT_ONCE = 50_000
@@ -81,7 +81,7 @@ class _Export:
         self.wanted_visits: set[str] = set()  # Only those that may date a Condition are kept.
 
     def add(self, item: Item) -> None:
-        keys = [_key(each) for each in item.addresses]
+        keys = [_key(address) for address in item.addresses]
         keys += [f"urn:uuid:{item.id}"] if item.id else []
         if item.kind == "Medication":
             self._found |= dict.fromkeys(keys, item)
@@ -113,7 +113,7 @@ class _Export:
         return self._found.get(_key(address))
 
 
-class Fhir(Form):
+class Fhir(Source):
     def __init__(
         self,
         files: Sequence[File],
@@ -150,7 +150,7 @@ class Fhir(Form):
             if record and record.person and record.id:
                 done.add((text.file.name, text.line))
                 yield from self._personal(record.id, record.person, text)
-                for item in (each for each in record.items if self._is_read(each, text)):
+                for item in (item for item in record.items if self._is_read(item, text)):
                     with self._counted(text):
                         yield from self._clinical(record.id, item, record, text)
             else:

@@ -53,12 +53,14 @@ def _is_units(frame: pl.DataFrame) -> bool:
     """The first row has no number, and a word above a column of numbers. One such word among
     ordinary cells is a patient's bad value."""
     blank, words, ordinary = text.MISSING | text.MISSING_NUMBER | text.NOT_KNOWN, 0, 0
-    first = [text.fold(cell or "") for cell in frame.drop(LINE).row(0)]
+    first = [text.normalise(cell or "") for cell in frame.drop(LINE).row(0)]
     if any(text.number(cell) is not None for cell in first if cell != "1"):
         return False
     for cell, column in zip(first, frame[1:SAMPLE], strict=False):
         if cell not in blank:
-            below = [folded for c in column if (folded := text.fold(c or "")) not in blank]
+            below = [
+                normalised for c in column if (normalised := text.normalise(c or "")) not in blank
+            ]
             ordinary += cell in below
             words += (
                 cell != "1" and len(below) > 1 and all(text.quantity(each) for each in below)
@@ -69,7 +71,7 @@ def _is_units(frame: pl.DataFrame) -> bool:
 
 def _is_total(frame: pl.DataFrame) -> bool:
     """The last row begins with such a word, or has nothing but its columns' sums."""
-    cells = {n: text.fold(c) for n, c in frame.drop(LINE).row(-1, named=True).items() if c}
+    cells = {n: text.normalise(c) for n, c in frame.drop(LINE).row(-1, named=True).items() if c}
     if not cells or len(frame) < 4:
         return False
     name, first = next(iter(cells.items()))
@@ -93,13 +95,13 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 JSON_LINES = (".jsonl", ".ndjson")
 FORMATS = (*TEXT_FORMATS, *WORKBOOKS, *JSON_LINES, ".parquet", *READERS)
 
-Source = Path | pl.DataFrame
+TableSource = Path | pl.DataFrame
 
 
 def read_chunks(
-    path: Source, options: CohortOptions, expected: Collection[str], *, as_typed: bool = False
+    path: TableSource, options: CohortOptions, expected: Collection[str], *, as_typed: bool = False
 ) -> Iterator[Chunk]:
-    """`expected` holds folded column names that help to tell the header from a title."""
+    """`expected` holds normalised column names that help to tell the header from a title."""
     if isinstance(path, pl.DataFrame):
         yield from typed_chunks(FRAME, path.lazy(), first_line=0)
         return

@@ -18,7 +18,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from aminet.delimited import MAX_LINE
 from aminet.errors import TableError, no_such
-from aminet.text import NOT_KNOWN, fold, tidy, yes_no
+from aminet.text import NOT_KNOWN, normalise, tidy, yes_no
 from training.sources import cells as chunks
 from training.sources.cells import LINE, Chunk, cell_text, frames, typed_chunks
 
@@ -30,7 +30,8 @@ def sheet_chunks(
     visible = {
         sheet.name: sheet.visible == SheetVisibleEnum.Visible
         for sheet in book.sheets_metadata
-        if sheet.typ == SheetTypeEnum.WorkSheet and fold(wanted or sheet.name) == fold(sheet.name)
+        if sheet.typ == SheetTypeEnum.WorkSheet
+        and normalise(wanted or sheet.name) == normalise(sheet.name)
     }
     if not visible:
         raise no_such("sheet", wanted or "", book.sheet_names, where=source)
@@ -122,7 +123,9 @@ def _codes(column: pl.Series, labels: Mapping[Any, str]) -> dict[str, str]:
     """Where only some values have labels, as the ends of a scale do, the column holds numbers."""
     is_coded = set(column.drop_nulls().unique()) <= labels.keys() and len(labels) <= MOST_CODES
     unanswered = {code for code, label in labels.items() if _is_no_answer(label, whole=is_coded)}
-    if is_coded and any(yes_no(fold(labels[code])) is None for code in labels.keys() - unanswered):
+    if is_coded and any(
+        yes_no(normalise(labels[code])) is None for code in labels.keys() - unanswered
+    ):
         unanswered = set()  # Among categories, "Unknown" is one more. Declared codes are null.
     return {
         str(code).removesuffix(".0"): "" if code in unanswered else tidy(label)
@@ -133,7 +136,7 @@ def _codes(column: pl.Series, labels: Mapping[Any, str]) -> dict[str, str]:
 
 def _is_no_answer(label: str, *, whole: bool) -> bool:
     """Beside numbers it is enough that a label begins so, since its code is no amount."""
-    return bool((_NO_ANSWER.fullmatch if whole else _NO_ANSWER.match)(fold(label)))
+    return bool((_NO_ANSWER.fullmatch if whole else _NO_ANSWER.match)(normalise(label)))
 
 
 # In an export these are kept apart from `values`, which may have a column of the same name.
@@ -172,7 +175,7 @@ def json_chunks(source: str, lines: Iterator[str], *, is_export: bool = False) -
         row: dict[str, Any] = {LINE: number}
         for key, cell in _json_pairs(f"{source}, line {number}", line, EXPORT_FIELDS * is_export):
             if key not in spelling:
-                spelling[key] = columns.setdefault(fold(key), tidy(key))
+                spelling[key] = columns.setdefault(normalise(key), tidy(key))
             text = cell_text(cell)
             if row.setdefault(spelling[key], text) != text:
                 raise TableError(f"{source}, line {number}: {key!r} has two different values.")
@@ -203,7 +206,7 @@ def _json_pairs(place: str, line: str, logged: Collection[str]) -> Iterator[tupl
     for typed, cell in record:
         key = LOGGED.format(typed) if typed in logged else typed
         for name, value in (
-            cell if isinstance(cell, _Pairs) and fold(key) == "values" else [(key, cell)]
+            cell if isinstance(cell, _Pairs) and normalise(key) == "values" else [(key, cell)]
         ):
             if isinstance(value, list) and (
                 isinstance(value, _Pairs) or any(isinstance(item, list) for item in value)

@@ -1,30 +1,174 @@
 """Finds the files of a history in folders and archives, and tells their forms apart."""
 
+import filecmp
 import gzip
+import os
 import re
+import tarfile
+import tempfile
+import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+import polars as pl
+
+from aminet.drafts import temporary_folder
 from aminet.errors import TableError, listed
 from training.options import CohortOptions
 from training.sources import event_tables, meds, omop, omop_tables
 from training.sources.fhir import Fhir
-from training.sources.folders import Unpacker, is_table
-from training.sources.source import File, Form, Problems
+from training.sources.files import FORMATS, MAX_UNPACKED
+from training.sources.source import File, Problems, Source
 from training.sources.times import TimeReader
+
+MAX_FILES = 1_000_000
+MAX_NESTING = 2  # Archives in archives. One can be made to hold itself.
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
+_HIDDEN = (".", "__", "~$")
+# Polars gives no errno: only the words of the system, or of its Parquet writer.
+_NO_ROOM = re.compile(
+    "No space left|quota exceeded|File too large|thrift: transport error", re.IGNORECASE
+)
+_DAMAGED = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    gzip.BadGzipFile,
+    zlib.error,
+    EOFError,
+    RuntimeError,
+)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    try:
+        with temporary_folder() as folder:
+            yield folder
+    except (OSError, pl.exceptions.PolarsError) as error:
+        if not _NO_ROOM.search(str(error)):
+            raise
+        raise TableError(
+            f"{tempfile.gettempdir()} has no room for the history's temporary files. "
+            "Set TMPDIR to a folder that has more."
+        ) from None
+
+
+def is_table(file: File) -> bool:
+    return file.path.name.lower().removesuffix(".gz").endswith(FORMATS)
+
+
+def files_in(folder: Path, name: str) -> list[File]:
+    """At any depth, but for hidden ones. Links are followed, to each folder once. What cannot be
+    opened may hold any patient's results, so it stops the reading."""
+    files, seen = [], set()
+
+    def unreadable(error: OSError) -> None:
+        raise TableError(f"{error.filename}: {error.strerror}. Let it be read, or move it away.")
+
+    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(folder for folder in folders if not folder.startswith(_HIDDEN))
+        for path in (Path(parent, name) for name in names if not name.startswith(_HIDDEN)):
+            file = File(path, f"{name}/{path.relative_to(folder).as_posix()}")
+            if not path.exists():
+                raise TableError(f"{file.name} is a link to no file. Mend it, or remove it.")
+            if path.is_file():
+                files.append(file)
+    return sorted(files)
+
+
+class Unpacker:
+    """Finds the files under one path. Its archives share the limits on size."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._bytes = self._files = 0
+
+    def files(self, given: File, nesting: int = 0) -> list[File]:
+        if not given.path.exists():
+            raise TableError(f"{given.name}: No such file or directory.")
+        if given.path.is_dir():
+            found = files_in(given.path, given.name)
+        elif _is_archive(given):
+            found, nesting = files_in(self._unpacked(given), given.name), nesting + 1
+        else:
+            return [given]
+        archives = list(filter(_is_archive, found)) if nesting < MAX_NESTING else []
+        loose = [file for file in found if file not in archives]
+        return loose + [
+            file for archive in archives for file in self._inner(archive, loose, nesting)
+        ]
+
+    def _inner(self, archive: File, loose: Collection[File], nesting: int) -> list[File]:
+        """An archive often lies beside what was unpacked from it. That is read once."""
+        files = self.files(archive, nesting)
+        namesakes: dict[str, list[Path]] = {}
+        for file in loose:
+            namesakes.setdefault(file.path.name, []).append(file.path)
+        return [
+            file
+            for file in files
+            if not any(
+                filecmp.cmp(file.path, other, shallow=False)
+                for other in namesakes.get(file.path.name, ())
+            )
+        ]
+
+    def _unpacked(self, file: File) -> Path:
+        def check(sizes: Collection[int]) -> None:
+            self._files, self._bytes = self._files + len(sizes), self._bytes + sum(sizes)
+            if self._files > MAX_FILES or self._bytes > MAX_UNPACKED:
+                raise TableError(
+                    f"{file.name}: over 20 GiB or {MAX_FILES:,} files. Unpack it first."
+                )
+
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        try:
+            if file.path.suffix.lower() == ".zip":
+                with zipfile.ZipFile(file.path) as archive:
+                    check([each.file_size for each in archive.infolist()])
+                    archive.extractall(folder)
+            else:
+                with tarfile.open(file.path) as tar:
+                    check([each.size for each in tar])
+                    _check_end(tar)
+                    tar.extractall(folder, filter="data")
+        except _DAMAGED as error:
+            raise TableError(
+                f"{file.name}: damaged, or locked with a password ({error})."
+            ) from None
+        return folder
+
+
+def _is_archive(file: File) -> bool:
+    return file.path.name.lower().endswith(_ARCHIVES)
+
+
+def _check_end(tar: tarfile.TarFile) -> None:
+    """tarfile takes a missing or broken header for the end. A whole tar has zeros there."""
+    assert tar.fileobj
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise tarfile.ReadError("it was cut short")
+    tar.fileobj.read(2**20)  # Past the padding, gzip checks its sum.
+
 
 _FHIR = re.compile(rb'"resourceType"\s*:')
 
 
-def find_forms(
+def find_sources(
     paths: Sequence[Path],
     options: CohortOptions,
     scratch: Path,
     problems: Problems,
     knows: Callable[[str], bool],
     times: TimeReader,
-) -> tuple[list[Form], list[Path]]:
+) -> tuple[list[Source], list[Path]]:
     """The forms among the paths, and the paths that hold no history.
 
     Of an event's several codes, one that `knows` accepts is chosen.
@@ -59,16 +203,16 @@ def find_forms(
             f"{len(unread):,} files are no event tables, and were left out: {listed(unread, 12)}. "
             'To read a table of events, name its columns under [events."FILE"] in the config.'
         )
-    forms: list[Form] = []
+    sources: list[Source] = []
     if own or metadata:
-        forms.append(
+        sources.append(
             event_tables.EventTables(
                 own, meds.Metadata(metadata, options), options, problems, times
             )
         )
-    forms += [omop.Omop(cdm, options, problems, knows, times)] if cdm else []
-    forms += [Fhir(fhir, options, problems, knows, times)] if fhir else []
-    return forms, flat
+    sources += [omop.Omop(cdm, options, problems, knows, times)] if cdm else []
+    sources += [Fhir(fhir, options, problems, knows, times)] if fhir else []
+    return sources, flat
 
 
 def _is_fhir(file: File) -> bool:

@@ -88,10 +88,10 @@ def _items(cell: str) -> list[str]:
     """Parquet's lists arrive as JSON."""
     with suppress(ValueError):
         if isinstance(items := json.loads(cell), list):
-            return [str(each) for each in items if each]
+            return [str(item) for item in items if item]
     return text.split_list(cell, None)
 
 
 def _is_unit(word: str) -> bool:
     """Not UNK, nor the last part of a code such as DIAGNOSIS//ICD//10//E119."""
-    return ("/" in word and text.fold(word) not in text.MISSING) or units.is_known(word)
+    return ("/" in word and text.normalise(word) not in text.MISSING) or units.is_known(word)

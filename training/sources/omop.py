@@ -11,7 +11,7 @@ from aminet.dates import mid_span
 from aminet.fhir.codes import ASSERTIONS
 from aminet.findings.vocabulary import FEWEST_PATIENTS
 from aminet.language.answers import answer_in, is_unsure
-from aminet.text import fold
+from aminet.text import normalise
 from training.options import CohortOptions
 from training.sources.cells import each
 from training.sources.omop_tables import CLINICAL, ENCOUNTER_CLASS, Concepts, Tables
@@ -21,8 +21,8 @@ from training.sources.source import (
     PERIOD_START,
     TIMELESS,
     File,
-    Form,
     Problems,
+    Source,
 )
 from training.sources.times import TimeReader, as_dates
 
@@ -71,7 +71,7 @@ def stated(
     )
 
     is_unanswered = each(
-        value["name"], lambda name: bool(name) and is_unsure(fold(name)), pl.Boolean
+        value["name"], lambda name: bool(name) and is_unsure(normalise(name)), pl.Boolean
     )
     names_event = value["id"].is_not_null() & by_code.is_null() & by_name.is_null() & ~is_unanswered
     is_event = value["domain"].cast(pl.String).is_in(_EVENT_DOMAINS)
@@ -115,7 +115,7 @@ _VALUES = ("value_as_number", "value_as_string", "value_source_value", "unit_sou
 _INPATIENT, *_ALSO_INPATIENT = (f"{ENCOUNTER_CLASS}|{each}" for each in ("IMP", "ACUTE", "NONAC"))
 
 
-class Omop(Form):
+class Omop(Source):
     def __init__(
         self,
         files: Sequence[File],
@@ -182,7 +182,7 @@ class Omop(Form):
     def events(self) -> Iterator[pl.DataFrame]:
         persons = list(self._persons())
         known = pl.concat(
-            [pl.Series(dtype=pl.String), *(each["subject"] for each in persons)]
+            [pl.Series(dtype=pl.String), *(person["subject"] for person in persons)]
         ).implode()
         yield from persons
         for events in self._dated():

@@ -16,7 +16,7 @@ from aminet.codes import SYSTEMS, canonical
 from aminet.delimited import TEXT_FORMATS, Row, decoded_lines
 from aminet.errors import TableError, no_such
 from aminet.language.answers import HL7
-from aminet.text import fold
+from aminet.text import normalise
 from training.options import CohortOptions
 from training.sources.cells import LINE, frames
 from training.sources.source import File, header_of, rows_of, whole
@@ -68,7 +68,7 @@ def _may_be_omop(file: File, options: CohortOptions) -> bool:
         header = header_of(file, options, _KEYS)
     except TableError:
         return True  # If it is needed, reading it will say what is wrong.
-    return not header or bool(set(map(fold, _KEYS)).intersection(header))
+    return not header or bool(set(map(normalise, _KEYS)).intersection(header))
 
 
 def _opened(file: File) -> IO[bytes]:
@@ -107,10 +107,12 @@ class Tables:
         for file in self._files[table]:
             for frame in self._frames(table, file, needed):
                 for name in needed:
-                    if fold(name) not in frame:
+                    if normalise(name) not in frame:
                         raise no_such("column", name, frame.drop(LINE).columns, where=file.name)
                 cells = {
-                    name: pl.col(fold(name)) if fold(name) in frame else pl.lit(None, pl.String)
+                    name: pl.col(normalise(name))
+                    if normalise(name) in frame
+                    else pl.lit(None, pl.String)
                     for name in (*needed, *optional)
                 }
                 tidied = {
@@ -138,8 +140,8 @@ def _athena_frames(
     unquoted = pl.when(cells.str.contains(_QUOTED)).then(bare).otherwise(cells)
     try:
         rows = _split(decoded_lines(file.name, _opened(file), encoding))
-        for frame in frames(file.name, rows, set(map(fold, needed))):
-            yield frame.with_columns(unquoted).rename(lambda c: c if c == LINE else fold(c))
+        for frame in frames(file.name, rows, set(map(normalise, needed))):
+            yield frame.with_columns(unquoted).rename(lambda c: c if c == LINE else normalise(c))
     except (*_DAMAGED, csv.Error) as error:
         raise TableError(f"{file.name}: damaged, or not what its ending says ({error}).") from None
 

@@ -25,7 +25,7 @@ def bucket_of(subjects: pl.Expr) -> pl.Expr:
     return (subjects.hash() % BUCKETS).cast(pl.UInt16)
 
 
-class Partitions:
+class Shards:
     def __init__(
         self,
         folder: Path,
@@ -71,14 +71,14 @@ class Partitions:
 
     def _write(self, folder: Path, waiting: list[pl.DataFrame]) -> None:
         self._files.append(folder / f"events-{len(self._files)}.parquet")
-        # In order of bucket, so that a partition reads only its own row groups.
+        # In order of bucket, so that a shard reads only its own row groups.
         events = pl.concat(waiting).sort("bucket")
         events.write_parquet(self._files[-1], compression="lz4", row_group_size=16_384)
         waiting.clear()
 
     @property
     def ranges(self) -> list[tuple[int, int]]:
-        """Each partition's first and last bucket."""
+        """Each shard's first and last bucket."""
         number = (np.cumsum(self._sizes) - self._sizes) // EVENTS_AT_ONCE
         starts = np.flatnonzero(np.diff(number, prepend=-1)).tolist()
         return list(zip(starts, [n - 1 for n in (*starts[1:], len(self._sizes))], strict=True))

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import polars as pl
 
 from aminet.errors import TableError
-from aminet.text import fold
+from aminet.text import normalise
 from aminet.time import ALWAYS
-from training.cohort.unit_faults import UnitFaults
 from training.options import CohortOptions
 from training.sources.cells import LINE, Chunk
 from training.sources.files import read_chunks
 from training.sources.times import TIME_COLUMNS
+from training.sources.unit_faults import UnitFaults
 
 # An observation period's ends, and a sign that the record goes on. None is ever a finding.
 PERIOD_START, PERIOD_END, CONTACT = "aminet|period start", "aminet|period end", "aminet|contact"
@@ -83,7 +83,7 @@ class Problems:
         ]
 
 
-class Form(ABC):
+class Source(ABC):
     """Some files in one form."""
 
     files: Sequence[File]
@@ -109,12 +109,14 @@ class Form(ABC):
 def rows_of(
     file: File, options: CohortOptions, expected: Collection[str], *, as_typed: bool = False
 ) -> Iterator[Chunk]:
-    """With its columns' names folded."""
+    """With its columns' names normalised."""
     try:
-        for chunk in read_chunks(file.path, options, set(map(fold, expected)), as_typed=as_typed):
-            names = {name: fold(name) for name in chunk.frame.columns if name != LINE}
-            numbers = [fold(name) for name in chunk.numbers]
-            spellings = {folded: name for name, folded in names.items()}
+        for chunk in read_chunks(
+            file.path, options, set(map(normalise, expected)), as_typed=as_typed
+        ):
+            names = {name: normalise(name) for name in chunk.frame.columns if name != LINE}
+            numbers = [normalise(name) for name in chunk.numbers]
+            spellings = {normalised: name for name, normalised in names.items()}
             yield replace(
                 chunk, frame=chunk.frame.rename(names), numbers=numbers, spellings=spellings
             )
@@ -123,10 +125,10 @@ def rows_of(
 
 
 def header_of(file: File, options: CohortOptions, expected: Collection[str]) -> list[str]:
-    """Folded. Empty if the file has no rows."""
+    """Normalised. Empty if the file has no rows."""
     if file.path.suffix.lower() == ".parquet":
         with suppress(pl.exceptions.PolarsError):  # Reading it will say what is wrong.
-            return list(map(fold, pl.read_parquet_schema(file.path)))
+            return list(map(normalise, pl.read_parquet_schema(file.path)))
     first = next(rows_of(file, options, expected), None) if file.path.stat().st_size else None
     return first.frame.drop(LINE).columns if first else []
 

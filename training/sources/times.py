@@ -87,7 +87,7 @@ class TimeReader:
                 self.note("placed", place)
             times = _placed(written, clock)
         unread = as_text(cells.filter(times["time"].is_null()))
-        blank = each(unread, lambda cell: text.fold(cell) in _BLANK, pl.Boolean)
+        blank = each(unread, lambda cell: text.normalise(cell) in _BLANK, pl.Boolean)
         is_blank = times["time"].is_null()
         return times.with_columns(is_blank=is_blank.scatter(is_blank.arg_true(), blank))
 
@@ -96,7 +96,9 @@ class TimeReader:
         if cells.dtype == pl.Duration or unit is None:
             lengths = cells.dt.total_microseconds()
         else:
-            numbers = each(as_text(cells), lambda cell: text.number(text.fold(cell)), pl.Float64)
+            numbers = each(
+                as_text(cells), lambda cell: text.number(text.normalise(cell)), pl.Float64
+            )
             lengths = (numbers * _UNITS[unit]).round().cast(pl.Int64, strict=False)
         time, none = pl.when(lengths.abs() < _LONGEST).then(lengths), pl.lit(None, pl.Int64)
         return pl.select(

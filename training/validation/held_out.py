@@ -155,7 +155,7 @@ Scorer = Literal["out of fold", "apparent", "saved"]
 
 
 @dataclass(frozen=True)
-class Watched:
+class ScoredTimeline:
     """Arrays are (prediction,), in the timeline's order."""
 
     timeline: Timeline
@@ -218,8 +218,8 @@ def cohort_scores(cohort: Cohort, name: str | None, history: History | None) -> 
 
 def is_finding(name: str, vocabulary: Vocabulary) -> bool:
     """Only a saved model can have been trained on the score that it is compared with."""
-    own = text.fold(_stated_as(name, vocabulary.history))
-    return any(text.fold(finding.name) == own for finding in vocabulary.findings)
+    own = text.normalise(_stated_as(name, vocabulary.history))
+    return any(text.normalise(finding.name) == own for finding in vocabulary.findings)
 
 
 def _stated_as(name: str, history: History | None) -> str:

@@ -37,7 +37,7 @@ class FetchError(Exception):
 class FhirServers:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.room = settings, RECORDS_IN_MEMORY * settings.max_body_bytes
-        self._bases = [httpx.URL(str(each).rstrip("/") + "/") for each in settings.fhir_servers]
+        self._bases = [httpx.URL(str(server).rstrip("/") + "/") for server in settings.fhir_servers]
         # A bare transport, unlike a client, takes no proxy from the environment, follows no
         # redirect, keeps no cookie for the next caller, and logs no address.
         self.transport = httpx.AsyncHTTPTransport(verify=ssl.create_default_context())
@@ -49,7 +49,7 @@ class FhirServers:
             wanted = httpx.URL(named.rstrip("/") + "/") if isinstance(named, str) else None
         except (httpx.InvalidURL, ValueError):
             wanted = None
-        base = next((each for each in self._bases if each == wanted), None)
+        base = next((base for base in self._bases if base == wanted), None)
         session = None if base is None else Session(self, base, token)
         try:
             yield session
@@ -88,7 +88,7 @@ class Session:
             prefetch.why_not_fetched = "`context.patientId` is not a FHIR id"
             return
         kinds = prefetch.kinds
-        begun = [(each.kind, prefetch.results.get(each.key)) for each in prefetch.queries]
+        begun = [(query.kind, prefetch.results.get(query.key)) for query in prefetch.queries]
         begun += [(min(read), own.result) for own in prefetch.own if (read := own.kinds & kinds)]
         paged = {each: kind for kind, each in begun if each and each.next}
         await asyncio.gather(*(self._read(each, each.next, kind) for each, kind in paged.items()))

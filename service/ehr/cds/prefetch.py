@@ -42,7 +42,7 @@ class SearchResult:
         elif item.kind == "OperationOutcome":
             issues = read(OperationOutcome, content, place).issue
             self.failure, self.is_refused = "the client could not fetch it", True
-            self.is_unsupported = any(each.code == "not-supported" for each in issues)
+            self.is_unsupported = any(issue.code == "not-supported" for issue in issues)
         else:
             self.items.append(item)
 
@@ -63,7 +63,7 @@ class SearchResult:
             self.searched = address.partition("?")[0].removesuffix("/_search").rpartition("/")[2]
         # If pages shift while they are read, one resource comes twice and another never.
         matches = [m.get("id") and f"{m['resourceType']}/{m['id']}" for m in matches_in(bundle)]
-        self._matches += sum(each not in self._seen for each in matches) + deletions_in(bundle)
+        self._matches += sum(match not in self._seen for match in matches) + deletions_in(bundle)
         self._seen.update(filter(None, matches))
         self.items += items
 
@@ -116,10 +116,10 @@ class Prefetch:
     def unknown_drugs(self, items: list[Item]) -> list[str]:
         """The references to a Medication that is not among these."""
         kinds = self.kinds.intersection(MEDICATIONS)
-        known = {each for item in items for each in item.addresses}
+        known = {address for item in items for address in item.addresses}
         drugs = (item.content.get("medicationReference") for item in items if item.kind in kinds)
-        links = (each.get("reference") for each in drugs if isinstance(each, dict))
-        outside = {each for each in links if isinstance(each, str) and not each.startswith("#")}
+        links = (drug.get("reference") for drug in drugs if isinstance(drug, dict))
+        outside = {link for link in links if isinstance(link, str) and not link.startswith("#")}
         return sorted(outside - known)
 
     def record(self) -> Record:

@@ -65,7 +65,7 @@ def queries_of(manifest: Manifest, today: date) -> list[Query]:
     wanted = _wanted(history, manifest.vocabulary.aliases)
     read = kinds_read(policy, is_history=True)
     days = None if history.look_back_days is None else math.ceil(history.look_back_days)
-    for kind, lasts in product((each for each in KINDS if each in read), (False, True)):
+    for kind, lasts in product((kind for kind in KINDS if kind in read), (False, True)):
         if (own := wanted.get((kind, lasts))) is None:
             continue
         codes = None if own.is_named else own.codes
@@ -164,7 +164,7 @@ def _wanted(history: History, aliases: dict[str, str]) -> dict[tuple[str, bool],
         others[key_of(name)].append(alias)
     by_kind: defaultdict[tuple[str, bool], _Wanted] = defaultdict(_Wanted)
     for concept in history.concepts:
-        if any(each in (BIRTH, DEATH) or each.startswith(GENDER) for each in concept.codes):
+        if any(code in (BIRTH, DEATH) or code.startswith(GENDER) for code in concept.codes):
             continue
         given = start_codes(concept, aliases) if concept.is_clock else [*concept.codes]
         given += [alias for each in (concept.name, *given) for alias in others[key_of(each)]]
@@ -188,7 +188,7 @@ def _wanted(history: History, aliases: dict[str, str]) -> dict[tuple[str, bool],
 def _kinds_of_start(codes: list[str], history: History) -> set[str]:
     """Encounters, and any other kind in which training saw a stay start."""
     starts = matcher(codes)
-    own = (each for each in history.concepts if any(map(starts, each.codes)))
+    own = (concept for concept in history.concepts if any(map(starts, concept.codes)))
     return {"Encounter", *(kind for each in own for kind in each.resources)}
 
 

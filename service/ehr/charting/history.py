@@ -47,7 +47,7 @@ class HistoryChart(Chart):
             )
             for time, rest in sorted(placed, key=lambda pair: (pair[0].end, pair[1][0]))
         )
-        sent = [{k: v for k, v in each.items() if v is not None} for each in events]
+        sent = [{k: v for k, v in event.items() if v is not None} for event in events]
         return super().request() | {"as_of": self._when.isoformat(), "events": sent}
 
     @property
@@ -68,7 +68,7 @@ class HistoryChart(Chart):
         if self._starts_stay(code):
             return code
         others = displays_by_code(fact.code) if code and len(fact.code.coding) > 1 else ()
-        return next((ALSO + key_of(each) for each in others if self._starts_stay(each)), None)
+        return next((ALSO + key_of(other) for other in others if self._starts_stay(other)), None)
 
     def _lasts(self, fact: Fact) -> bool:
         concept = self._concept(code_of(fact, self._concept)[0])
@@ -87,7 +87,9 @@ class HistoryChart(Chart):
             for fact in facts:
                 with self._or_left_out(name):
                     read.append((fact, self._event(fact)))
-        clock = next((each for each in self._summariser.history.concepts if each.is_clock), None)
+        clock = next(
+            (concept for concept in self._summariser.history.concepts if concept.is_clock), None
+        )
         starts = [
             (fact, event._replace(code=code))
             for fact, event in (read if clock else ())

@@ -15,7 +15,7 @@ from aminet.findings.interpreter import IMPOSSIBLE, UNUSABLE
 from aminet.findings.plausibility import OLDEST
 from aminet.findings.vocabulary import Finding, Statement
 from aminet.model.targets import span
-from aminet.text import fold, test_result
+from aminet.text import normalise, test_result
 from aminet.time import ALWAYS, Times
 from aminet.units import convert, same_unit
 from service.ehr.charting.chart import MOST_LOGGED, NOT_TAKEN, Chart, FindingValue, Grouped
@@ -51,7 +51,7 @@ class TableChart(Chart):
         for names in names_of(fact.code):
             if found := self._columns(*names):
                 return list(dict.fromkeys(each.name for each in found)), None
-        return [], fold(key_of(fact.code) or "")
+        return [], normalise(key_of(fact.code) or "")
 
     def _summarise(self, known: Grouped, personal: Sequence[Event]) -> None:
         for name, facts in known.items():
@@ -177,8 +177,12 @@ def _spellings_of_answer(answer: bool | None, finding: Finding) -> list[str]:
     if answer is None:
         return []
     # Not digits or letters: among other categories, 0 may be a grade and F a sex.
-    words = [each for each in finding.categories if len(each) > 1 and not each[0].isdigit()]
-    return [str(answer), *(each for each in words if test_result(fold(each)) is answer)]
+    words = [
+        category
+        for category in finding.categories
+        if len(category) > 1 and not category[0].isdigit()
+    ]
+    return [str(answer), *(word for word in words if test_result(normalise(word)) is answer)]
 
 
 def _spellings_of_concept(concept: CodeableConcept, finding: Finding) -> list[str]:
@@ -186,12 +190,16 @@ def _spellings_of_concept(concept: CodeableConcept, finding: Finding) -> list[st
     if finding.kind == "symptom":
         return answer
     coded, bare, displays, texts = names_of(concept)
-    if all(test_result(fold(each)) is not None for each in finding.categories):
+    if all(test_result(normalise(category)) is not None for category in finding.categories):
         return coded + answer
     # A bare code comes last: it is a category only if the table was written in the same system.
     # So it never goes through the table's own codes, and `1` that reads "No" is not a grade.
-    own = {fold(each) for each in finding.categories if not (answer and each[:1].isdigit())}
-    return coded + displays + texts + answer + [each for each in bare if fold(each) in own]
+    own = {
+        normalise(category)
+        for category in finding.categories
+        if not (answer and category[:1].isdigit())
+    }
+    return coded + displays + texts + answer + [each for each in bare if normalise(each) in own]
 
 
 def _number(fact: Fact, finding: Finding) -> float:

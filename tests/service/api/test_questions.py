@@ -8,7 +8,7 @@ import pytest
 from aminet.findings.vocabulary import Finding, Vocabulary
 from aminet.model.manifest import Manifest
 from aminet.model.questions import topics
-from aminet.text import fold
+from aminet.text import normalise
 from service import RefusalError, load_model
 from service.serving.jobs import ScoringJob
 from tests.release.pin import HERE
@@ -177,5 +177,5 @@ def test_two_names_for_one_thing_share_a_topic():
     found = topics(
         Vocabulary(findings=[Finding(name=n, kind="symptom", shares=[1]) for n in every])
     )
-    assert all(found[fold(one)] == found[fold(other)] for one, other in same)
+    assert all(found[normalise(one)] == found[normalise(other)] for one, other in same)
     assert len(set(found.values())) == len(same) + len(apart)

@@ -11,7 +11,7 @@ from aminet.fhir.bundles import UNORDERED, items_in, posted
 from aminet.fhir.codes import ACT_CODE
 from aminet.fhir.identity import Record
 from aminet.findings.vocabulary import Concept, History
-from aminet.model.checks import Warner
+from aminet.model.checks import InputChecks
 from service.ehr.answers import coverage
 from service.ehr.cds.queries import queries_of
 from service.ehr.charting import charted
@@ -166,7 +166,7 @@ def test_doses_are_prefetched_only_if_training_saw_them(dated, seen):
 
 
 def test_a_missing_test_is_one_warning(dated):
-    warner = Warner(dated.manifest)
+    warner = InputChecks(dated.manifest)
     warner._expected = {f"Creatinine, {each}" for each in ("last", "mean", "highest", "lowest")}
     assert list(warner._missing(["Age"])) == ["Creatinine"]
     assert len(warner._missing(["Creatinine, last"])) == 3

@@ -28,7 +28,7 @@ from tests.support.records import (
 from tests.support.times import time_text, times_in
 from training.cohort.cohort import read_cohort
 from training.options import FitOptions
-from training.sources.history import find_forms
+from training.sources.history import find_sources
 from training.sources.source import CONTACT, Problems
 from training.sources.times import TimeReader
 
@@ -130,7 +130,7 @@ def test_the_widest_system_is_preferred_unless_only_another_is_known():
 
 def read(folder):
     problems = Problems()
-    (form,), _ = find_forms(
+    (form,), _ = find_sources(
         [folder], FitOptions(), folder, problems, lambda _: False, TimeReader(None)
     )
     events = pl.concat(form.events())

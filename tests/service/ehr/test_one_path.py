@@ -26,7 +26,7 @@ from tests.support.records import (
 )
 from tests.support.times import time_text, times_in
 from training.options import FitOptions
-from training.sources.history import find_forms
+from training.sources.history import find_sources
 from training.sources.source import Problems
 from training.sources.times import TimeReader
 from training.synthetic import CREATININE
@@ -127,7 +127,7 @@ def test_events_give_the_same_age_and_leave_out_one_of_175(dated):
 def test_training_takes_the_same_midpoint_for_a_birth_alone(tmp_path, files):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    (form,), _ = find_forms(
+    (form,), _ = find_sources(
         [tmp_path], FitOptions(), tmp_path, Problems(), lambda _: False, TimeReader(None)
     )
     times = pl.concat(form.events(), how="diagonal")

@@ -151,7 +151,7 @@ def test_a_list_column_may_come_in_a_whole_row(cell):
 
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_any_finite_number_reads_back(value):
-    assert text.number(text.fold(str(value))) == value
+    assert text.number(text.normalise(str(value))) == value
 
 
 @given(st.dictionaries(st.sampled_from(["dose", "code", "rash", "x"]), st.text()))

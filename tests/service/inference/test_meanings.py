@@ -7,7 +7,7 @@ from aminet.consultation.text_model import TextModel, TextModelError
 from aminet.findings.spelling import Suggester
 from aminet.findings.vocabulary import Finding, Vocabulary
 from aminet.language.wordings import everyday_wordings, groups
-from aminet.text import fold, stems
+from aminet.text import normalise, stems
 
 NAMES = [
     "SEROQUEL_0",
@@ -43,7 +43,7 @@ def offered():
 def test_a_sure_wording_has_one_meaning():
     keys = Counter(key for group in groups() for key in set(map(stems, group.same)))
     assert [key for key, count in keys.items() if count > 1] == []
-    assert [w for group in groups() for w in group.wordings if not w or w != fold(w)] == []
+    assert [w for group in groups() for w in group.wordings if not w or w != normalise(w)] == []
 
 
 def test_a_name_gets_only_the_sure_wordings_of_its_group():

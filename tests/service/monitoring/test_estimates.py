@@ -59,10 +59,10 @@ def test_equal_risks_have_no_slope():
 def test_a_shift_is_judged_as_by_scipys_g_test(before, now):
     table = [[before, 500 - before], [now, 200 - now]]
     expected = chi2_contingency(table, lambda_="log-likelihood").pvalue
-    assert Shift(before / 500, 500, now / 200, 200).chance == pytest.approx(expected, abs=1e-6)
+    assert Shift(before / 500, 500, now / 200, 200).p_value == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("share", [0, 1])
 def test_a_constant_finding_has_not_shifted(share):
     shift = Shift(share, 500, share, 200)
-    assert (shift.size, shift.chance) == (0, 1)
+    assert (shift.size, shift.p_value) == (0, 1)

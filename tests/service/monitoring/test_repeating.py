@@ -17,7 +17,7 @@ from aminet.study.labels import Horizon, Observed
 from aminet.time import UTC_CLOCK
 from service.db.logged import Logged
 from service.monitoring.performance import ScoredVisits, _measured, alert_figures
-from service.outcomes.horizon import label_of
+from service.outcomes.reports import label_of
 from service.outcomes.visits import Labelled, moment_of, visits_of
 from tests.support import cohorts
 from tests.support.server import ServerThread, eventually

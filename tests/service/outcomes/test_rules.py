@@ -14,9 +14,8 @@ from service.db import ids, log, outcomes
 from service.db.engine import migrated, writing
 from service.db.logged import Logged, VersionLog
 from service.outcomes import dataset, visits
-from service.outcomes.horizon import standing
 from service.outcomes.importing import OutcomeRow, match
-from service.outcomes.reports import is_future
+from service.outcomes.reports import is_future, standing
 from tests.support.times import utc, weigh
 
 AS_OF, HORIZON = datetime(2025, 3, 1, 12, tzinfo=UTC), 30

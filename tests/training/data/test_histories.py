@@ -349,7 +349,7 @@ def test_codes_can_be_merged_or_dropped(listed):
 def test_an_archive_that_unpacks_too_large_is_refused(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "big.zip", "w") as archive:
         archive.writestr("events.csv", "x" * 2000)
-    monkeypatch.setattr("training.sources.folders.MAX_UNPACKED", 1000)
+    monkeypatch.setattr("training.sources.history.MAX_UNPACKED", 1000)
     with pytest.raises(TableError, match="Unpack it first"):
         read_history(tmp_path / "big.zip", **STUDY)
 

@@ -85,7 +85,7 @@ def names(cohort):
 def notes(path, **options):
     reader = open_reader(FitOptions.of(options), labelled=True, learns=True)
     reader.read([path])
-    return " ".join(reader.met.notes)
+    return " ".join(reader.provenance.notes)
 
 
 @pytest.mark.parametrize(

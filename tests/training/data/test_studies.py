@@ -68,7 +68,7 @@ class Applied:
                 hour = date and (date.replace(tzinfo=None) - START) / timedelta(hours=1)
                 own = (self.left_out if why else self.kept).setdefault(who, [])
                 own.append((hour, why or truth))
-        self.notes = " ".join(reader.met.notes)
+        self.notes = " ".join(reader.provenance.notes)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from tests.support.cohorts import run, write_csv
 from training.validation.overlap import _counted, _counters, _marks, overlap, sketch
 
 
-def made_up(count, seed, *, symptoms=8, number=True):
+def synthetic(count, seed, *, symptoms=8, number=True):
     random = np.random.default_rng(seed)
     has = np.c_[random.random((count, symptoms)) < 0.3, np.full(count, number)]
     fractions = np.c_[np.zeros((count, symptoms)), random.random(count)]
@@ -29,7 +29,7 @@ def checked(trained, tested):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_shared_patients_are_counted_and_a_few_are_never_called_new(seeded_noise, seed):
-    everyone = made_up(3000, seed, symptoms=16)
+    everyone = synthetic(3000, seed, symptoms=16)
     trained = everyone[:2000]
     assert checked(trained, everyone[2000:])["status"] == "not found"
     assert checked(trained, everyone[1500:]) == {
@@ -43,13 +43,13 @@ def test_shared_patients_are_counted_and_a_few_are_never_called_new(seeded_noise
 
 @pytest.mark.parametrize("symptoms", [4, 8, 12, 16])
 def test_patients_who_are_alike_by_chance_are_no_overlap(seeded_noise, symptoms):
-    trained, tested = (made_up(2000, seed, symptoms=symptoms, number=False) for seed in (0, 1))
+    trained, tested = (synthetic(2000, seed, symptoms=symptoms, number=False) for seed in (0, 1))
     assert checked(trained, tested)["status"] != "found"
     assert checked(trained, trained[:1000])["status"] != "not found"
 
 
 def test_one_patient_stays_under_the_noise_for_someone_who_knows_the_rest(seeded_noise):
-    bags = made_up(60, 0, symptoms=16)
+    bags = synthetic(60, 0, symptoms=16)
     groups = np.r_[np.arange(30), np.full(30, 30)]  # The last patient has thirty visits.
     rest, theirs = _counted(_marks(bags[:30])), _counted(_marks(bags[30:]))
     draws = np.array([_counters(sketch(bags, groups).counters) - rest for _ in range(400)])
