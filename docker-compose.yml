@@ -164,6 +164,7 @@ services:
       - /data
       - --url=http://service:8000
       - --every=${AMINET_RUN_EVERY:-15}
+      - --timezone=${AMINET_RUN_TIMEZONE:-}
     environment:
       AMINET_API_KEY: ${AMINET_RUN_KEY:-}
     volumes:

@@ -6,12 +6,17 @@ Example:
 
 import argparse
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
 
 from benchmarks.measure import cost_of, print_table
+from training.options import CohortOptions
+from training.sources.history import find_sources
+from training.sources.source import Problems
+from training.sources.times import TimeReader
 
 TIMES = 10
 
@@ -36,6 +41,15 @@ def enlarged(folder: Path, scratch: Path) -> tuple[Path, Path]:
     return scratch / "events.parquet", scratch / "labels.csv"
 
 
+def reading_seconds(events: Path) -> float:
+    """From the file to typed events, before any study."""
+    with tempfile.TemporaryDirectory() as scratch:
+        start, reading = time.perf_counter(), (CohortOptions(), Path(scratch), Problems())
+        (source,), _ = find_sources([events], *reading, lambda _: False, TimeReader(None))
+        sum(map(len, source.events()))
+        return time.perf_counter() - start
+
+
 def rows(folder: Path) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as scratch:
         own = folder / "icu_events.parquet", folder / "icu_labels.csv"
@@ -47,6 +61,7 @@ def rows(folder: Path) -> Iterator[list[str]]:
             peer = cost_of(__spec__.name, folder, "--peer", events)
             yield [
                 f"{count:,}",
+                f"{reading_seconds(events):.1f} s",
                 *(f"{c.seconds:.1f} s, {c.megabytes:,.0f} MB" for c in (ours, peer)),
             ]
 
@@ -63,7 +78,10 @@ def main() -> None:
             value.mean(), **summaries
         ).collect()
     else:
-        print_table(["Events", "`fit --dry-run`", "A bare Polars group-by"], rows(arguments.data))
+        print_table(
+            ["Events", "Reading them", "`fit --dry-run`", "A bare Polars group-by"],
+            rows(arguments.data),
+        )
 
 
 if __name__ == "__main__":

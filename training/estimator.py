@@ -37,7 +37,7 @@ from training.options import CohortOptions, FitOptions, ModelOptions, for_scorin
 from training.pipeline.train import train
 from training.report.wording import own_warnings
 from training.runtime.progress import Progress
-from training.sources.cells import frame_of, is_pandas, split_outcome, text_of
+from training.sources.frames import frame_of, is_pandas, split_outcome, text_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,7 +67,8 @@ def parse(
         flag = (field.alias or name).replace("_", "-")
         text = (field.description or "").replace("%", "%%")
         parser.add_argument(f"--{flag}", dest=field.alias or name, help=text, **how)
-    flags = vars(parser.parse_args())
+    # An empty one is not given, as where a script's variable is not set.
+    flags = {name: value for name, value in vars(parser.parse_args()).items() if value != ""}
     config = read_toml(flags.pop("config")) if "config" in flags else {}
     given = {key.replace("-", "_"): value for key, value in config.items()}
     return Arguments(flags.pop("model", ""), flags.pop("data"), without_twins(given, flags) | flags)

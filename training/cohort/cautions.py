@@ -17,7 +17,7 @@ from aminet.findings.interpreter import Interpreter, start_codes
 from aminet.findings.vocabulary import Concept, Finding, Vocabulary, stray_aliases
 from aminet.model.targets import duration
 from training.cohort.cohort import Cohort
-from training.cohort.folds import repeats, same_bags
+from training.cohort.duplicates import repeats, same_bags
 from training.cohort.kinds import FEW, likely_pairs
 from training.cohort.leakage import leaks
 from training.cohort.not_known import stand_out

@@ -23,7 +23,7 @@ from aminet.model.targets import FollowUpTarget
 from aminet.text import normalise
 from training.cohort import not_known
 from training.cohort.coverage import Coverage
-from training.cohort.folds import alike_by_chance, find_groups, repeats, same_bags
+from training.cohort.duplicates import alike_by_chance, find_groups, repeats, same_bags
 from training.cohort.follow_up import FollowUpLabels, check_horizon
 from training.cohort.history_reader import NEEDS_STUDY, open_reader
 from training.cohort.kinds import Column, Tally, check_units, infer_columns, merged_names, tally

@@ -72,8 +72,9 @@ def count_usage(
         )
     )
     found: defaultdict[str, Usage] = defaultdict(Usage)
+    uses = events.select("key", "patient", *_USES).unique()
     for what in _USES:
-        counts = events.drop_nulls(what).group_by("key", what).agg(pl.n_unique("patient"))
+        counts = uses.drop_nulls(what).group_by("key", what).agg(pl.n_unique("patient"))
         for key, value, patients in counts.iter_rows():
             found[key].patients[what, value] = patients
     # A number is repeated for a patient who has two different results within one look-back.

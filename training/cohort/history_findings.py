@@ -270,7 +270,8 @@ def survey(plan: Plan, _: int, shard: Shard) -> Survey:
     counts = partial(in_any_window, events["patient"].to_numpy(), spans)
     is_inside = counts(owners, as_of, clock.look_back(as_of, plan.history.look_back_days))
     lasts = events.select(pl.col("lasts").fill_null(False) | (pl.col("code") == BIRTH)).to_series()
-    is_inside |= counts(owners, as_of, clock.look_back(as_of, None)) & lasts.to_numpy()
+    if lasts.any():
+        is_inside |= counts(owners, as_of, clock.look_back(as_of, None)) & lasts.to_numpy()
     usages = count_usage(events.filter(is_inside), plan.aliases, plan.history)
     stays = count_stays(events, plan.study, found)
     is_studied = pl.col("code").is_in([DEATH, *chain(*plan.study.codes.values())])

@@ -12,7 +12,7 @@ from aminet.arrays import Array
 from aminet.delimited import UNNAMED
 from aminet.errors import TableError, listed
 from training.cohort.cohort import Cohort, check_classes, read_labelled
-from training.cohort.folds import find_groups
+from training.cohort.duplicates import find_groups
 from training.cohort.kinds import counts_rows
 from training.cohort.table import Table
 from training.options import CohortOptions

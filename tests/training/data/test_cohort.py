@@ -15,7 +15,8 @@ from benchmarks.cohorts import studies
 from tests.support import cohorts
 from tests.support.cohorts import read, write_csv
 from training.cohort.cautions import cautions
-from training.cohort.folds import assign_folds, find_groups, same_bags
+from training.cohort.duplicates import find_groups, same_bags
+from training.cohort.folds import assign_folds
 
 ROWS = cohorts.trial(200)
 
