@@ -238,7 +238,7 @@ def test_scores_for_meds_evaluation_keep_each_rows_label(at, tmp_path):
         problem=pl.lit("no event yet"),
     )
     with (out := tmp_path / "out.parquet").open("wb") as file:
-        (warning,) = write_predictions([rows], file, FitOptions.of({"at": at}), ())
+        (warning,) = write_predictions([rows], file, FitOptions.of({"at": at}))
     assert warning.startswith("1 records have no score")
     expected = pl.DataFrame(labels()[1:]).with_columns(
         predicted_boolean_value=True, predicted_boolean_probability=0.5
