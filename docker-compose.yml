@@ -58,6 +58,9 @@ services:
       AMINET_OIDC_AUDIENCE: ${AMINET_OIDC_AUDIENCE:-}
       AMINET_OIDC_SCOPES: ${AMINET_OIDC_SCOPES:-}
       AMINET_OIDC_GROUPS_CLAIM: ${AMINET_OIDC_GROUPS_CLAIM:-}
+      AMINET_OIDC_NAME_CLAIM: ${AMINET_OIDC_NAME_CLAIM:-}
+      AMINET_OIDC_CLIENTS: ${AMINET_OIDC_CLIENTS:-}
+      AMINET_OIDC_CA_FILE: ${AMINET_OIDC_CA_FILE:-}
       AMINET_OIDC_JWKS_URL: ${AMINET_OIDC_JWKS_URL:-}
       AMINET_CDS_CLIENTS: ${AMINET_CDS_CLIENTS:-}
       AMINET_CDS_ORIGINS: ${AMINET_CDS_ORIGINS:-}
@@ -82,6 +85,7 @@ services:
       - models:/var/lib/aminet/models
       # A folder, since a mounted file keeps its old content when an editor replaces it.
       - ./deploy/cds:/etc/aminet/cds:ro
+      - ./deploy/ca:/etc/aminet/ca:ro
     healthcheck:
       test:
         - CMD
@@ -165,8 +169,10 @@ services:
       - --url=http://service:8000
       - --every=${AMINET_RUN_EVERY:-15}
       - --timezone=${AMINET_RUN_TIMEZONE:-}
+      - --link=${SIGN_IN_URL:-http://localhost:8000}
     environment:
       AMINET_API_KEY: ${AMINET_RUN_KEY:-}
+      AMINET_NOTIFY: ${AMINET_NOTIFY:-}
     volumes:
       - models:/var/lib/aminet/models:ro
       # A folder, so that each cycle sees the files that have replaced the last ones.
@@ -181,16 +187,19 @@ services:
   # docker compose --profile sign-in up -d, with the settings of docs/access.md
   sign-in:
     profiles: [sign-in]
-    image: quay.io/oauth2-proxy/oauth2-proxy:v7.15.1
+    image: quay.io/oauth2-proxy/oauth2-proxy:v7.15.3
     command: [--config=/etc/oauth2-proxy.cfg, --http-address=0.0.0.0:4180]
     environment:
       OAUTH2_PROXY_OIDC_ISSUER_URL: ${AMINET_OIDC_ISSUER:-}
       OAUTH2_PROXY_CLIENT_ID: ${AMINET_OIDC_AUDIENCE:-}
       OAUTH2_PROXY_CLIENT_SECRET: ${SIGN_IN_CLIENT_SECRET:-}
       OAUTH2_PROXY_COOKIE_SECRET: ${SIGN_IN_COOKIE_SECRET:-}
+      OAUTH2_PROXY_PROVIDER_CA_FILES: ${AMINET_OIDC_CA_FILE:-}
       OAUTH2_PROXY_REDIRECT_URL: ${SIGN_IN_URL:-http://localhost:4180}/oauth2/callback
     ports: ["127.0.0.1:4180:4180"]
-    volumes: ["./deploy/oauth2-proxy.cfg:/etc/oauth2-proxy.cfg:ro"]
+    volumes:
+      - ./deploy/oauth2-proxy.cfg:/etc/oauth2-proxy.cfg:ro
+      - ./deploy/ca:/etc/aminet/ca:ro
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     depends_on:

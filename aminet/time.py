@@ -17,6 +17,7 @@ from aminet.text import similar
 
 HOUR = 3_600_000_000
 DAY = 24 * HOUR
+CLOCK_SKEW = HOUR // 12  # That two machines' clocks may differ by.
 NEVER = 2**61
 ALWAYS = -NEVER  # The time of what has none, such as sex.
 UNDATED = ALWAYS + 1  # A time that is blank. It is ALWAYS only for a code that never has one.

@@ -31,6 +31,7 @@ from benchmarks.sepsis import FILES, SNOOZE_HOURS
 
 TIMES = ("hospital_in", "icu_in", "icu_out", "sepsis_onset")
 PARTS, CURRENT, ROUNDS = ("month", "cycle"), 1000, 3
+RELEASE = "afdb910"
 HOUR, MONTH = timedelta(hours=1), timedelta(days=30)
 
 
@@ -56,9 +57,9 @@ def _stays(folder: Path) -> pl.DataFrame:
 
 
 @contextmanager
-def _serving(folder: Path, models: Path) -> Iterator[httpx.Client]:
+def serving(folder: Path, models: Path, source: Path = ROOT) -> Iterator[httpx.Client]:
     folder.mkdir(exist_ok=True)
-    with service(folder, f"sqlite:///{folder}/aminet.db", models=models) as running:
+    with service(folder, f"sqlite:///{folder}/aminet.db", models=models, source=source) as running:
         os.environ["AMINET_API_KEY"] = running.authorization.removeprefix("Bearer ")
         headers = {"Authorization": running.authorization}
         with httpx.Client(
@@ -115,10 +116,19 @@ def month(test: Path, models: Path, folder: Path) -> None:
     files = _write(test, stays.with_columns(shift=end - start - MONTH), end, folder)
     own = ("sepsis", *files, "--models-dir", models)
     cost_of("training.score", *own, "--out", folder / "scores.csv")
-    with _serving(folder, models) as client:
+    with serving(folder, models) as client:
         before = _log_bytes(folder)
         # The ward has emptied by the month's end, so its last events are old.
-        flags = ("--url", client.base_url, "--since", end - MONTH, "--stale-hours", 96)
+        flags = (
+            "--timezone",
+            "UTC",
+            "--url",
+            client.base_url,
+            "--since",
+            end - MONTH,
+            "--stale-hours",
+            96,
+        )
         first, again = (cost_of("training.run", *own, *flags) for _ in range(2))
         grown = _log_bytes(folder) - before
         live = _performance(client, datetime.now(UTC))
@@ -151,18 +161,23 @@ def cycle(test: Path, models: Path, folder: Path) -> None:
     hour = pl.duration(hours=1 + ((at_risk - 2) * shares).cast(pl.Int64))
     files = _write(test, stays.with_columns(shift=now - pl.col("icu_in") - hour), now, folder)
     own = ("sepsis", *files, "--models-dir", models)
-    scored, ran = [], []
+    scored, ran = [], {source: list[float]() for source in (source_at(RELEASE, folder), ROOT)}
     for turn in range(ROUNDS):
         scored.append(cost_of("training.score", *own, "--out", folder / "scores.csv").seconds)
-        with _serving(folder / str(turn), models) as client:
-            ran.append(cost_of("training.run", *own, "--url", client.base_url).seconds)
-            listed = client.get("/models/sepsis/worklist").json()["total"]
+        for source, seconds in ran.items():
+            with serving(folder / f"{turn}-{source.name}", models, source) as client:
+                flags = ("--url", client.base_url, "--as-of", now.isoformat())
+                seconds.append(cost_of("training.run", *own, *flags, source=source).seconds)
+                listed = client.get("/models/sepsis/worklist").json()["total"]
     hours = len(pl.read_csv(folder / "scores.csv", infer_schema=False))
     print_table(
         [f"{len(stays):,} current patients", "Predictions", f"Median of {ROUNDS}"],
         [
             ("`score`", f"{hours:,}", f"{median(scored):.1f} s"),
-            ("One cycle of `run`", f"{listed:,}", f"{median(ran):.1f} s"),
+            *(
+                (f"One cycle of `run`, {whose}", f"{listed:,}", f"{median(seconds):.1f} s")
+                for whose, seconds in zip((RELEASE, "today"), ran.values(), strict=True)
+            ),
         ],
     )
 

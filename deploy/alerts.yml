@@ -172,7 +172,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The last run of {{ $labels.model }} failed, so its worklist is going out of date."
-          action: The page's health view and worklist name the fault. Mend the export.
+          action: The page's health view names the fault. Mend the export.
+
+      - alert: AminetAlertsNotSent
+        expr: max by (model) (aminet_traffic_alarm{check="run_alerts"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The alerts of {{ $labels.model }} do not reach their receiver."
+          action: Tell the ward to watch the worklist. The page's health view says which --notify URL fails.
 
       - alert: AminetRunLeftPatients
         expr: max by (model) (aminet_traffic_alarm{check="run_unscored"}) == 1

@@ -18,6 +18,14 @@ class Scope(StrEnum):
 Headers = dict[bytes, bytes]
 
 
+class Session(NamedTuple):
+    """One sign-in, which outlasts the tokens that renew it."""
+
+    sha256: str
+    # Where tokens do not say which sign-in they are of, signing out ends those issued before.
+    issued_at: float | None = None
+
+
 class Caller(NamedTuple):
     kind: Literal["anonymous", "key", "person", "cds"]
     name: str | None  # For the log and the audit trail. A person and a key may share one.
@@ -25,6 +33,9 @@ class Caller(NamedTuple):
     scopes: Collection[str]
     rate_limit: int | None = None
     expires_at: datetime | None = None
+    sub: str | None = None  # A person's id at their issuer.
+    session: Session | None = None
+    scopeless: str | None = None  # Why a person's token may lack their groups.
 
 
 ANONYMOUS = Caller("anonymous", None, "", tuple(Scope))
@@ -46,7 +57,7 @@ def require(caller: Caller, any_of: Collection[Scope]) -> None:
     wanted = " or ".join(f"`{scope}`" for scope in any_of)
     held = ", ".join(f"`{scope}`" for scope in sorted(caller.scopes)) or "none"
     if caller.kind == "person":
-        advice = "Scopes come from your groups: ask whoever runs this service."
+        advice = caller.scopeless or "Scopes come from your groups: ask whoever runs this service."
         message = f"You are signed in, but lack the scope {wanted}. You have {held}. {advice}"
     else:
         message = f"This key is valid, but lacks the scope {wanted}. It has {held}."

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import get_args
+from pathlib import Path
+from typing import Literal, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -14,6 +15,14 @@ from aminet.model.checks import WARNING_CODES
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 PROBABILITIES = (0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
+_OfWorkers = Literal["mostrecent", "livemin", "livemax"]
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return os.name != "posix" or bool(os.getpgid(pid) + 1)
+    except ProcessLookupError:
+        return False
 
 
 class Metrics:
@@ -24,11 +33,9 @@ class Metrics:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"aminet_{name}", meaning, labels, registry=registry)
 
-        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-            # Refreshed at every poll, so a worker that died leaves no stale value.
-            return Gauge(
-                f"aminet_{name}", meaning, labels, registry=registry, multiprocess_mode="mostrecent"
-            )
+        def gauge(name: str, meaning: str, *labels: str, of: _OfWorkers = "mostrecent") -> Gauge:
+            # Refreshed at every poll. A fault in any worker shows, for as long as that lives.
+            return Gauge(f"aminet_{name}", meaning, labels, registry=registry, multiprocess_mode=of)
 
         def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
             return Histogram(f"aminet_{name}", meaning, labels, registry=registry, buckets=buckets)
@@ -48,14 +55,18 @@ class Metrics:
         self.database_errors = counter("database_errors", "Failed or overdue calls.", "cause")
         for cause in ("TimeoutError", "OperationalError"):  # A stall, and a lost connection.
             self.database_errors.labels(cause)
-        self.database_up = gauge("database_up", "1 while predictions can be logged.")
+        self.database_up = gauge("database_up", "1 while predictions can be logged.", of="livemin")
         self.waiting = gauge("predictions_waiting", "Patients being scored or logged in a worker.")
         self.model_active = gauge("model_active", "1 for the version being served.", *version)
-        self.model_faulty = gauge("model_faulty", "1 while the active version fails.", "model")
-        self.models_folder_up = gauge(
-            "models_folder_up", "0 while the loaded models' folder is gone."
+        self.model_faulty = gauge(
+            "model_faulty", "1 while the active version fails.", "model", of="livemax"
         )
-        self.issuer_up = gauge("issuer_up", "0 while the OIDC issuer's keys cannot be fetched.")
+        self.models_folder_up = gauge(
+            "models_folder_up", "0 while the loaded models' folder is gone.", of="livemin"
+        )
+        self.issuer_up = gauge(
+            "issuer_up", "0 while the OIDC issuer's keys cannot be fetched.", of="livemin"
+        )
         self.run_succeeded = gauge(
             "run_last_success_timestamp_seconds", "A run's last good cycle, or 0.", "model"
         )
@@ -103,8 +114,11 @@ class Metrics:
             self._warnings(*version, warning["code"]).inc()
 
     def render(self) -> bytes:
-        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+        if not (folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR")):
             return generate_latest(self._registry)
+        for file in Path(folder).glob("gauge_live*.db"):
+            if not _is_alive(int(file.stem.rpartition("_")[2])):
+                file.unlink(missing_ok=True)
         every_worker = CollectorRegistry()
         MultiProcessCollector(every_worker)  # type: ignore[no-untyped-call]
         return generate_latest(every_worker)

@@ -6,13 +6,14 @@ import multiprocessing
 import os
 import platform
 import signal
-import tempfile
 import threading
+from contextlib import nullcontext
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING
 
 import uvicorn
 
+from aminet.drafts import temporary_folder
 from aminet.errors import AminetError
 from service.api.connections import KEEP_ALIVE_SECONDS, Connection
 from service.db import keys
@@ -33,11 +34,11 @@ def serve(host: str, port: int, workers: int) -> None:
         from service.auth.tokens import read_clients
 
         read_clients(settings.cds_clients)
-    with tempfile.TemporaryDirectory(prefix="aminet-metrics-") as shared_metrics:
+    with temporary_folder() if workers > 1 else nullcontext() as shared_metrics:
         # Read when prometheus_client is first imported. The folder is new, so it starts empty.
         os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)
-        if workers > 1:
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared_metrics
+        if shared_metrics:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(shared_metrics)
         from service.auth.access import HOW_TO_MAKE_A_KEY
 
         with migrated(settings.database_url) as engine, engine.connect() as connection:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, FilePath, HttpUrl, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from aminet.errors import AminetError
@@ -79,6 +79,9 @@ class Settings(BaseSettings):
     oidc_audience: str | None = None
     oidc_scopes: Annotated[dict[str, list[Scope]], NoDecode, BeforeValidator(_scopes_by_group)] = {}
     oidc_groups_claim: str = "groups"
+    oidc_name_claim: str | None = None
+    oidc_clients: Annotated[list[str], NoDecode, BeforeValidator(_split_urls)] = []
+    oidc_ca_file: FilePath | None = None
     oidc_jwks_url: SecureUrl | None = None
 
     cds_clients: Path | None = None

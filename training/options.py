@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, HttpUrl, PlainValidator, model_vali
 from aminet.dates import typed_time
 from aminet.errors import TableError
 from aminet.findings.prediction import OnUnknown
-from aminet.model.manifest import Manifest, typed_options
+from aminet.model.manifest import NAME_PATTERN, Manifest, typed_options
 from aminet.model.options import PER_FILE, ReadingOptions, TrainingOptions, ValidationOptions
 from aminet.model.store import DEFAULT_MODELS_DIR, ModelStore
 from aminet.options import Names, Options, option, split_commas
@@ -48,6 +48,11 @@ class CohortOptions(Study, ReadingOptions):
         changed = self.model_copy(update=changes)
         changed._inherited = frozenset(names)
         return changed
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the records are read for a worklist, which shows names and judges gaps itself."""
+        return False
 
     @property
     def reads_history(self) -> bool:
@@ -219,6 +224,13 @@ class ReplayOptions(CohortOptions):
     url: HttpUrl = option(DEFAULT_URL, "URL", f"Default: {DEFAULT_URL}.")
     rate: Annotated[float, Field(gt=0)] = option(20, "N", "Patients a second. Default 20.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_training(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """So that a model's own config serves."""
+        of_fit = {f.alias or n for n, f in FitOptions.model_fields.items()} - set(cls.model_fields)
+        return {key: value for key, value in given.items() if key not in of_fit}
+
 
 class RunOptions(ModelOptions):
     # A run reads a history, so it has no flags for a table's columns or for a list of predictions.
@@ -234,17 +246,31 @@ class RunOptions(ModelOptions):
     url: HttpUrl = option(DEFAULT_URL, "URL", f"Default: {DEFAULT_URL}.")
     as_of: _Time = option(None, "TIME", "Read nothing later. Default: now.")
     since: _Time = option(  # Other commands select whole days.
-        None, "TIME", "Make the predictions due after it. Default: each current patient's latest."
+        None, "TIME", "Make the predictions due after it. Default: since the last good cycle."
     )
     every: Annotated[float | None, Field(gt=0, le=10**6)] = option(
         None, "MINUTES", "Keep running, and read the files again each time. Default: once."
     )
     stale_hours: Annotated[float | None, Field(gt=0, le=10**7)] = option(
-        None, "N", "An export with no event for so long is stale. Default: 6 if hourly, else 96."
+        None, "N", "How late the export may be. Default: judged by how often its events come."
     )
     most_missing: Annotated[float, Field(ge=0, le=1)] = option(
-        0.25, "SHARE", "Of current patients, how many may lack recent events. Default 0.25."
+        0.25, "SHARE", "Of current patients, how many may lack their records. Default 0.25."
     )
+    run_name: Annotated[str, Field(pattern=f"^$|{NAME_PATTERN}")] = option(
+        "", "NAME", "For several exports of one model: a name for each."
+    )
+    notify: Annotated[list[str], BeforeValidator(_one_or_more)] = option(
+        [],
+        "URL",
+        "Where Apprise sends each alert. May repeat. Default: AMINET_NOTIFY.",
+        repeat=True,
+    )
+    link: HttpUrl | None = option(None, "URL", "The page's address, for alerts. Default: --url.")
+
+    @property
+    def is_live(self) -> bool:
+        return True
 
     @model_validator(mode="after")
     def _is_one_period(self) -> Self:

@@ -7,6 +7,7 @@ Example:
   python -m training.run sepsis export --url http://127.0.0.1:8000 --every 15
 """
 
+import os
 import sys
 import time
 from datetime import UTC, datetime
@@ -14,12 +15,10 @@ from datetime import UTC, datetime
 from aminet.errors import AminetError
 from aminet.model.store import store_of
 from aminet.study.definition import Study
-from aminet.time import Clock, instant
+from aminet.time import CLOCK_SKEW, Clock, instant
 from training.cli import command
 from training.cli.client import connect
 from training.options import RunOptions
-
-CLOCK_SKEW = 300 * 10**6  # Microseconds.
 
 
 def _now() -> int:
@@ -52,28 +51,41 @@ def main() -> None:
         zone = store.manifests(name)(pinned or store.state(name).active).clock.name
     as_of, since = _period(own, Clock(zone))
 
-    from training.running.cycle import RunLog, run_cycle
+    from training.running.cycle import run_cycle
     from training.running.due import Period
+    from training.running.log import RunLog
+    from training.running.notify import Receivers
+
+    urls = own.notify or os.environ.get("AMINET_NOTIFY", "").split()
+    receivers = Receivers(urls, str(own.link or own.url))
+
+    def cycle(log: RunLog, period: Period) -> tuple[bool, list[str]]:
+        """Whether the export was good, and all that went wrong. Alerts go out even if it is not."""
+        try:
+            summary, warnings, problem = run_cycle(log, store, pinned or None, paths, given, period)
+            for warning in warnings:
+                print(f"Warning: {warning}", file=sys.stderr)
+            print(summary, flush=True)
+        except AminetError as error:
+            problem = str(error)
+        try:
+            unsent = receivers.notify(log, period.as_of)
+        except AminetError as error:
+            unsent = str(error)
+        return not problem, list(filter(None, dict.fromkeys([problem, unsent])))
 
     with connect(own.url) as client:
-        log, with_latest = RunLog(client, name, own.every or None), since is None
+        log = RunLog(client, name, own.run_name, own.every or None)
         while True:
             started = time.monotonic()
-            period = Period(since, _now() if as_of is None else as_of, with_latest)
-            try:
-                done, warnings = run_cycle(log, store, pinned or None, paths, given, period)
-            except AminetError as error:
-                if not own.every:
-                    raise
-                print(f"Error: {error}", file=sys.stderr, flush=True)
-            else:
-                for warning in warnings:
-                    print(f"Warning: {warning}", file=sys.stderr)
-                print(done, flush=True)
+            is_good, faults = cycle(log, Period(since, as_of or _now(), with_latest=since is None))
             if not own.every:
+                if faults:
+                    raise AminetError(" ".join(faults))
                 return
-            # Later cycles make up for any that failed or came late.
-            since = period.as_of if since is None else since
+            for fault in faults:
+                print(f"Error: {fault}", file=sys.stderr, flush=True)
+            since = None if is_good else since
             time.sleep(max(0, started + 60 * own.every - time.monotonic()))
 
 

@@ -3,13 +3,26 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from aminet.arrays import Array
 from aminet.metrics.figures import quotient
 
+Risk = TypeVar("Risk", float, Array)
 SECONDS_AN_HOUR = 3600
+WORSE_ODDS = 2  # This many times the odds that were alerted on, or reviewed, is news.
+
+
+def risk_that_is_news(seen: Risk) -> Risk:
+    """The lowest risk that an alert or a review at the risk `seen` does not cover."""
+    news: Risk = WORSE_ODDS * seen / (1 + (WORSE_ODDS - 1) * seen)
+    return news
+
+
+def is_worse(risk: float, seen: float) -> bool:
+    return risk > seen and risk >= risk_that_is_news(seen)
 
 
 @dataclass(frozen=True)
@@ -28,7 +41,7 @@ class AlertCounts:
 
     def of_those_present(self) -> "AlertCounts":
         """Without the patients who have no time at risk here, whom a bootstrap must not draw."""
-        kept = self.days > 0
+        kept = (self.days > 0) | (self.alerts > 0)
         counts = (self.days, self.alerts, self.settled, self.true, self.events, self.caught)
         days, alerts, settled, true, events, caught = (count[kept] for count in counts)
         lead_patients = (np.cumsum(kept) - 1)[self.lead_patients]
@@ -64,15 +77,25 @@ class Timeline:
     is_known: Array  # False where follow-up is censored before the horizon.
     interval_days: float  # The time at risk that each prediction stands for.
     snooze_hours: float = 0
+    risks: Array | None = None  # None for a score that has no odds.
+    is_interim: Array | None = None  # Such a prediction may alert, but adds no time at risk.
+
+    @cached_property
+    def is_regular(self) -> Array:
+        return np.ones(len(self.patients), bool) if self.is_interim is None else ~self.is_interim
+
+    @cached_property
+    def days_at_risk(self) -> float:
+        return max(int(self.is_regular.sum()), 1) * self.interval_days
 
     def alerts(self, flagged: Array) -> Array:
-        """The indices of the flagged predictions that are a patient's first, or come
-        `snooze_hours` or more after their last alert."""
+        """The indices of the flagged predictions that are a patient's first, come `snooze_hours`
+        or more after their last alert, or have twice its odds."""
         candidates = np.flatnonzero(flagged)
         if not self.snooze_hours:
             return candidates
         owners = np.r_[self.patients[candidates], -1]
-        following = np.searchsorted(candidates, self._snooze_ends[candidates])
+        following = np.searchsorted(candidates, self._next_news[candidates])
         is_alert = np.zeros(len(candidates), bool)
         # Each turn takes every patient's next alert.
         current = np.flatnonzero(np.diff(owners[:-1], prepend=-1))
@@ -84,13 +107,13 @@ class Timeline:
 
     def rate(self, flagged: Array) -> float:
         """Alerts for each 100 patient-days at risk."""
-        return 100 * len(self.alerts(flagged)) / (len(flagged) * self.interval_days)
+        return 100 * len(self.alerts(flagged)) / self.days_at_risk
 
     def threshold_for(self, risks: Array, rate: float) -> float:
         """The lowest threshold that gives no more than `rate`, or else the highest risk.
 
-        A lower threshold never gives fewer alerts, so it is found by bisection. A NaN in `risks`
-        is never flagged.
+        A lower threshold hardly ever gives fewer alerts, so it is found by bisection. A NaN in
+        `risks` is never flagged.
         """
         cuts = np.unique(risks[~np.isnan(risks)])
         place = bisect_left(cuts, True, key=lambda cut: self.rate(risks >= cut) <= rate)
@@ -113,7 +136,7 @@ class Timeline:
 
         alerts = alerts[among[alerts]]
         return AlertCounts(
-            days=by_patient(among) * self.interval_days,
+            days=by_patient(among & self.is_regular) * self.interval_days,
             alerts=by_patient(alerts),
             settled=by_patient(alerts[self.is_known[alerts]]),
             true=by_patient(true[among[true]]),
@@ -124,13 +147,21 @@ class Timeline:
         )
 
     @cached_property
-    def _snooze_ends(self) -> Array:
+    def _next_news(self) -> Array:
         """The first prediction that an alert at each would not silence. It may be a later
         patient's, or one past the end."""
         snooze = max(round(self.snooze_hours * SECONDS_AN_HOUR), 1)
         elapsed = self.seconds - self.seconds.min()
         keys = self.patients.astype(np.int64) * (elapsed.max() + snooze + 1) + elapsed
-        return np.asarray(np.searchsorted(keys, keys + snooze))
+        ends = np.searchsorted(keys, keys + snooze)
+        if self.risks is None:
+            return np.asarray(ends)
+        news = np.maximum(risk_that_is_news(self.risks), np.nextafter(self.risks, 2))
+        waiting, step = np.arange(len(keys)), 1
+        while len(waiting := waiting[waiting + step < ends[waiting]]):
+            worse = waiting[self.risks[waiting + step] >= news[waiting]]
+            ends[worse], step = worse + step, step + 1
+        return np.asarray(ends)
 
     @cached_property
     def _events(self) -> tuple[Array, Array]:

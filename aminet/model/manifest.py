@@ -17,6 +17,7 @@ from aminet.model.options import ReadingOptions, TrainingOptions
 from aminet.model.targets import Target, target_of
 from aminet.study.definition import Study
 from aminet.study.labels import Horizon
+from aminet.study.pace import Pace
 from aminet.time import Clock
 
 Z = 2.04  # For 95%, by Student's t, as the variance comes from 32 draws.
@@ -151,6 +152,7 @@ class Manifest(Scoring):
     profile: Profile
     sketch: Sketch | None = None  # Of all the patients that it was fitted to.
     patterns: Patterns | None = None
+    pace: Pace | None = None  # Of a study.
     performance: dict[str, float] = {}
     reading: ReadingOptions = Field(ReadingOptions(), exclude=True)
     study: Study = Field(Study(), exclude=True)

@@ -48,6 +48,14 @@ def _codes(given: Any) -> Any:
 TimeUnit = Literal["minutes", "hours", "days"]
 
 
+class ShownColumns(Options):
+    """For the worklist. They are never findings, and a file need not have them."""
+
+    name: str | None = None
+    ward: str | None = None
+    bed: str | None = None
+
+
 class EventColumns(Options):
     """The columns of one file of events. Those that are not named are MEDS's, if it has them."""
 
@@ -69,6 +77,7 @@ class EventColumns(Options):
     death: str | None = None
     always: Names = []  # With `times`, these hold from the row's earliest.
     times: dict[str, str] = {}  # By code, the column with the time of such an event.
+    show: ShownColumns = ShownColumns()
     wide: bool = False  # A flowsheet: each other column is a code, and each filled cell an event.
 
     @model_validator(mode="after")
@@ -80,10 +89,25 @@ class EventColumns(Options):
         return self
 
     @property
+    def shown(self) -> dict[str, str]:
+        """The normalised column of each field of `show`."""
+        return {field: normalise(column) for field, column in self.show if column}
+
+    @property
+    def is_only_shown(self) -> bool:
+        """Whether the file is for the worklist alone, and gives no event."""
+        events = (self.code, self.wide, self.birth, self.death, self.always, self.times)
+        return bool(self.shown) and not any(events)
+
+    @property
+    def has_results(self) -> bool:
+        return self.wide or bool(self.numeric_value)
+
+    @property
     def named(self) -> list[str]:
-        """Every column that it names."""
+        """Every column that it must have."""
         others = {"system", "date_format", "timezone", "time_unit", "always", "times", "wide"}
-        one_each = self.model_dump(exclude=others)
+        one_each = self.model_dump(exclude={*others, "show"})
         return [*filter(None, one_each.values()), *self.always, *self.times.values()]
 
 

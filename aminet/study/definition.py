@@ -43,6 +43,11 @@ class IndexRule(Options):
     def interval_days(self) -> float | None:
         return _in_days(self.every_days, self.every_hours)
 
+    @property
+    def begins_at_once(self) -> bool:
+        """Whether a patient may be scored from the start of their stay."""
+        return not (self.codes or self.after_hours)
+
 
 class OutcomeRule(Options):
     codes: Annotated[Codes, Field(min_length=1)]
@@ -89,6 +94,10 @@ class Study(Options):
     def interval_days(self) -> float | None:
         """Between a patient's predictions, if they repeat."""
         return self.index.interval_days if self.index else None
+
+    @property
+    def predicts_in_stays(self) -> bool:
+        return bool(self.stay and self.index and self.index.at != "end")
 
     @property
     def needs_history(self) -> bool:

@@ -19,6 +19,7 @@ ALONE_BYTES = 2**20
 SPARE_ROOM, ALWAYS_TAKEN_BYTES = 2**22, 4096
 DEFAULT_BODY_BYTES = Settings.model_fields["max_body_bytes"].default
 BYTES_PER_VALUE, BYTES_PER_CONTAINER = 8, 24  # Real requests and records are less dense.
+MOST_KEYS = 20_000
 GZIP_START = b"\x1f\x8b"
 
 
@@ -50,7 +51,6 @@ class Bodies:
                     if message["type"] == "http.disconnect":
                         raise RefusalError("body_incomplete", "The upload ended before its body.")
                     parts.append(message.get("body", b""))
-                    scope["body_start"] = parts[0]  # To count a refusal against its model.
                     more = message.get("more_body", False)
                     self._take(scope, len(parts[-1]))
         except TimeoutError:
@@ -117,6 +117,8 @@ class _Parsed:
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any] | RepeatedKey:
     """JSON parsers keep the last of a repeated key, which would hide a contradiction."""
+    if len(pairs) > MOST_KEYS:  # Pydantic would build an error for each stray one.
+        raise RefusalError("too_much_work", f"An object may have {MOST_KEYS:,} keys at most.")
     merged = dict(pairs)
     if len(merged) < len(pairs):
         for key, value in pairs:

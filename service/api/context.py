@@ -56,7 +56,7 @@ class Context:
             self.database.check,
             self._gauge_load,
             self.monitor.refresh_runs,
-            self.monitor.tally.refresh,
+            self.monitor.refresh_refusals,
             self.service.phrases.refresh,
         )
         # An issuer that hangs must not hold up the start: callers with keys do not need it.
@@ -182,6 +182,7 @@ async def audit(request: Request, action: records.Action, prediction_ids: Sequen
         action=action,
         prediction_ids=prediction_ids,
         caller=caller_of(request).name,
+        sub=caller_of(request).sub,
         request_id=request.scope["request_id"],
     )
     await context_of(request).database.writer.run(record)

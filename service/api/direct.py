@@ -56,6 +56,17 @@ class Shortcut:
         await response(scope, receive, send)
 
 
+def _inlined(schema: Any, parts: dict[str, Any] | None = None) -> Any:
+    """In the middle of an OpenAPI document, a reference to its own `$defs` would lead nowhere."""
+    parts = schema.pop("$defs", {}) if parts is None else parts
+    if isinstance(schema, list):
+        return [_inlined(item, parts) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    whole = parts.get(schema.get("$ref", "").rpartition("/")[2], {}) | schema
+    return {key: _inlined(value, parts) for key, value in whole.items() if key != "$ref"}
+
+
 class JsonBody:
     """A dependency that gives the request's JSON, as a `shape` or else as it is."""
 
@@ -69,12 +80,11 @@ class JsonBody:
         media_type: str = "application/json",
         **items: type[BaseModel],
     ) -> None:
-        """`shape` may be only a JSON schema. `items` are those of its lists, by their names."""
+        """`shape` may be only a JSON schema. `items` are those of its untyped lists, by name."""
         self._shape = None if isinstance(shape, dict) else shape
-        schema = shape if isinstance(shape, dict) else shape.model_json_schema()
-        schema.pop("$defs", None)  # References to them would lead nowhere.
+        schema = shape if isinstance(shape, dict) else _inlined(shape.model_json_schema())
         for name, item in items.items():
-            schema["properties"][name]["items"] = item.model_json_schema()
+            schema["properties"][name]["items"] = _inlined(item.model_json_schema())
         content = {media_type: {"schema": schema, "example": example}}
         self.documented = {
             "requestBody": {"required": True, "description": note, "content": content},

@@ -34,7 +34,7 @@ from service.db.log import Retry
 from service.ehr import answers
 from service.ehr.charting import charted
 from service.ehr.charting.chart import Chart
-from service.serving.request import Patient, Submission
+from service.serving.request import Patient, Serialised, Submission
 
 # In a Patient's `meta.tag`, it does what `"origin": "page"` does in `/predict`.
 TRIAL_TAG = {"system": "urn:aminet:origin", "code": Origin.PAGE.value}
@@ -87,6 +87,7 @@ async def predict_from(
     (answered,) = await context.service.predict([submission], caller=caller, retry=retry)
     if isinstance(answered, RefusalError):
         raise answered
+    assert isinstance(answered, Serialised)  # Only a run's can be a repeat.
     answer, manifest = answered.prediction, chart.model.manifest
     if answer["version"] == manifest.version:  # A retry's answer may be logged with no horizon.
         answer["horizon_days"] = manifest.target.horizon_days

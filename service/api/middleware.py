@@ -1,16 +1,13 @@
 """What happens around every request: an id, one log line, metrics, and no leaked exception."""
 
-import asyncio
 import random
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any, get_args
 from urllib.parse import urlsplit, urlunsplit
 
 from fastapi.routing import APIRoute
-from pydantic_core import from_json
 from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -23,9 +20,10 @@ from service.logs import RequestLog, describe, log
 from service.metrics import Metrics
 from service.serving.request import Patient
 
-PEEK_BYTES, PEEK_SECONDS = 32_768, 0.5
-_NAMED_IN_BODY = ("/predict", "/predict/batch")
-SCORING_ROUTES = frozenset({*_NAMED_IN_BODY, "/fhir/Patient/$predict", "/cds-services/{id}"})
+SCORING_ROUTES = frozenset(
+    {"/predict", "/predict/batch", "/fhir/Patient/$predict", "/cds-services/{id}"}
+)
+RUN_ROUTE = "/models/{name}/runs"  # A cycle starts and ends with it.
 _FIELDS = frozenset(Patient.model_fields)
 _RUN_SPLITS = ("batch_too_large", "too_much_work")
 
@@ -51,49 +49,18 @@ def models_asked(context: Context, items: Iterable[Any], code: str) -> Counter[s
     return counts
 
 
-async def peek(scope: Scope, receive: Receive) -> None:
-    """Keeps the start of a body that was refused unread, as it may name its model. Call it before
-    the answer is sent. A caller that waits for `100 Continue` is not asked to upload."""
-    if scope["path"] not in _NAMED_IN_BODY or "body_start" in scope:
-        return
-    if "expect" not in Headers(scope=scope):
-        with suppress(TimeoutError):
-            async with asyncio.timeout(PEEK_SECONDS):
-                scope["body_start"] = (await receive()).get("body", b"")
-
-
 def count_request(context: Context, scope: Scope, cause: str) -> None:
     """For a request that gave no risk at all. A route that has read whom it was for leaves that
-    in `scope["asked"]`, as `models_asked` gives it. Any other counts once for each model."""
+    in `scope["asked"]`, as `models_asked` gives it. Any other counts once: for the model in its
+    address, or else for the service."""
     asked = scope.get("asked")
     if asked is None:
         if Headers(scope=scope).get("sec-fetch-site") == "same-origin":
             return  # The page or /docs, which send trials.
-        # Made-up names count as one, or a stranger's single request could raise an alarm.
-        named = _models_named(context, scope, cause)
-        asked = {name if name and context.registry.has(name) else None: 1 for name in named}
+        in_query = QueryParams(scope["query_string"]).get("model")
+        asked = {next(iter(scope.get("path_params", {}).values()), in_query): 1}
     for name, count in asked.items():
         context.monitor.count_unscored(name, cause, count)
-
-
-def _models_named(context: Context, scope: Scope, cause: str) -> Iterable[str | None]:
-    if scope["path"] in _NAMED_IN_BODY:
-        start = scope.get("body_start", b"")[:PEEK_BYTES]
-        items = _patients_in(start, is_batch=scope["path"] != "/predict")
-        return models_asked(context, items or [None], cause)
-    if scope["path"].startswith("/fhir/"):
-        return [QueryParams(scope["query_string"]).get("model")]
-    return [scope.get("path_params", {}).get("id")]
-
-
-def _patients_in(start: bytes, *, is_batch: bool) -> list[Any]:
-    """Those whose model is settled. One that is cut short may have been about to name it."""
-    for is_cut in (False, True):
-        with suppress(ValueError, LookupError, TypeError):
-            body = from_json(start, allow_partial=is_cut)
-            *earlier, last = body["patients"] if is_batch else [body]
-            return earlier if is_cut and "model" not in last else [*earlier, last]
-    return []
 
 
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
@@ -122,8 +89,6 @@ class Observe:
                 message["headers"] = [*message["headers"], own_id, *_HEADERS]
                 if status == 307:
                     _make_relative(MutableHeaders(scope=message))
-                elif "unscored_cause" in scope:
-                    await peek(scope, receive)
             await send(message)
 
         try:
@@ -145,7 +110,8 @@ class Observe:
         self._metrics.count_request(route, method, status, seconds)
         if code:
             self._metrics.errors.labels(route, code).inc()
-        if (cause := scope.get("unscored_cause")) and method == "POST" and route in SCORING_ROUTES:
+        is_scoring = route == RUN_ROUTE or (method == "POST" and route in SCORING_ROUTES)
+        if is_scoring and (cause := scope.get("unscored_cause")):
             count_request(self._context, scope, cause)
         if self._log and route not in _QUIET_ROUTES:
             self._log.add(

@@ -19,7 +19,7 @@ from aminet.text import normalise
 from service.api import schemas
 from service.api.context import Name, Named, Running, needs
 from service.callers import Scope
-from service.monitoring.report import Report
+from service.monitoring.report import Report, ServiceHealth
 from service.serving.registry import Registry
 
 
@@ -197,6 +197,12 @@ async def read_report(model: Named) -> HTMLResponse:
 async def read_monitoring(context: Running, name: Name) -> Report:
     """Who is not being scored now, with live performance, drift and the shadow's comparison."""
     return await context.monitor.report(await context.registry.get(name))
+
+
+@router.get("/monitoring", dependencies=[needs(Scope.READ)], responses=schemas.GUARDED)
+async def read_service_health(context: Running) -> ServiceHealth:
+    """What is wrong that belongs to no model."""
+    return context.monitor.service()
 
 
 def _summary(model: Model, registry: Registry) -> dict[str, Any]:

@@ -46,8 +46,9 @@ async def metrics(context: Running) -> Response:
 class Identity(BaseModel):
     kind: str = Field(description="`person`, `key` or, before any is set up, `anonymous`.")
     name: str | None = Field(description="As the log and the audit trail have it.")
+    sub: str | None = Field(description="A person's id at their issuer.")
     scopes: list[str]
-    expires_at: datetime | None = Field(description="When a person's token runs out.")
+    expires_at: datetime | None = Field(description="When a person's token or sign-in runs out.")
 
 
 @router.get("/me", dependencies=[needs()], responses=schemas.GUARDED)
@@ -55,5 +56,17 @@ async def me(request: Request) -> Identity:
     """Who is calling, and what they may do."""
     who = caller_of(request)
     return Identity(
-        kind=who.kind, name=who.name, scopes=sorted(who.scopes), expires_at=who.expires_at
+        kind=who.kind,
+        name=who.name,
+        sub=who.sub,
+        scopes=sorted(who.scopes),
+        expires_at=who.expires_at,
     )
+
+
+@router.post("/sign-out", dependencies=[needs()], responses=schemas.GUARDED)
+async def sign_out(request: Request, context: Running) -> schemas.Schema:
+    """End a person's sign-in, so that no token or cookie of it works again."""
+    if session := caller_of(request).session:
+        await context.access.sign_out(session)
+    return schemas.Schema()

@@ -1,6 +1,7 @@
 """`POST /predict` and `/predict/batch`."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from service.api.problems import invalid, parsed, problem
 from service.callers import Scope
 from service.db.log import Retry
 from service.serving.predict import Submitted
-from service.serving.request import Answered, Patient, Serialised, Submission, withheld
+from service.serving.request import Answered, Patient, Repeat, Serialised, Submission, withheld
 
 BYTE_COST = 3  # Of a body, to validate it.
 EXAMPLE = {
@@ -52,7 +53,11 @@ def _documented(shape: type[BaseModel], example: dict[str, Any], **items: Any) -
     return body.documented | {"security": [{BEARER.scheme_name: []}]}
 
 
-@router.post("/predict", response_model=schemas.Answer, openapi_extra=_documented(Patient, EXAMPLE))
+@router.post(
+    "/predict",
+    response_model=schemas.Answer | schemas.Repeat,
+    openapi_extra=_documented(Patient, EXAMPLE),
+)
 async def predict(request: Request) -> Response:
     """Score one patient. A 200 means that the prediction is committed to the database."""
     caller, context = await admit(request, Scope.PREDICT), context_of(request)
@@ -75,15 +80,18 @@ async def predict_batch(request: Request) -> Response:
     async with context.bodies.parsed(request, is_admitted=True) as body:
         patients = parsed(Batch, body).patients
         results = await _answers(request, caller, body, patients)
+    is_whole = all(isinstance(result, RefusalError) for result in results)
     for item, result in zip(patients, results, strict=True):
         if isinstance(result, RefusalError):
             for name in models_asked(context, [item], result.code):
-                context.monitor.count_unscored(name, result.code)
+                context.monitor.count_unscored(name, result.code, is_whole=is_whole)
     parts = (_shown(request, result) for result in results)
     return Response(f'{{"results":[{",".join(parts)}]}}', media_type="application/json")
 
 
-def _shown(request: Request, answered: Answered) -> str:
+def _shown(request: Request, answered: Answered | Repeat) -> str:
+    if isinstance(answered, Repeat):
+        return orjson.dumps(answered._asdict()).decode()
     if not isinstance(answered, Serialised):
         return orjson.dumps(problem(answered)).decode()
     answer = answered.prediction
@@ -94,7 +102,7 @@ def _shown(request: Request, answered: Answered) -> str:
 
 async def _answers(
     request: Request, caller: str | None, body: Any, items: list[Any]
-) -> list[Answered]:
+) -> Sequence[Answered | Repeat]:
     """If the whole request fails, whom it was for is left in its scope, to be counted."""
     context = context_of(request)
 

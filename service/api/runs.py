@@ -3,21 +3,26 @@
 import asyncio
 from datetime import datetime
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
 
 from aminet.errors import ModelError, RefusalError
-from aminet.fields import MAX_TEXT, Identifier, UtcTime
+from aminet.fields import MAX_TEXT, Identifier, Name, UtcTime
+from aminet.model.manifest import NAME_PATTERN
 from aminet.study.labels import Observed
 from aminet.time import UTC_CLOCK, in_utc
 from service.api import schemas
 from service.api.context import Running, audit, caller_of, context_of, needs, run_refusal
 from service.api.direct import Route, takes
 from service.callers import Scope
-from service.db import ids, runs
+from service.db import alerts, ids, runs
+from service.db.engine import Connection
 from service.outcomes.reports import settle
+from service.worklist.alerts import DueAlert, due_alerts
+from service.worklist.census import Census
 
 MOST_OUTCOMES, MOST_LISTED, MOST_STAYS = 1000, 10_000, 200_000
 _CURSOR_TIME = "%Y%m%dT%H%M%S.%fZ"
@@ -40,6 +45,9 @@ router = APIRouter(
 )
 
 
+_RunName = Annotated[str, Field(pattern=f"^$|{NAME_PATTERN}", description="As --run-name.")]
+
+
 class _Sent(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -48,6 +56,7 @@ class Paging(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     since: UtcTime | None = Field(None, description="The earliest as-of time.")
+    open_stays: bool = Field(False, description="Only those of the stays that are open.")
     after: str | None = Field(None, description="The last page's `next`.")
     limit: int = Field(1000, ge=1, le=MOST_LISTED)
 
@@ -68,6 +77,9 @@ class SentStay(_Sent):
     encounter_id: Identifier | None = None
     open: bool
     ended_at: UtcTime | None = None
+    started_at: UtcTime | None = None
+    ended_by: runs.EndedBy | None = None
+    is_missing: bool = Field(False, description="From the export, which is no discharge.")
 
 
 class SentUnscored(_Sent):
@@ -76,12 +88,35 @@ class SentUnscored(_Sent):
     is_due: bool = Field(True, description="False if the study leaves the patient out.")
 
 
-class SentCycle(_Sent):
+class SentPatient(_Sent):
+    patient_id: Identifier
+    name: Name | None = None
+    ward: Name | None = None
+    bed: Name | None = None
+    is_current: bool = True
+
+
+class _OfRun(_Sent):
+    run_name: _RunName = ""
+
+
+class SentCycle(_OfRun):
     as_of: UtcTime
-    problem: _Text | None = None
+    problem: _Text | None = Field(None, description="The cycle failed, so the last lists stand.")
+    fault: _Text | None = Field(None, description="The lists are of an export that has this fault.")
     every_minutes: float | None = Field(None, gt=0, le=1e7)
+    records_until: dict[Name, UtcTime] = Field({}, max_length=1000)
     stays: list[SentStay] = Field([], max_length=MOST_STAYS, fail_fast=True)
     unscored: list[SentUnscored] = Field([], max_length=MOST_STAYS, fail_fast=True)
+    patients: list[SentPatient] = Field([], max_length=MOST_STAYS, fail_fast=True)
+    dry_run: bool = Field(False, description="Only check the body.")
+
+
+class LastCycle(BaseModel):
+    as_of: datetime | None
+    began_at: datetime | None = Field(description="The as-of time of the run's first cycle.")
+    complete_until: datetime | None = Field(description="That of its last good one.")
+    stays: list[SentStay]
 
 
 @router.get("/predictions", response_model=schemas.RunPredictions)
@@ -90,7 +125,12 @@ async def list_run_predictions(
 ) -> Response:
     """What runs have logged, with the outcomes that stand, in order of as-of time."""
     after = _read_cursor(paging.after) if paging.after else None
-    read = partial(runs.page, model=model, since=paging.since, after=after, limit=paging.limit)
+    wanted: dict[str, Any] = {
+        "since": paging.since,
+        "limit": paging.limit,
+        "open_stays": paging.open_stays,
+    }
+    read = partial(runs.page, model=model, after=after, **wanted)
     page = await context_of(request).database.reader.run(read)
     await audit(request, "run", [])
     shown = [
@@ -103,6 +143,8 @@ async def list_run_predictions(
             "outcome": each.observed.outcome,
             "observed_at": each.observed.at and in_utc(UTC_CLOCK.place(each.observed.at).start),
             "competing": each.observed.competing,
+            "interim": each.interim,
+            "basis": each.basis,
         }
         for each in page
     ]
@@ -121,7 +163,7 @@ def _read_cursor(text: str) -> tuple[datetime, str]:
     raise RefusalError("invalid_request", "`after` is the `next` of the page before.")
 
 
-_Outcomes = Annotated[SentOutcomes, takes(SentOutcomes, {"outcomes": []}, outcomes=SentOutcome)]
+_Outcomes = Annotated[SentOutcomes, takes(SentOutcomes, {"outcomes": []})]
 
 
 @router.post("/outcomes", response_model=schemas.RunOutcomeResults)
@@ -149,25 +191,126 @@ async def report_run_outcomes(request: Request, model: _Model, body: _Outcomes) 
     return schemas.json_response({"recorded": len(sent) - len(refused), "refused": refused})
 
 
-_NOTE = "It replaces the worklist's current patients, so leave it to `training.run`."
-_Cycle = Annotated[SentCycle, takes(SentCycle, None, _NOTE, stays=SentStay, unscored=SentUnscored)]
+@router.get("", response_model=LastCycle)
+async def read_last_cycle(request: Request, model: _Model, run_name: _RunName = "") -> Response:
+    """Where a run left off, and whom it had."""
+
+    def read(connection: Connection) -> dict[str, Any]:
+        last = runs.cycles(connection, model=model)[model].get(run_name, runs.Cycle())._asdict()
+        stays = (stay._asdict() for stay in runs.lists(connection, model, run=run_name).stays)
+        shown = [{name: stay[name] for name in SentStay.model_fields} for stay in stays]
+        return {name: last.get(name, shown) for name in LastCycle.model_fields}
+
+    found = await context_of(request).database.reader.run(read)
+    await audit(request, "run", [])
+    return schemas.json_response(found)
+
+
+_NOTE = (
+    "Without `dry_run` it replaces the worklist's current patients, so leave it to `training.run`."
+)
+_EXAMPLE = {"as_of": "2026-01-01T08:00:00Z", "dry_run": True}
+_Cycle = Annotated[SentCycle, takes(SentCycle, _EXAMPLE, _NOTE)]
 
 
 @router.post("", response_model=schemas.Schema)
 async def end_cycle(context: Running, model: _Model, cycle: _Cycle) -> Response:
-    """Say who is current or, with a `problem`, why that is not known. The last lists then stand."""
-    if cycle.problem:
-        record = partial(runs.record_problem, model=model, problem=cycle.problem)
-    else:
-        record = partial(
-            runs.record_cycle,
-            model=model,
-            as_of=min(cycle.as_of, ids.now()),
-            stays=[runs.Stay(**dict(stay)) for stay in cycle.stays],
-            unscored={each.patient_id: each.reason for each in cycle.unscored},
-            every_minutes=cycle.every_minutes,
-            not_due={each.patient_id for each in cycle.unscored if not each.is_due},
+    """Say who is current or, with a `problem`, why that is not known."""
+
+    def record(connection: Connection) -> None:
+        if cycle.problem:
+            runs.update(connection, model, cycle.run_name, problem=cycle.problem)
+            return
+        lists = runs.Lists(
+            [runs.Stay(**dict(stay)) for stay in cycle.stays],
+            [runs.Unscored(**dict(patient)) for patient in cycle.unscored],
+            [runs.Shown(**dict(patient)) for patient in cycle.patients],
         )
+        told = cycle.model_dump(include={"fault", "every_minutes", "records_until"})
+        as_of = min(cycle.as_of, ids.now())
+        runs.record_cycle(connection, model, cycle.run_name, as_of, lists, **told)
+
+    if not cycle.dry_run:
+        await context.database.writer.run(record)
+        await context.monitor.refresh_runs()
+    return schemas.json_response({})
+
+
+class ForReceiver(_OfRun):
+    receiver: str = Field(pattern=r"^[0-9a-f]{64}$", description="The SHA-256 of its URL.")
+
+
+class AlertsWanted(ForReceiver):
+    as_of: UtcTime
+
+
+class DueAlerts(TypedDict):
+    listed_at: datetime
+    alerts: list[DueAlert]
+
+
+class AlertClaimed(ForReceiver):
+    id: Identifier
+    listed_at: UtcTime
+
+
+class AlertReleased(ForReceiver):
+    id: Identifier
+    sent: bool
+
+
+class AlertsStatus(_OfRun):
+    problem: _Text | None
+
+
+# No run has this name, and no prediction this id.
+_NOBODY = {"run_name": "example", "receiver": "0" * 64}
+_Wanted = Annotated[AlertsWanted, takes(AlertsWanted, _NOBODY | {"as_of": _EXAMPLE["as_of"]})]
+_Claimed = Annotated[
+    AlertClaimed, takes(AlertClaimed, _NOBODY | {"id": "none", "listed_at": _EXAMPLE["as_of"]})
+]
+_Released = Annotated[AlertReleased, takes(AlertReleased, _NOBODY | {"id": "none", "sent": False})]
+_Status = Annotated[AlertsStatus, takes(AlertsStatus, {"run_name": "example", "problem": None})]
+
+
+@router.post("/alerts/due", response_model=DueAlerts)
+async def list_due_alerts(context: Running, model: _Model, wanted: _Wanted) -> Response:
+    """Those that a receiver has not had. There are none in a silent trial."""
+    manifest, listed_at = (await context.registry.get(model)).manifest, ids.now()
+
+    def read(connection: Connection) -> list[DueAlert]:
+        census = Census(connection, manifest, wanted.as_of)
+        return list(due_alerts(census, wanted.run_name, wanted.receiver))
+
+    due = [] if context.registry.silent.get(model) else await context.database.reader.run(read)
+    return schemas.json_response({"listed_at": listed_at, "alerts": due})
+
+
+@router.post("/alerts/claim")
+async def claim_alert(context: Running, model: _Model, alert: _Claimed) -> alerts.Claim:
+    """Take an alert to send, for 30 seconds, unless another run is sending or has sent it."""
+    which = model, alert.receiver, alert.id, alert.listed_at
+    return await context.database.writer.run(lambda connection: alerts.claim(connection, *which))
+
+
+@router.post("/alerts/release", response_model=schemas.Schema)
+async def release_alert(context: Running, _: _Model, alert: _Released) -> Response:
+    """Say whether a claimed alert was sent."""
+    release = partial(
+        alerts.release, receiver=alert.receiver, prediction_id=alert.id, sent=alert.sent
+    )
+    await context.database.writer.run(release)
+    return schemas.json_response({})
+
+
+@router.post("/alerts/status", response_model=schemas.Schema)
+async def report_alerts(context: Running, model: _Model, status: _Status) -> Response:
+    """Say why a run's alerts cannot be sent, or that they can."""
+
+    def record(connection: Connection) -> None:
+        if status.run_name in runs.cycles(connection, model=model)[model]:
+            runs.update(connection, model, status.run_name, alerts_problem=status.problem)
+
     await context.database.writer.run(record)
     await context.monitor.refresh_runs()
     return schemas.json_response({})

@@ -31,6 +31,12 @@ class Withheld(BaseModel):
     flagged: None
 
 
+class Repeat(Schema):
+    """All that a run gets for a prediction that is already logged."""
+
+    id: str
+
+
 Answer = SentPrediction | Withheld
 
 
@@ -50,7 +56,7 @@ class Problem(Schema):
 
 
 class BatchResults(Schema):
-    results: list[Answer | Problem]
+    results: list[Answer | Problem | Repeat]
 
 
 class ReportedOutcome(TypedDict):
@@ -82,6 +88,7 @@ class LoggedPrediction(SentPrediction, OutcomeFields):
     as_of: datetime
     caller: str | None
     origin: Annotated[str, Field(description="api, fhir, cds, run, page or replay.")]
+    interim: Annotated[bool, Field(description="A run's, for a new result. It has no outcome.")]
     feedback: Annotated[list[dict[str, Any]], Field(description="On its card, oldest first.")]
     reviews: NotRequired[Annotated[list[Review], Field(description="If any, oldest first.")]]
 
@@ -100,6 +107,8 @@ class RunPrediction(Schema):
     outcome: bool | str | None
     observed_at: datetime | None
     competing: bool
+    interim: bool
+    basis: str | None
 
 
 class RunPredictions(Schema):

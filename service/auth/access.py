@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from functools import lru_cache
+from datetime import UTC, datetime
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from aminet.errors import RefusalError
 from service.batching import Batcher
-from service.callers import ANONYMOUS, Caller, Headers, bearer, is_jwt
+from service.callers import ANONYMOUS, Caller, Headers, Session, bearer, is_jwt
 from service.db import keys
 from service.db.database import Database, unavailable
 from service.settings import Settings, is_loopback
@@ -28,7 +29,7 @@ class Access:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
         self._keys: dict[str, keys.Key] = {}
-        self._ever_locked = False
+        self._ever_locked, self._signed_out = False, dict[str, datetime]()
         self._loaded_at = -KEYS_TRUSTED_SECONDS
         self._allowances: dict[str, tuple[float, float]] = {}
         self._reloads = Batcher(self._reload_for_misses, most=100_000)
@@ -41,6 +42,8 @@ class Access:
     async def refresh(self) -> None:
         with suppress(RefusalError):
             self._keys = await self._database.key_reader.run(keys.by_digest)
+            if self.people:
+                self._signed_out |= await self._database.key_reader.run(keys.sign_outs)
             self._ever_locked |= bool(self._keys)
             self._loaded_at = time.monotonic()
 
@@ -52,6 +55,7 @@ class Access:
         secret = bearer(headers) or ""
         if self.people and is_jwt(secret):
             caller = await self.people.identify(secret, headers, origins)
+            self._check_session(caller.session)
         elif key := await self._key(secret):
             caller = Caller("key", key.name, key.name, key.scopes, key.rate_limit)
         else:
@@ -59,6 +63,16 @@ class Access:
             return ANONYMOUS
         self.spend(caller)
         return caller
+
+    async def sign_out(self, session: Session) -> None:
+        """Other workers and replicas follow at their next poll."""
+        self._signed_out[session.sha256] = now = datetime.now(UTC)
+        await self._database.writer.run(partial(keys.sign_out, session=session.sha256, at=now))
+
+    def _check_session(self, session: Session | None) -> None:
+        ended = session and self._signed_out.get(session.sha256)
+        if session and ended and (session.issued_at or 0) <= ended.timestamp():
+            raise RefusalError("unauthorized", "You have signed out.", reason="expired")
 
     async def _key(self, secret: str) -> keys.Key | None:
         digest = keys.digest(secret)

@@ -6,7 +6,7 @@ import math
 import ssl
 import time
 from collections.abc import Collection
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import httpx
@@ -14,7 +14,7 @@ import orjson
 
 from aminet.errors import AminetError, RefusalError
 from service.auth import tokens
-from service.callers import Caller, Headers
+from service.callers import Caller, Headers, Session
 from service.logs import log
 from service.settings import Settings, is_loopback
 
@@ -31,6 +31,8 @@ class Issuer:
         self.fault: str | None = None
         self._url, self._listed = httpx.URL(self.name), settings.oidc_jwks_url
         self._trusted = ssl.create_default_context()
+        if settings.oidc_ca_file:
+            self._trusted.load_verify_locations(settings.oidc_ca_file)
         self._fetching = asyncio.Lock()
         self._fetched_at = self._next_for_miss = -math.inf
 
@@ -111,6 +113,12 @@ async def _read(client: httpx.AsyncClient, address: str) -> Any:
 
 
 REMEMBERED = 4096  # Tokens, so that a signature is checked once and not for each request.
+SHIFT = timedelta(hours=12)  # After it a sign-in ends, however often it has been renewed.
+OVERAGE = (
+    "You are in too many groups, so your provider left them all out of your token. Whoever runs "
+    "this service can have it send only the groups that are assigned to this application."
+)
+LONGEST_SUB = 255  # As OIDC allows.
 LONGEST_NAME = 64  # As the log's `caller` column.
 
 
@@ -165,14 +173,44 @@ class People:
         )
         if claims["iss"] != self.issuer.name:
             raise tokens.refused("its iss must be AMINET_OIDC_ISSUER")
-        names = (claims.get("preferred_username"), claims["sub"])
+        if claims.get("azp") not in (None, settings.oidc_audience, *settings.oidc_clients):
+            raise tokens.refused(
+                "its azp is another client, which AMINET_OIDC_CLIENTS does not list"
+            )
+        names = map(
+            claims.get, (settings.oidc_name_claim or "", "preferred_username", "upn", "sub")
+        )
         name = next((name for name in names if isinstance(name, str) and name.strip()), None)
         if name is None:
             raise tokens.refused("it names nobody")
         groups = _groups(claims, settings.oidc_groups_claim)
         scopes = {scope for group in groups for scope in settings.oidc_scopes.get(group, ())}
         identity = f"person:{claims['sub']!a}"
-        return Caller("person", _storable(name), identity, scopes, expires_at=expires_at)
+        signed_in = claims.get("auth_time")
+        if isinstance(signed_in, int | float):
+            end = min(signed_in + SHIFT.total_seconds(), expires_at.timestamp())
+            expires_at = datetime.fromtimestamp(max(end, 0), UTC)
+        return Caller(
+            "person",
+            _storable(name),
+            identity,
+            scopes,
+            expires_at=expires_at,
+            sub=ascii(claims["sub"])[1:-1][:LONGEST_SUB],
+            session=_session(claims),
+            scopeless=OVERAGE if not groups and _has_overage(claims) else None,
+        )
+
+
+def _session(claims: dict[str, Any]) -> Session:
+    marks = claims.get("sid"), claims.get("auth_time")
+    digest = hashlib.sha256(ascii((claims["sub"], *marks)).encode()).hexdigest()
+    return Session(digest, None if any(marks) else float(claims.get("iat") or 0))
+
+
+def _has_overage(claims: dict[str, Any]) -> bool:
+    """Entra leaves the groups out where there are over 200, and says so in one of these."""
+    return bool(claims.get("hasgroups")) or "groups" in str(claims.get("_claim_names"))
 
 
 def _may_have_signed(key: tokens.Jwk, sent: tokens.Unverified) -> bool:

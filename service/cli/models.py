@@ -6,11 +6,13 @@ from typing import Annotated
 
 import typer
 
-from aminet.errors import ModelError
+from aminet.errors import ModelError, listed
 from aminet.model.manifest import Manifest
 from aminet.model.scorer import ONNX_FILE, REPORT_FILE, read_manifest
 from aminet.model.store import ModelStore, load_model, store_of, stores_in
-from service.cli.common import group, print_table
+from service.cli.common import database, group, print_table
+from service.db import runs
+from service.db.engine import writing
 from service.ehr.mapping import read_mapping, remapped
 from service.settings import load_settings
 
@@ -79,6 +81,21 @@ def silence(
     """
     store_of(model, load_settings().models_dir).silence(model, stop=stop)
     print(f"{model} is shown to clinicians." if stop else f"{model} is in a silent trial.")
+
+
+@app.command("end-run")
+def end_run(
+    model: str, run_name: Annotated[str, typer.Option(help="If it had a --run-name.")] = ""
+) -> None:
+    """Forget a run that has been stopped for good, with its patients' names and its alarms.
+
+    Example: aminet models end-run sepsis --run-name north
+    """
+    with database() as engine, writing(engine) as connection:
+        if not runs.end_run(connection, model, run_name):
+            names = runs.cycles(connection, model=model)[model]
+            raise ModelError(f"{model} has no such run. Its runs are named: {listed(names)}.")
+    print("The run is forgotten. Its predictions stay in the log.")
 
 
 @app.command()

@@ -4,14 +4,16 @@ So neither direction needs PostgreSQL's programs, which must be as new as the se
 """
 
 import os
+import shutil
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
-from aminet.drafts import replacing
+from aminet.drafts import replacing, temporary_folder
 from aminet.errors import AminetError
 from aminet.model.store import operator
 from service.db import tables
@@ -20,8 +22,6 @@ from service.db.engine import PAGE, cause, migrated, upgrade, writing_alone
 
 PAGE_CHARACTERS = 2**22
 _REVISION = sa.text("SELECT version_num FROM alembic_version")
-# Earlier schemas that differ only by lacking tables, so their backups are restored as they are.
-_WITH_FEWER_TABLES = ("0001", "0002")
 _COUNT = sa.select(sa.func.count()).select_from(tables.predictions)
 
 
@@ -52,13 +52,8 @@ def restore(database_url: str, path: Path, *, replace: bool) -> int:
     with (
         migrated(database_url) as engine,
         writing_alone(engine) as target,
-        _file(path, "ro").connect() as source,
+        _up_to_date(path, is_current=revision == target.scalar(_REVISION)) as source,
     ):
-        if revision not in (target.scalar(_REVISION), *_WITH_FEWER_TABLES):
-            raise AminetError(
-                f"{path} is of another release. Bring a copy of it up to date with "
-                "AMINET_DATABASE_URL=sqlite:///COPY aminet migrate, and restore that."
-            )
         kept = (tables.predictions, tables.api_keys, tables.audit)
         if not replace and any(target.execute(t.select().limit(1)).first() for t in kept):
             raise AminetError("The database is not empty. To lose what it holds, add --replace.")
@@ -73,6 +68,17 @@ def restore(database_url: str, path: Path, *, replace: bool) -> int:
                     target.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))
         removals.apply(target, caller=operator())
     return count - len(removals.predictions)
+
+
+@contextmanager
+def _up_to_date(path: Path, *, is_current: bool) -> Iterator[sa.Connection]:
+    """An earlier release's backup is migrated in a copy, and stays as it is."""
+    with temporary_folder() as folder:
+        if not is_current:
+            with migrated(f"sqlite:///{(path := Path(shutil.copyfile(path, folder / 'copy')))}"):
+                pass
+        with _file(path, "ro").connect() as source:
+            yield source
 
 
 def _vacuum_into(source: sa.Connection, path: Path) -> None:
@@ -116,8 +122,7 @@ def _copy(
     target: sa.Connection,
     keeps: Callable[[sa.Table, sa.Row[Any]], bool] = lambda *_: True,
 ) -> None:
-    present = sa.inspect(source).get_table_names()
-    for table in (table for table in tables.metadata.sorted_tables if table.name in present):
+    for table in tables.metadata.sorted_tables:
         for page in _pages(source, table):
             if rows := [row._asdict() for row in page if keeps(table, row)]:
                 target.execute(table.insert(), rows)

@@ -125,12 +125,12 @@ class Removals:
 
     def __init__(self, replaced: sa.Connection, backup: sa.Connection) -> None:
         self._keys = replaced.execute(api_keys.select()).all()
+        self._sign_outs = [row._asdict() for row in replaced.execute(tables.sign_outs.select())]
         self._salts = replaced.scalars(sa.select(deletions.c.salt)).all()
         self._tombstones = set(replaced.scalars(erased_patients.select()))
         self._erasures = {row.prediction_id: row for row in replaced.execute(_ERASURES)}
         # What the backup knows of is done. A patient may well have come back since.
-        if sa.inspect(backup).has_table(erased_patients.name):
-            self._tombstones -= set(backup.scalars(erased_patients.select()))
+        self._tombstones -= set(backup.scalars(erased_patients.select()))
         for row in backup.execute(_ERASURES):
             self._erasures.pop(row.prediction_id, None)
         self._is_erased: Callable[[str], bool] = cache(
@@ -160,6 +160,8 @@ class Removals:
             restored.execute(
                 erased_patients.insert(), [{"sha256": tombstone} for tombstone in self._tombstones]
             )
+        if self._sign_outs:
+            restored.execute(insert_new(restored, tables.sign_outs), self._sign_outs)
         if self._erasures:
             rows = [row._asdict() for row in self._erasures.values()]
             restored.execute(

@@ -4,7 +4,7 @@ import hashlib
 import re
 import secrets
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -12,9 +12,11 @@ import sqlalchemy as sa
 from aminet.errors import AminetError
 from aminet.model.manifest import NAME_PATTERN
 from service.callers import Scope
-from service.db import ids
+from service.db import ids, tables
 from service.db.engine import insert_new
 from service.db.tables import api_keys
+
+SIGN_OUTS_KEPT = timedelta(days=2)  # Longer than a copy of a cookie lasts unused.
 
 
 class Key(NamedTuple):
@@ -65,3 +67,15 @@ def by_digest(connection: sa.Connection) -> dict[str, Key]:
         )
         for row in connection.execute(api_keys.select().order_by(api_keys.c.created_at))
     }
+
+
+def sign_out(connection: sa.Connection, session: str, at: datetime) -> None:
+    ended = tables.sign_outs
+    is_needless = (ended.c.sha256 == session) | (ended.c.at < at - SIGN_OUTS_KEPT)
+    connection.execute(ended.delete().where(is_needless))
+    connection.execute(insert_new(connection, ended).values(sha256=session, at=at))
+
+
+def sign_outs(connection: sa.Connection) -> dict[str, datetime]:
+    """When each session was ended, by its hash."""
+    return {row.sha256: row.at for row in connection.execute(tables.sign_outs.select())}

@@ -3,7 +3,7 @@
 import os
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import orjson
 import sqlalchemy as sa
 
-from aminet.origins import Origin
 from service.db import ids, patient_ids
 from service.db.engine import chunks, insert_new
 from service.db.patient_ids import Identifier, digests
@@ -88,6 +87,14 @@ class PredictionRow(NamedTuple):
 _INSERT = f"INSERT INTO predictions ({', '.join(PredictionRow._fields)}) VALUES "
 
 
+class RunKey(NamedTuple):
+    """What `run_predictions` holds of a run's row, beside its own fields."""
+
+    basis: str | None = None
+    interim: str = ""
+    is_blind: bool = False
+
+
 class Retry(NamedTuple):
     """What tells a repeat of a request from a new one."""
 
@@ -102,6 +109,7 @@ class LoggedRequest(NamedTuple):
     retry: Retry | None = None
     results: Sequence[StoredResult] = ()
     identifiers: Sequence[tuple[str, Sequence[Identifier]]] = ()  # By the id of a row.
+    of_runs: Mapping[str, RunKey] = {}  # Likewise.
 
 
 class Replay(NamedTuple):
@@ -126,16 +134,15 @@ def write(connection: sa.Connection, requests: Sequence[LoggedRequest]) -> list[
     rows = [
         row for request, new in zip(requests, is_new, strict=True) if new for row in request.rows
     ]
-    refused, repeats = _claim_for_runs(connection, [r for r in rows if r.origin == Origin.RUN])
-    _insert(connection, [row for row in rows if row.id not in refused and row.id not in repeats])
+    of_runs = {id: key for request in requests for id, key in request.of_runs.items()}
+    passed = _claim_for_runs(connection, [row for row in rows if row.id in of_runs], of_runs)
+    _insert(connection, [row for row in rows if row.id not in passed])
     if others := [
         {"prediction_id": id, "digests": digests(id, own)}
         for request, new in zip(requests, is_new, strict=True)
         for id, own in (request.identifiers if new else ())
     ]:
         connection.execute(patient_identifiers.insert(), others)
-    responses = _responses(connection, list(repeats.values()))
-    passed = refused | {id: responses.get(first, _ERASED) for id, first in repeats.items()}
     written: list[Written] = []
     for request, new in zip(requests, is_new, strict=True):
         if request.retry and not new:
@@ -146,15 +153,18 @@ def write(connection: sa.Connection, requests: Sequence[LoggedRequest]) -> list[
 
 
 def _claim_for_runs(
-    connection: sa.Connection, rows: Sequence[PredictionRow]
-) -> tuple[PassedOver, dict[str, str]]:
-    """By the row's id: the refusals, and the ids of the predictions that rows repeat."""
+    connection: sa.Connection, rows: Sequence[PredictionRow], of_runs: Mapping[str, RunKey]
+) -> PassedOver:
+    """By the row's id: a refusal, or the id of the prediction that it repeats."""
     refused: PassedOver = {}
     if not rows:
-        return refused, {}
+        return refused
     erased, purged_before = patient_ids.among(connection, {row.patient_id or "" for row in rows})
-    fields = ("model", "as_of", "patient_id", "encounter_id")
-    keys = {r.id: (r.model, r.as_of, r.patient_id or "", r.encounter_id or "") for r in rows}
+    fields = ("model", "as_of", "patient_id", "encounter_id", "interim")
+    keys = {
+        r.id: (r.model, r.as_of, r.patient_id or "", r.encounter_id or "", of_runs[r.id].interim)
+        for r in rows
+    }
     for row in rows:
         if row.patient_id in erased:
             refused[row.id] = _ERASED_PATIENT
@@ -162,7 +172,7 @@ def _claim_for_runs(
             refused[row.id] = _PURGED
     # Sorted, so that two replicas that claim the same keys cannot deadlock.
     claims = [
-        dict(zip(fields, keys[id], strict=True), prediction_id=id)
+        of_runs[id]._asdict() | dict(zip(fields, keys[id], strict=True), prediction_id=id)
         for id in sorted(keys, key=keys.__getitem__)
         if id not in refused
     ]
@@ -171,14 +181,14 @@ def _claim_for_runs(
     first = sa.select(run_predictions.c.prediction_id).filter_by(
         **{field: sa.bindparam(field) for field in fields}
     )
-    repeats = {}
+    repeats: PassedOver = {}
     for id in keys.keys() - won:
         if refused.get(id) is not _ERASED_PATIENT:
             if found := connection.scalar(first, dict(zip(fields, keys[id], strict=True))):
                 repeats[id] = found
             else:
                 refused.setdefault(id, _ERASED)
-    return refused, repeats
+    return refused | repeats
 
 
 def _responses(connection: sa.Connection, prediction_ids: Sequence[str]) -> dict[str, str]:

@@ -1,20 +1,20 @@
 """The logged predictions that outcomes, monitoring and exports read, without their documents."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import orjson
 import sqlalchemy as sa
 
-from aminet.origins import unreal_origins
+from aminet.origins import OF_RUNS, Origin, unreal_origins
 from aminet.study.labels import Observed
 from service.db import ids
 from service.db.engine import chunks, rows_at_once
 from service.db.log import unpack
 from service.db.outcomes import COMPETING, from_stored, latest_of
-from service.db.tables import outcomes, predictions, reviews, run_stays
+from service.db.tables import outcomes, predictions, reviews, run_predictions, run_stays
 
 Whose = Literal["patient_id", "encounter_id"]
 
@@ -85,7 +85,8 @@ def with_outcomes(connection: sa.Connection, model: str) -> Iterator[Logged]:
 def without_outcomes(
     connection: sa.Connection, model: str, origins_left_out: Collection[str], as_of_by: datetime
 ) -> int:
-    due = _C.model == model, _C.origin.not_in(origins_left_out), _C.as_of <= as_of_by
+    left_out = [Origin.INTERIM, *origins_left_out]
+    due = _C.model == model, _C.origin.not_in(left_out), _C.as_of <= as_of_by
     return connection.scalar(sa.select(sa.func.count()).where(*due, _C.outcome.is_(None))) or 0
 
 
@@ -109,6 +110,11 @@ class VersionLog:
     model: str
     version: str
     origins_left_out: Collection[str]
+
+    @property
+    def regular(self) -> Self:
+        """Without the interim predictions, which come when a patient is being looked at."""
+        return replace(self, origins_left_out=[Origin.INTERIM, *self.origins_left_out])
 
     def count(self, since: datetime, as_of_by: datetime, *, labelled: bool) -> tuple[int, int]:
         """How many were made since then, and how many of them are dated by `as_of_by`."""
@@ -168,6 +174,8 @@ class VersionLog:
 # an index, and so takes no longer as the log grows.
 
 
+# Patients' predictions in order of their as-of times. Each query reads a period or a patient from
+# an index, and so takes no longer as the log grows.
 class Point(NamedTuple):
     id: str
     patient_id: str
@@ -175,6 +183,11 @@ class Point(NamedTuple):
     origin: str
     as_of: datetime
     probability: float
+    version: str
+
+    @property
+    def is_runs(self) -> bool:
+        return self.origin in OF_RUNS
 
 
 class Ending(NamedTuple):
@@ -195,36 +208,50 @@ class Timelines:
     until: datetime
 
     def latest(self, after: datetime) -> list[Point]:
-        """The last of each patient who has one after that time, or whom the last run named."""
+        """Of each patient who has one after that time, or whom a run names: the last by a run,
+        and the last since then by a caller."""
         # Not the bare column, or SQLite might walk the index of all patients, to save a sort.
         recent = sa.select(_C.patient_id.concat("").label("patient_id"))
         patients = sa.union(
             recent.where(*self._real(_C), _C.as_of > after),
             sa.select(run_stays.c.patient_id).filter_by(model=self.model),
         ).subquery()
-        own = predictions.alias().c
-        last = (
-            sa.select(own.id)
-            .where(*self._real(own), own.patient_id == patients.c.patient_id)
-            .order_by(own.as_of.desc(), own.id.desc())
-            .limit(1)
-        )
-        wanted = sa.select(last.scalar_subquery()).select_from(patients)
-        rows = self.connection.execute(sa.select(*_C[*Point._fields]).where(_C.id.in_(wanted)))
-        return list(map(Point._make, rows))
+        own, points = predictions.alias().c, list[Point]()
+        for whose in (self._by_runs(own), [own.origin.not_in(OF_RUNS), own.as_of > after]):
+            last = (
+                sa.select(own.id)
+                .where(*self._real(own), *whose, own.patient_id == patients.c.patient_id)
+                .order_by(own.as_of.desc(), own.id.desc())
+                .limit(1)
+            )
+            wanted = sa.select(last.scalar_subquery()).select_from(patients)
+            query = sa.select(*_C[*Point._fields]).where(_C.id.in_(wanted))
+            points += map(Point._make, self.connection.execute(query))
+        return points
 
-    def trends(self, patient_ids: list[str], most: int) -> dict[str, list[Point]]:
-        """Each patient's last few, oldest first."""
+    def trends(self, latest: Sequence[Point], most: int) -> dict[str, list[Point]]:
+        """Each patient's last few, oldest first. A caller's are no part of a run's."""
         query = (
             sa.select(*_C[*Point._fields])
             .where(*self._real(_C), _C.patient_id == sa.bindparam("patient"))
             .order_by(_C.as_of.desc(), _C.id.desc())
             .limit(most)
         )
-        return {
-            each: list(map(Point._make, self.connection.execute(query, {"patient": each})))[::-1]
-            for each in patient_ids
+        queries = {
+            True: query.where(*self._by_runs(_C)),
+            False: query.where(_C.origin.not_in(OF_RUNS)),
         }
+        trends = {}
+        for point in latest:
+            rows = self.connection.execute(queries[point.is_runs], {"patient": point.patient_id})
+            trends[point.patient_id] = list(map(Point._make, rows))[::-1]
+        return trends
+
+    def _by_runs(self, columns: Any) -> list[sa.ColumnElement[bool]]:
+        is_blind = sa.exists().where(
+            run_predictions.c.prediction_id == columns.id, run_predictions.c.is_blind
+        )
+        return [columns.origin.concat("").in_(OF_RUNS), ~is_blind]
 
     def endings(self, after: datetime) -> list[Ending]:
         """The reports that stand on the predictions after that time."""

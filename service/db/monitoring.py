@@ -16,15 +16,36 @@ from service.db.tables import monitoring, predictions, shadow_scores
 
 KEPT = timedelta(hours=24)
 UNASSIGNED = ""  # In place of a model's name, where a request's model is not known.
+IN_A_ROW = 10  # So many refused requests, with none scored between, are a broken feed.
 _SLOT_SECONDS = 600
 PREFIX = "(refusals)"  # No model's name has a bracket.
 _C = monitoring.c
 
 
 class Refused(NamedTuple):
+    """A count's key. A refused request is counted in its slot and, if it is among the model's
+    `IN_A_ROW` latest, again at its very moment."""
+
     model: str
-    slot_end: int  # In seconds since the epoch.
+    slot_end: float  # In seconds since the epoch.
     cause: str
+    is_moment: bool = False
+
+
+def latest(counts: Counter[Refused], model: str) -> Counter[Refused]:
+    """The fewest of the model's latest moments that hold `IN_A_ROW` refusals, or else all."""
+    found = Counter[Refused]()
+    for key in sorted((k for k in counts if k.is_moment and k.model == model), reverse=True):
+        if found.total() < IN_A_ROW:
+            found[key] = counts[key]
+    return found
+
+
+def _counts_in(model: str, text: str | None) -> Counter[Refused]:
+    slots = orjson.loads(text or "{}").items()
+    return Counter(
+        {Refused(model, float(end), c, "." in end): n for end, own in slots for c, n in own.items()}
+    )
 
 
 def slot_end(time: datetime) -> int:
@@ -37,8 +58,7 @@ def read(connection: sa.Connection) -> Counter[Refused]:
     query = sa.select(_C.setup, _C.report).where(_C.setup.startswith(PREFIX))
     for key, text in connection.execute(query):
         model = [*key.split(), UNASSIGNED][1]  # Earlier releases put a version after it.
-        for end, causes in orjson.loads(text or "{}").items():
-            counts.update({Refused(model, int(end), c): count for c, count in causes.items()})
+        counts += _counts_in(model, text)
     return counts
 
 
@@ -50,12 +70,13 @@ def add(connection: sa.Connection, counts: Counter[Refused]) -> None:
         connection.execute(insert_new(connection, monitoring).values(setup=key, claimed_at=now))
         text = connection.scalar(sa.select(_C.report).where(_C.setup == key).with_for_update())
         slots = defaultdict[str, Counter[str]](Counter)
-        for end, causes in orjson.loads(text or "{}").items():
-            if int(end) > oldest:
-                slots[end].update(causes)
-        for each, count in counts.items():
-            if each.model == model:
-                slots[str(each.slot_end)][each.cause] += count
+        own = _counts_in(model, text) + Counter(
+            {k: n for k, n in counts.items() if k.model == model}
+        )
+        moments = latest(own, model)
+        for each, count in own.items():
+            if each.slot_end > oldest and (not each.is_moment or each in moments):
+                slots[f"{each.slot_end:.{6 * each.is_moment}f}"][each.cause] += count
         update = monitoring.update().where(_C.setup == key)
         connection.execute(update.values(claimed_at=now, report=orjson.dumps(slots).decode()))
 

@@ -10,11 +10,11 @@ import sqlalchemy as sa
 
 from aminet.origins import FROM_EHR
 from aminet.text import normalise
-from service.db import patient_ids
+from service.db import patient_ids, runs
 from service.db.engine import pages
 from service.db.logged import documents
 from service.db.patient_ids import Spellings, likeness, search_pattern
-from service.db.tables import patient_identifiers, predictions, run_stays, run_unscored
+from service.db.tables import patient_identifiers, predictions
 
 # A shorter id is often also an age, a ward or a code.
 DISTINCT_LENGTH = 5
@@ -59,7 +59,7 @@ def identify(engine: sa.Engine, patient_id: str) -> Patient:
 
 
 def _logged_ids(engine: sa.Engine) -> Iterator[str]:
-    for column in (table.c.patient_id for table in (predictions, run_stays, run_unscored)):
+    for column in (table.c.patient_id for table in (predictions, *runs.OF_PATIENTS)):
         for page in pages(engine, sa.select(column).distinct().where(column.is_not(None)), column):
             yield from (row.patient_id for row in page)
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import orjson
 import sqlalchemy as sa
 
-from aminet.origins import WITH_CARDS
+from aminet.origins import WITH_CARDS, Origin
 from service.db import cds, ids, outcomes, reviews
 from service.db.engine import chunks, pages
 from service.db.log import read_response, unpack
@@ -70,7 +70,8 @@ def find(connection: sa.Connection, *, limit: int, **filters: Any) -> list[dict[
             "request": unpack(row.request),
             "as_of": row.as_of,
             "caller": row.caller,
-            "origin": row.origin,
+            "origin": Origin.RUN if row.origin == Origin.INTERIM else row.origin,
+            "interim": row.origin == Origin.INTERIM,
             "outcome": orjson.loads(row.outcome or "null"),
             "outcome_history": histories[row.id],
             "feedback": feedback[row.id],
@@ -95,10 +96,17 @@ def record_access(
     prediction_ids: Sequence[str],
     *,
     caller: str | None,
+    sub: str | None = None,
     request_id: str | None = None,
 ) -> None:
     """A row for each record that was seen; one row where nothing was."""
-    common = {"at": ids.now(), "caller": caller, "action": action, "request_id": request_id}
+    common = {
+        "at": ids.now(),
+        "caller": caller,
+        "sub": sub,
+        "action": action,
+        "request_id": request_id,
+    }
     seen: Sequence[str | None] = prediction_ids or [None]
     connection.execute(audit.insert(), [common | {"prediction_id": each} for each in seen])
 

@@ -2,18 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
-from typing import Literal, NamedTuple
+from datetime import datetime, timedelta
+from typing import Annotated, Literal, NamedTuple
 
 import sqlalchemy as sa
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from aminet.origins import unreal_origins
+from service.callers import Caller
 from service.db import ids, outcomes
 from service.db.engine import chunks
+from service.db.logged import Point
 from service.db.tables import predictions, reviews
 
 Status = Literal["seen", "acted", "dismissed"]
+DOUBLE_CLICK = timedelta(seconds=5)
 _SHOWN = reviews.c["status", "note", "caller", "at"]
 
 
@@ -24,23 +28,33 @@ class Review(TypedDict):
     at: datetime
 
 
+class SeenReview(Review):
+    probability: Annotated[float, Field(description="The risk that its reviewer saw.")]
+
+
 class Reviewed(NamedTuple):
-    prediction_id: str
-    as_of: datetime
-    review: Review
+    seen: Point
+    review: SeenReview
 
 
 def record(
-    connection: sa.Connection, prediction_id: str, status: Status, note: str | None, by: str | None
-) -> Review | None:
-    """None if there is no such prediction."""
+    connection: sa.Connection, prediction_id: str, status: Status, note: str | None, by: Caller
+) -> SeenReview | None:
+    """None if there is no such prediction. A second click on the same button adds nothing."""
     if not outcomes.lock(connection, [prediction_id]):
         return None
-    patient_id = connection.scalar(sa.select(predictions.c.patient_id).filter_by(id=prediction_id))
-    at = ids.now()
-    whose = {"prediction_id": prediction_id, "patient_id": patient_id}
-    connection.execute(reviews.insert().values(**whose, status=status, note=note, caller=by, at=at))
-    return _review(status, note, by, at)
+    seen = sa.select(*predictions.c["patient_id", "probability"]).filter_by(id=prediction_id)
+    (patient_id, probability), at = connection.execute(seen).one(), ids.now()
+    last = reviews.select().filter_by(prediction_id=prediction_id).order_by(reviews.c.id.desc())
+    row, same = connection.execute(last.limit(1)).first(), (status, by.name, by.sub)
+    is_recent = row and at - row.at < DOUBLE_CLICK and (row.status, row.caller, row.sub) == same
+    if row and is_recent and note in (None, row.note):
+        note, at = row.note, row.at
+    else:
+        whose = {"prediction_id": prediction_id, "patient_id": patient_id, "sub": by.sub}
+        new = reviews.insert().values(**whose, status=status, note=note, caller=by.name, at=at)
+        connection.execute(new)
+    return {**_review(status, note, by.name, at), "probability": probability}
 
 
 def reviewed(connection: sa.Connection, prediction_ids: Sequence[str]) -> set[str]:
@@ -64,23 +78,26 @@ def histories(
     return found
 
 
-def latest(
+def of_patients(
     connection: sa.Connection, model: str, patient_ids: Sequence[str], as_of: datetime
-) -> dict[str, Reviewed]:
-    """Each patient's last review of a real prediction by this model, at or before `as_of`."""
+) -> defaultdict[str, list[Reviewed]]:
+    """Of their real predictions by this model, at or before `as_of`. Oldest first."""
     query = (
-        sa.select(reviews.c.patient_id, reviews.c.prediction_id, predictions.c.as_of, *_SHOWN)
+        sa.select(*predictions.c[*Point._fields], *_SHOWN)
         .join_from(reviews, predictions, predictions.c.id == reviews.c.prediction_id)
         # Not the bare column, or SQLite might walk the model's whole log.
         .where(predictions.c.model.concat("") == model, predictions.c.as_of <= as_of)
         .where(predictions.c.origin.not_in([each.value for each in unreal_origins()]))
         .order_by(reviews.c.patient_id, reviews.c.id)
     )
-    found = {}
+    found = defaultdict(list)
     for some in chunks(patient_ids):
-        rows = connection.execute(query.where(reviews.c.patient_id.in_(some)))
-        for patient_id, prediction_id, time, *shown in rows:
-            found[patient_id] = Reviewed(prediction_id, time, _review(*shown))
+        for *point, status, note, by, at in connection.execute(
+            query.where(reviews.c.patient_id.in_(some))
+        ):
+            seen = Point._make(point)
+            review: SeenReview = {**_review(status, note, by, at), "probability": seen.probability}
+            found[seen.patient_id].append(Reviewed(seen, review))
     return found
 
 

@@ -142,6 +142,7 @@ audit = sa.Table(
     # No foreign key and no patient id: the trail outlives what is erased, and names no one.
     sa.Column("prediction_id", Id),
     sa.Column("request_id", sa.String(32)),
+    sa.Column("sub", sa.Text),  # A person's id at their issuer. Two may share a name.
     sa.Index("ix_audit_prediction_id", "prediction_id"),
 )
 
@@ -155,6 +156,7 @@ reviews = sa.Table(
     sa.Column("note", sa.Text),
     sa.Column("caller", sa.String(64)),
     sa.Column("at", UtcTime, nullable=False),
+    sa.Column("sub", sa.Text),
     sa.Index("ix_reviews_prediction_id", "prediction_id"),
     sa.Index("ix_reviews_patient_id", "patient_id", "id"),
 )
@@ -169,39 +171,107 @@ run_predictions = sa.Table(
     sa.Column("as_of", UtcTime, nullable=False),
     sa.Column("patient_id", sa.Text, nullable=False),
     sa.Column("encounter_id", sa.Text, nullable=False),
+    sa.Column("basis", sa.String(32)),  # The run's checksum of the results that it rests on.
+    # Empty unless it is interim. Those of one moment differ by their basis, which this holds.
+    sa.Column("interim", sa.String(33), nullable=False, server_default=""),
+    # Whether it rests on no result, and so is never listed.
+    sa.Column("is_blind", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index(
-        "ix_run_predictions_once", "model", "as_of", "patient_id", "encounter_id", unique=True
+        "ix_run_predictions_once",
+        "model",
+        "as_of",
+        "patient_id",
+        "encounter_id",
+        "interim",
+        unique=True,
     ),
 )
 
-# A model's last good cycle. The next two tables hold its lists.
+
+def _of_a_run(*keys: str) -> list[sa.Column[str]]:
+    """A run with no --run-name has an empty one."""
+    names = [sa.Column(name, sa.String(64), primary_key=True) for name in ("model", "run")]
+    return [*names, *(sa.Column(key, sa.Text, primary_key=True) for key in keys)]
+
+
+# Each run's last cycle, as `runs.Cycle`. The next three tables hold its lists.
 runs = sa.Table(
     "runs",
     metadata,
-    sa.Column("model", sa.String(64), primary_key=True),
+    *_of_a_run(),
     sa.Column("succeeded_at", UtcTime),
     sa.Column("as_of", UtcTime),
-    sa.Column("problem", sa.Text),  # Of a later cycle that failed.
+    sa.Column("problem", sa.Text),
     sa.Column("every_minutes", sa.Double),
+    sa.Column("began_at", UtcTime),
+    sa.Column("complete_until", UtcTime),
+    sa.Column("records_until", sa.Text),
+    sa.Column("alerts_problem", sa.Text),
 )
 
 run_stays = sa.Table(
     "run_stays",
     metadata,
-    sa.Column("model", sa.String(64), primary_key=True),
-    sa.Column("patient_id", sa.Text, primary_key=True),
-    sa.Column("encounter_id", sa.Text, primary_key=True),
+    *_of_a_run("patient_id", "encounter_id"),
     sa.Column("open", sa.Boolean, nullable=False),
     sa.Column("ended_at", UtcTime),
+    sa.Column("started_at", UtcTime),
+    sa.Column("ended_by", sa.String(16)),
+    sa.Column("is_missing", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("noticed_at", UtcTime),
 )
 
 run_unscored = sa.Table(
     "run_unscored",
     metadata,
-    sa.Column("model", sa.String(64), primary_key=True),
-    sa.Column("patient_id", sa.Text, primary_key=True),
+    *_of_a_run("patient_id"),
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("is_due", sa.Boolean, nullable=False),  # False if the study leaves the patient out.
+)
+
+# The only place that holds a name.
+run_patients = sa.Table(
+    "run_patients",
+    metadata,
+    *_of_a_run("patient_id"),
+    sa.Column("name", sa.Text),
+    sa.Column("ward", sa.Text),
+    sa.Column("bed", sa.Text),
+    sa.Column("is_current", sa.Boolean, nullable=False),
+    sa.Column("kept_until", UtcTime, nullable=False),
+)
+
+alerts = sa.Table(
+    "alerts",
+    metadata,
+    sa.Column("prediction_id", Id, primary_key=True),
+    sa.Column("receiver", sa.String(64), primary_key=True),  # The hash of its URL.
+    sa.Column("model", sa.String(64), nullable=False),
+    sa.Column("patient_id", sa.Text, nullable=False),
+    sa.Column("claimed_until", UtcTime),
+    sa.Column("sent_at", UtcTime),
+    sa.Index("ix_alerts_patient_id", "patient_id"),
+)
+
+# Patients whom someone took off a worklist.
+removals = sa.Table(
+    "removals",
+    metadata,
+    sa.Column("id", Serial, primary_key=True),
+    sa.Column("model", sa.String(64), nullable=False),
+    sa.Column("patient_id", sa.Text, nullable=False),
+    sa.Column("at", UtcTime, nullable=False),
+    sa.Column("caller", sa.String(64)),
+    sa.Column("sub", sa.Text),
+    sa.Column("note", sa.Text, nullable=False),
+    sa.Column("stands", sa.Boolean, nullable=False),  # Until a run finds the patient again.
+)
+
+sign_outs = sa.Table(
+    "sign_outs",
+    metadata,
+    sa.Column("sha256", sa.String(64), primary_key=True),  # Of a person's session.
+    sa.Column("at", UtcTime, nullable=False),
 )
 
 erased_patients = sa.Table(
@@ -232,4 +302,5 @@ OF_A_PREDICTION = (
     reviews,
     run_predictions,
     patient_identifiers,
+    alerts,
 )

@@ -83,7 +83,11 @@ def _samples(report: Figures) -> Iterator[Sample]:
 
 def _traffic(traffic: Traffic) -> Iterator[Sample]:
     for check in get_args(TrafficCheck):
-        yield "traffic_alarm", {"check": check}, any(a.check == check for a in traffic.alarms)
+        if check == "unassigned":
+            is_failing = any(row.is_alarming and not row.model for row in traffic.unscored)
+            yield "traffic_alarm", {"check": check, "model": "", "version": ""}, is_failing
+        else:
+            yield "traffic_alarm", {"check": check}, any(a.check == check for a in traffic.alarms)
     for row in traffic.unscored:
         whose = {} if row.model else {"model": "", "version": ""}
         yield "unscored_last_hour", whose | {"cause": row.cause}, row.in_last_hour

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -29,10 +29,12 @@ from service.monitoring.report import (
     Report,
     ReportStatus,
     Scored,
+    ServiceHealth,
     Traffic,
 )
 from service.monitoring.shadow import compare
-from service.monitoring.traffic import HOUR, Situation, Tally, traffic
+from service.monitoring.tally import Tally
+from service.monitoring.traffic import HOUR, Situation, alarm_of, service_health, traffic
 from service.outcomes import visits
 from service.serving.registry import Registry
 from service.settings import Settings
@@ -50,29 +52,67 @@ class Monitor:
         self._metrics = metrics
         self._reports: dict[str, tuple[str, Figures]] = {}  # By model: the setup, and its figures.
         self._renewing = asyncio.Lock()
-        self._cycles: dict[str, runs.Cycle] = {}
-        self._left_by_runs: dict[str, Counter[str]] = {}
+        self._cycles: Mapping[str, Mapping[str, runs.Cycle]] = {}
+        self._left_by_runs: Mapping[tuple[str, str], Counter[str]] = {}
+        self._broken: set[str] = set()
         self.tally = Tally(database)
 
-    def count_unscored(self, name: str | None, cause: str, count: int = 1) -> None:
+    def count_unscored(
+        self, name: str | None, cause: str, count: int = 1, *, is_whole: bool = True
+    ) -> None:
         """`name` is whatever the request gave as its model. Only one of ours is kept."""
         model = name if name and self._registry.has(name) else monitoring.UNASSIGNED
-        self.tally.add(model, cause, count)
+        self.tally.add(model, cause, count, is_whole=is_whole)
 
     async def refresh_runs(self) -> None:
         with suppress(RefusalError):
             self._cycles = await self._database.reader.run(runs.cycles)
             if self._cycles:
                 self._left_by_runs = await self._database.reader.run(runs.unscored_counts)
-        for model, cycle in self._cycles.items():
-            seconds = cycle.succeeded_at.timestamp() if cycle.succeeded_at else 0
+        for model, cycles in self._cycles.items():
+            times = (cycle.succeeded_at for cycle in cycles.values())
+            seconds = min(time.timestamp() if time else 0 for time in times)
             self._metrics.run_succeeded.labels(model).set(seconds)
 
+    async def refresh_refusals(self) -> None:
+        await self.tally.refresh()
+        await self._find_broken()
+
+    async def _find_broken(self) -> None:
+        """A feed is broken if nobody has been scored since its latest few refusals."""
+        counts, names, since = self.tally.counts(), list(self._registry.active), {}
+        for model in (*names, monitoring.UNASSIGNED):
+            if (own := monitoring.latest(counts, model)).total() >= monitoring.IN_A_ROW:
+                since[model] = min(own).slot_end
+
+        def read(connection: Connection) -> set[str]:
+            left_out = unreal_origins(replays_count=self._settings.monitor_replays)
+            last = {n: VersionLog(connection, n, "", left_out).last_of_model() for n in names}
+            seconds = {name: time.timestamp() if time else 0 for name, time in last.items()}
+            seconds[monitoring.UNASSIGNED] = max(seconds.values(), default=0)
+            return {model for model, first in since.items() if seconds[model] < first}
+
+        with suppress(RefusalError):
+            self._broken = await self._database.reader.run(read) if since else set()
+
+    def refusals(self, name: str, *, with_unread: bool) -> list[str]:
+        """Why the model's patients may be missing. A request that was not read may be one."""
+        rows = (row for row in self.traffic(name).unscored if row.is_alarming)
+        wanted = (r for r in rows if r.model or (with_unread and r.cause != "model_not_found"))
+        return [alarm_of(row).message for row in wanted]
+
+    def service(self) -> ServiceHealth:
+        return service_health(self._situation(monitoring.UNASSIGNED))
+
     def traffic(self, name: str) -> Traffic:
+        return traffic(self._situation(name))
+
+    def _situation(self, name: str) -> Situation:
         """As of now, from what is at hand."""
         scored = {model: figures.scored for model, (_, figures) in self._reports.items()}
         served = [each for model, each in scored.items() if model in self._registry.active]
-        situation = Situation(
+        cycles = self._cycles.get(name, {})
+        return Situation(
             model=name,
             now=ids.now(),
             scored=scored.get(name, Scored()),
@@ -81,10 +121,10 @@ class Monitor:
             silent_hours=self._settings.silent_hours,
             is_database_down=not self._database.writable,
             is_faulty=name in self._registry.faults,
-            cycle=self._cycles.get(name),
-            left_by_run=self._left_by_runs.get(name, Counter()),
+            broken=self._broken,
+            cycles=cycles,
+            left_by_runs={run: self._left_by_runs.get((name, run), Counter()) for run in cycles},
         )
-        return traffic(situation)
 
     def current(self) -> tuple[list[Figures], dict[tuple[str, str], Traffic]]:
         """The figures at hand, and the traffic by model and version. A scrape asks nothing of the
@@ -100,6 +140,7 @@ class Monitor:
         try:
             if self._database.writable or not self._held(model):
                 await self._freshen(model)
+                await self._find_broken()
                 if any(row.is_alarming for row in self.traffic(model.manifest.name).unscored):
                     await self._recount(model)
         except Exception as error:
@@ -110,7 +151,9 @@ class Monitor:
         is_stale = (ids.now() - figures.computed_at).total_seconds() > STALE_SECONDS
         now = self.traffic(model.manifest.name)
         status = _status(figures, now, is_stale=is_stale)
-        return Report(**dict(figures), status=status, is_stale=is_stale, traffic=now)
+        return Report(
+            **dict(figures), status=status, is_stale=is_stale, traffic=now, service=self.service()
+        )
 
     async def _freshen(self, model: Model) -> None:
         await self._fetch(model)

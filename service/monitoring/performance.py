@@ -55,22 +55,30 @@ def alert_figures(labelled: Labelled, manifest: Manifest) -> dict[str, Estimated
     study = manifest.study
     # A replay moves a stay's hours into one day. What was sent twice counts once.
     real = (row for row in sorted(labelled.watched) if row.origin != Origin.REPLAY)
-    moments = {(patient_of(row), row.as_of): row for row in real}
+    moments = {(patient_of(row), row.as_of, row.origin == Origin.INTERIM): row for row in real}
     rows = [moments[key] for key in sorted(moments)]
     if not (rows and study.interval_days) or manifest.threshold is None:
         return {}
     hours, is_dated = _hours_to_event(rows, manifest.horizon, study.interval_days)
     # Events are reported sooner than their absence, so an alert is judged only past its horizon.
     judged = {row.id for row, label in labelled.visits if label.outcome is not None}
+    risks, is_known = (
+        np.array([r.probability for r in rows]),
+        np.array([r.id in judged for r in rows]),
+    )
+    is_interim = np.array([row.origin == Origin.INTERIM for row in rows])
+    _lend_outcomes(rows, is_interim, hours, is_known, manifest.horizon.days)
     timeline = Timeline(
         patients=patient_numbers(rows),
         seconds=np.array([row.as_of.timestamp() for row in rows]).astype(np.int64),
         hours_to_event=hours,
-        is_known=np.array([row.id in judged for row in rows]),
+        is_known=is_known,
         interval_days=study.interval_days,
         snooze_hours=study.snooze_hours or 0,
+        risks=risks,
+        is_interim=is_interim,
     )
-    raised = timeline.alerts(np.array([row.probability for row in rows]) >= manifest.threshold)
+    raised = timeline.alerts(risks >= manifest.threshold)
     every, settled = timeline.tally(raised), timeline.tally(raised, timeline.is_known)
     is_reviewed = _reviewed(timeline, raised, np.array([r.id in labelled.reviewed for r in rows]))
     reviewed = np.bincount(timeline.patients[raised], is_reviewed, len(every.days))
@@ -88,6 +96,22 @@ def alert_figures(labelled: Labelled, manifest: Manifest) -> dict[str, Estimated
     if _is_enough(every.alerts):
         found["alerts_reviewed"] = _share(reviewed, every.alerts)
     return found
+
+
+def _lend_outcomes(
+    rows: Sequence[Logged], is_interim: Array, hours: Array, is_known: Array, days: float | None
+) -> None:
+    """An interim prediction has no outcome, so its alert is judged by its stay's nearest ones."""
+    regular = np.flatnonzero(~is_interim)
+    for place in np.flatnonzero(is_interim).tolist():
+        row, after = rows[place], int(np.searchsorted(regular, place))
+        hours[place] = np.nan
+        for other in regular[max(after - 1, 0) : after + 1]:
+            if visit_of(rows[other]) == visit_of(row):
+                is_known[place] = is_known[other]
+                left = hours[other] + (rows[other].as_of - row.as_of).total_seconds() / 3600
+                if 0 < left <= 24 * (days or np.inf):
+                    hours[place] = left
 
 
 def _hours_to_event(

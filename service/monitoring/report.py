@@ -16,6 +16,7 @@ TrafficCheck = Literal[
     "run_stopped",
     "run_failed",
     "run_unscored",
+    "run_alerts",
     "silence",
     "version",
 ]
@@ -191,6 +192,13 @@ class Traffic(ReportPart):
     alarms: list[Alarm] = Field(description="The gravest first.")
 
 
+class ServiceHealth(ReportPart):
+    """What belongs to no model: the database, and requests whose model is not known."""
+
+    status: Literal["ok", "down", "refusing"]
+    alarms: list[Alarm] = Field(description="The gravest first.")
+
+
 class Scored(ReportPart):
     """How many patients were scored in the last hour and the last 24, and when the latest was."""
 
@@ -213,6 +221,7 @@ class Figures(ReportPart):
 
 
 class Report(Figures):
-    status: ReportStatus = Field(description="The gravest of all that follows.")
+    status: ReportStatus = Field(description="The gravest of the model's own.")
     is_stale: bool = Field(description="The figures could not be renewed. `traffic` is current.")
     traffic: Traffic
+    service: ServiceHealth = Field(description="It is no part of `status`.")

@@ -13,7 +13,7 @@ from aminet.findings.vocabulary import History
 from aminet.model.manifest import Manifest
 from aminet.model.scorer import Model
 from aminet.model.store import Shadow
-from aminet.origins import FROM_EHR, Origin
+from aminet.origins import FROM_EHR, OF_RUNS
 from service.db import ids
 from service.db.engine import Connection
 from service.db.logged import Logged, documents
@@ -75,7 +75,7 @@ def _score(
         origin = wanted[prediction_id].origin
         if origin in FROM_EHR and _needs_more(ours, theirs, request):
             continue
-        if origin == Origin.RUN and ours and theirs and ours.look_backs != theirs.look_backs:
+        if origin in OF_RUNS and ours and theirs and ours.look_backs != theirs.look_backs:
             continue  # Its findings have the same names, and mean something else.
         with suppress(RefusalError):
             bags[prediction_id] = candidate.encoder.encode(request).instances

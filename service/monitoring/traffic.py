@@ -3,25 +3,18 @@
 It asks nothing of the database, so it can be judged afresh while that is away.
 """
 
-import os
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import Enum
-from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
-import orjson
-
 from aminet.errors import RefusalError
-from service.db import ids, monitoring
-from service.db.database import Database
+from service.db import monitoring
 from service.db.monitoring import KEPT, UNASSIGNED, Refused
 from service.db.runs import Cycle
-from service.monitoring.report import Alarm, Scored, Traffic, TrafficStatus, Unscored
+from service.monitoring.report import Alarm, Scored, ServiceHealth, Traffic, TrafficStatus, Unscored
 
 HOUR = timedelta(hours=1)
 
@@ -187,7 +180,7 @@ STATUSES: dict[str, TrafficStatus] = {
     "run_stopped": "incomplete",
     "run_failed": "incomplete",
     "run_unscored": "incomplete",
-    "unassigned": "refusing",
+    "run_alerts": "incomplete",
     "silence": "silent",
     "version": "faulty",
 }
@@ -205,15 +198,17 @@ class Situation:
     silent_hours: float
     is_database_down: bool = False
     is_faulty: bool = False
-    cycle: Cycle | None = None
-    left_by_run: Counter[str] = field(default_factory=Counter)  # Patients, by reason.
+    broken: Collection[str] = ()  # The models, or `UNASSIGNED`, whose latest requests all failed.
+    cycles: Mapping[str, Cycle] = field(default_factory=dict)  # By the run's name.
+    left_by_runs: Mapping[str, Counter[str]] = field(default_factory=dict)  # Patients, by reason.
 
 
 def traffic(situation: Situation) -> Traffic:
     model, scored = situation.model, situation.scored
     own, own_alarms = _refusals(situation, model, scored)
-    unassigned, service_alarms = _refusals(situation, UNASSIGNED, situation.scored_by_all)
-    found = [*own_alarms, *service_alarms, *_run_alarms(situation), *_other_alarms(situation)]
+    unassigned, _ = _refusals(situation, UNASSIGNED, situation.scored_by_all)
+    of_runs = (alarm for run in situation.cycles for alarm in _run_alarms(situation, run))
+    found = [*own_alarms, *of_runs, *_other_alarms(situation)]
     alarms = sorted(found, key=lambda alarm: list(STATUSES).index(alarm.check))
     refusals = _by_code(own)
     return Traffic(
@@ -228,6 +223,14 @@ def traffic(situation: Situation) -> Traffic:
     )
 
 
+def service_health(situation: Situation) -> ServiceHealth:
+    _, alarms = _refusals(situation, UNASSIGNED, situation.scored_by_all)
+    if situation.is_database_down:
+        down = Alarm(check="database", message=DATABASE_DOWN)
+        return ServiceHealth(status="down", alarms=[down, *alarms])
+    return ServiceHealth(status="refusing" if alarms else "ok", alarms=alarms)
+
+
 def _by_code(rows: list[Unscored]) -> dict[str, int]:
     codes = Counter[str]()
     for row in rows:
@@ -240,7 +243,8 @@ def _refusals(
     situation: Situation, model: str, scored: Scored
 ) -> tuple[list[Unscored], list[Alarm]]:
     counts = {window: _since(situation, model, window) for window in (HOUR, KEPT)}
-    alarmed = set[str]()
+    in_a_row = monitoring.latest(situation.refused, model) if model in situation.broken else ()
+    alarmed = {refusal.cause for refusal in in_a_row}
     for tolerance in Tolerance:
         for window, fewest, share in tolerance.value:
             causes = [each for each in counts[window] if explain(each).tolerance is tolerance]
@@ -264,14 +268,14 @@ def _refusals(
         )
         rows.append(row)
         if row.is_alarming:
-            alarms.append(_alarm(row))
+            alarms.append(alarm_of(row))
     return rows, alarms
 
 
 def _since(situation: Situation, model: str, window: timedelta) -> Counter[str]:
     start, causes = (situation.now - window).timestamp(), Counter[str]()
     for each, count in situation.refused.items():
-        if each.model == model and each.slot_end > start:
+        if each.model == model and each.slot_end > start and not each.is_moment:
             causes[each.cause] += count
     return causes
 
@@ -282,7 +286,7 @@ def _none_since(situation: Situation, model: str, cause: str) -> datetime | None
     return last if last <= situation.now else None
 
 
-def _alarm(row: Unscored) -> Alarm:
+def alarm_of(row: Unscored) -> Alarm:
     lately = (
         f"none since {row.none_since:%H:%M} UTC"
         if row.none_since
@@ -295,24 +299,26 @@ def _alarm(row: Unscored) -> Alarm:
     return Alarm(check="unassigned", message=f"{whose}. {row.why}: {how_many}. {row.action}")
 
 
-def _run_alarms(situation: Situation) -> Iterator[Alarm]:
-    if (cycle := situation.cycle) is None:
-        return
+def _run_alarms(situation: Situation, run: str) -> Iterator[Alarm]:
+    cycle, whose = situation.cycles[run], f"The run {run}" if run else "The run"
     if cycle.problem:
-        message = f"The last run failed, so the worklist is out of date. It said: {cycle.problem}"
+        message = f"{whose} has a fault, so the worklist is out of date. It said: {cycle.problem}"
         yield Alarm(check="run_failed", message=message)
     last = cycle.succeeded_at
     if last is None or situation.now - last > cycle.overdue_after:
         since = f"since {last:%Y-%m-%d %H:%M} UTC" if last else "yet"
-        message = f"No run has finished {since}. Tell the ward, and check that training.run is up."
+        message = f"{whose} has had no good cycle {since}. Tell the ward, and check training.run."
         yield Alarm(check="run_stopped", message=message)
-    if left := situation.left_by_run:
+    if left := situation.left_by_runs.get(run):
         why = "; ".join(f"{reason} ({count:,})" for reason, count in left.most_common(3))
         message = (
-            f"Of the patients who were due a risk, the last good run left out {left.total():,}: "
-            f"{why}. The worklist names them, so that the ward can assess them without it."
+            f"{whose} left out {left.total():,} of the patients who were due a risk: {why}. The "
+            "worklist names them, so that the ward can assess them without it."
         )
         yield Alarm(check="run_unscored", message=message)
+    if cycle.alerts_problem:
+        message = f"{whose} cannot send its alerts. It said: {cycle.alerts_problem}"
+        yield Alarm(check="run_alerts", message=message)
 
 
 def _other_alarms(situation: Situation) -> Iterator[Alarm]:
@@ -331,57 +337,3 @@ def _other_alarms(situation: Situation) -> Iterator[Alarm]:
 
 
 # Who was refused, as this worker knows it. Counts wait in memory until the database takes them.
-
-
-class Tally:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._stored, self._unsaved = Counter[Refused](), Counter[Refused]()
-        self._unsaved_by_others = Counter[Refused]()
-        # While the database refuses them, a server's workers show each other their counts here.
-        folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
-        self._own_file = Path(folder, f"{os.getpid()}.refusals") if folder else None
-
-    def add(self, model: str, cause: str, count: int) -> None:
-        self._unsaved[Refused(model, monitoring.slot_end(ids.now()), cause)] += count
-
-    def counts(self) -> Counter[Refused]:
-        return self._stored + self._unsaved + self._unsaved_by_others
-
-    async def save(self) -> None:
-        if not (counts := self._unsaved.copy()):
-            return
-        try:
-            await self._database.writer.run(partial(monitoring.add, counts=counts))
-        except RefusalError:
-            self._share(self._unsaved)
-        else:
-            self._unsaved -= counts
-            self._stored += counts
-            self._share(Counter())
-
-    async def refresh(self) -> None:
-        await self.save()
-        with suppress(RefusalError):
-            self._stored = await self._database.reader.run(monitoring.read)
-        self._unsaved_by_others = self._shared_by_others()
-
-    def _share(self, counts: Counter[Refused]) -> None:
-        if self._own_file is None:
-            return
-        with suppress(OSError):  # The full disk may be this one too.
-            if counts:
-                draft = self._own_file.with_suffix(".draft")
-                draft.write_bytes(orjson.dumps([[*each, count] for each, count in counts.items()]))
-                draft.replace(self._own_file)
-            else:
-                self._own_file.unlink(missing_ok=True)
-
-    def _shared_by_others(self) -> Counter[Refused]:
-        counts = Counter[Refused]()
-        if self._own_file:
-            for file in set(self._own_file.parent.glob("*.refusals")) - {self._own_file}:
-                with suppress(OSError):  # They have just been saved.
-                    for *refused, count in orjson.loads(file.read_bytes()):
-                        counts[Refused(*refused)] += count
-        return counts

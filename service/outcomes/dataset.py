@@ -58,6 +58,7 @@ def _with_findings(request: Request, response: Prediction, encoder: Encoder) -> 
 
 
 _UNREAL: dict[str, str] = {
+    Origin.INTERIM: "interim predictions",
     Origin.PAGE: "trials on the page",
     Origin.REPLAY: "replays (see --include-replays)",
 }
@@ -75,7 +76,7 @@ def write_export(
     manifest_of, now = store.manifests(model), ids.now()
     encoder_of = cache(lambda version: Encoder(manifest_of(version).vocabulary))
     active = manifest_of(store.state(model).active)
-    target, unreal = active.target, unreal_origins(replays_count=replays)
+    target, unreal = active.target, [Origin.INTERIM, *unreal_origins(replays_count=replays)]
     usable, left_out, by_horizon = [], Counter[str](), defaultdict(list)
     with engine.connect() as connection:
         horizon_of = horizons(connection, lambda row: manifest_of(row.version).horizon)

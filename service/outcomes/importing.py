@@ -14,7 +14,7 @@ from aminet import text
 from aminet.dates import shown_order, typed_time, unsure_date
 from aminet.delimited import TEXT_FORMATS, decoded_lines, delimited_rows, split_header
 from aminet.errors import AminetError
-from aminet.origins import unreal_origins
+from aminet.origins import Origin, unreal_origins
 from aminet.study.labels import CountsAs, Horizon, HorizonLabel, Observed
 from aminet.time import DAY, HOUR, Clock, When, instant
 from service.db import ids
@@ -262,7 +262,7 @@ def _with_candidates(
             wanted = {key for by, key in map(_key, some) if by == column and key}
             for row in having(connection, model, column, wanted):
                 # Trials and replays are no one's visit, whatever ids they borrow.
-                if column == "id" or row.origin not in unreal_origins():
+                if column == "id" or row.origin not in (Origin.INTERIM, *unreal_origins()):
                     found[column, getattr(row, column)].append(row)
         yield from ((line, found[_key(line)]) for line in some)
 

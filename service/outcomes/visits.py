@@ -17,6 +17,7 @@ import numpy as np
 from aminet.arrays import Array
 from aminet.metrics.censoring import FollowUp
 from aminet.model.manifest import Manifest
+from aminet.origins import Origin
 from aminet.study.labels import CENSORED, COMPETING, EVENT, HorizonLabel
 from aminet.time import UTC_CLOCK, Clock
 from service.db.engine import chunks
@@ -109,13 +110,14 @@ def labelled(log: VersionLog, manifest: Manifest, now: datetime, days: int) -> L
     """The visits whose horizon ended in about the last `days`, with the counts behind them."""
     horizon = manifest.horizon
     since, due = now - timedelta(days=days + (horizon.days or 0)), due_by(now, horizon.days)
-    made, past = log.count(since, due, labelled=False)
-    _, reports = log.count(since, due, labelled=True)
+    made, past = log.regular.count(since, due, labelled=False)
+    _, reports = log.regular.count(since, due, labelled=True)
     watched, is_sample = list[Logged](), False
     if manifest.study.interval_days and made:
-        is_sample = made > MOST_REPEATED
+        is_sample = log.count(since, due, labelled=False)[0] > MOST_REPEATED
         watched = _whole_patients(log, since) if is_sample else log.latest(since, MOST_REPEATED)
-        rows = [row for row in watched if row.observed.outcome is not None and row.as_of <= due]
+        regular = (row for row in watched if row.origin != Origin.INTERIM)
+        rows = [row for row in regular if row.observed.outcome is not None and row.as_of <= due]
     else:
         rows = log.latest(since, MOST_OUTCOMES, labelled_by=due) if reports else []
     visits, void = visits_of(rows, lambda _: horizon, unit_of(manifest))
@@ -174,7 +176,7 @@ def recent(log: VersionLog, since: datetime, size: int, manifest: Manifest) -> l
     """The latest prediction of each of the latest encounters, or of patients with none. Of a
     repeating study, an even sample of the latest predictions: whole stays would be too few."""
     if manifest.study.interval_days:
-        span = log.latest_ids(since, min(REPEATED_SPAN * size, MOST_REPEATED))
+        span = log.regular.latest_ids(since, min(REPEATED_SPAN * size, MOST_REPEATED))
         drawn = chunks(heapq.nsmallest(size, span, key=_draw))
         rows = [row for some in drawn for row in by_id(log.connection, some).values()]
         return latest_of_each(rows, moment_of)

@@ -8,12 +8,12 @@ import orjson
 from aminet.errors import RefusalError
 from aminet.findings.prediction import SentPrediction
 from aminet.model.scorer import Model
-from aminet.origins import Origin
-from aminet.time import in_utc
+from aminet.origins import OF_RUNS, Origin
+from aminet.time import CLOCK_SKEW, in_utc, instant
 from service.batching import Batcher
 from service.db import ids
 from service.db.database import Database
-from service.db.log import LoggedRequest, PredictionRow, Replay, Retry, pack
+from service.db.log import LoggedRequest, PredictionRow, Replay, Retry, RunKey, pack
 from service.db.times import stored_as_of
 from service.metrics import Metrics
 from service.serving.jobs import Answer, Asked, ScoringJob, prepare, score
@@ -21,9 +21,10 @@ from service.serving.phrases import PhraseMatcher
 from service.serving.registry import Registry
 from service.serving.request import (
     Answered,
+    Repeat,
+    RunDetails,
     Serialised,
     Submission,
-    from_log,
     kept_for_retries,
     replayed,
     rounded,
@@ -47,12 +48,12 @@ class PredictionService:
 
     async def predict(
         self, submitted: Sequence[Submitted], *, caller: str | None, retry: Retry | None
-    ) -> list[Answered]:
+    ) -> Sequence[Answered | Repeat]:
         """For each of `submitted`, a prediction that is already committed, or a refusal.
 
         `caller` is the name that the log keeps. With `retry`, a repeat of an earlier request gets
         that one's answers. A refusal of the whole request is raised. A run's predictions need no
-        `retry`: a repeat of one gets the answer that is logged.
+        `retry`: a repeat of one gets only the logged one's id, as a `Repeat`.
         """
         origins = {each.origin for each in submitted if isinstance(each, Submission)}
         if has_run := Origin.RUN in origins:
@@ -84,18 +85,20 @@ class PredictionService:
                     for place, each in enumerate(submitted)
                     if place in rows and isinstance(each, Submission) and each.identifiers
                 ]
+                of_runs = _run_keys(submitted, rows) if has_run else {}
                 written = await self._database.log(
-                    LoggedRequest(list(rows.values()), retry, results, others)
+                    LoggedRequest(list(rows.values()), retry, results, others, of_runs)
                 )
             if isinstance(written, Replay):
                 return replayed(written, retry)
 
+        given: list[Answered | Repeat] = list(answered)
         for place, row in rows.items():
-            if written and row.id in written:
-                answered[place] = from_log(written[row.id])
+            if written and (first := written.get(row.id)):
+                given[place] = Repeat(first) if isinstance(first, str) else RefusalError(**first)
             elif row.origin != Origin.PAGE and isinstance(answer := answered[place], Serialised):
                 self._metrics.count_prediction(answer.prediction)
-        return answered
+        return given
 
     def close(self) -> None:
         self.phrases.close()
@@ -115,7 +118,10 @@ class PredictionService:
                 except RefusalError as refusal:
                     models[wanted] = refusal.with_traceback(None)
             model = models[wanted]
-            found.append(model if isinstance(model, RefusalError) else (model, each))
+            if isinstance(model, RefusalError):
+                found.append(model)
+            else:
+                found.append(_too_soon(model, each) or (model, each))
         return found
 
     async def _score(self, jobs: Sequence[ScoringJob], admission: Admission) -> list[Answered]:
@@ -167,6 +173,24 @@ def _among_refusals(items: Sequence[object], answered: list[Answered]) -> list[A
     return [item if isinstance(item, RefusalError) else next(in_order) for item in items]
 
 
+def _too_soon(model: Model, submission: Submission) -> RefusalError | None:
+    """It would take the place of the prediction that the run makes when that time has come."""
+    if submission.origin == Origin.RUN and (as_of := submission.patient.as_of):
+        is_later = model.manifest.clock.place(as_of).start > instant(ids.now()) + CLOCK_SKEW
+        if is_later:
+            return RefusalError("invalid_request", "A run's `as_of` cannot be in the future.")
+    return None
+
+
+def _run_keys(submitted: Sequence[Submitted], rows: dict[int, PredictionRow]) -> dict[str, RunKey]:
+    keys = {}
+    for place, row in rows.items():
+        if row.origin in OF_RUNS and isinstance(own := submitted[place], Submission):
+            run = own.patient.run or RunDetails()
+            keys[row.id] = RunKey(run.basis, f"+{run.basis}" * run.interim, run.is_blind)
+    return keys
+
+
 def _rows(
     found: Sequence[Asked | RefusalError],
     answered: list[Answered],
@@ -212,7 +236,7 @@ def _row(
         patient.encounter_id,
         caller,
         retry.key if retry else None,
-        submission.origin,
+        Origin.INTERIM if patient.run and patient.run.interim else submission.origin,
         sent["probability"],
         orjson.dumps(sent["probabilities"]).decode() if "probabilities" in sent else None,
         submission.text,

@@ -17,7 +17,7 @@ from pydantic_core import PydanticCustomError
 
 from aminet.errors import RefusalError
 from aminet.events import EVENT_SCHEMA, MAX_EVENTS, Event, read_events
-from aminet.fields import MAX_NAME, MAX_TEXT, Identifier, IsoTime, Name, is_finite, is_text
+from aminet.fields import MAX_NAME, MAX_TEXT, Identifier, IsoTime, Name, UtcTime, is_finite, is_text
 from aminet.findings.encoder import MAX_STATEMENTS, Value
 from aminet.findings.prediction import OnUnknown, SentPrediction
 from aminet.model.questions import MOST_QUESTIONS
@@ -48,6 +48,20 @@ _Events = Annotated[
     PlainValidator(read_events),
     WithJsonSchema({"type": "array", "items": EVENT_SCHEMA, "maxItems": MAX_EVENTS}),
 ]
+
+
+class RunDetails(BaseModel):
+    """What `training.run` knows of a prediction's results."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    interim: bool = Field(False, description="Made for a new result. It counts in no accuracy.")
+    basis: str | None = Field(None, pattern=r"^\w{1,32}$", description="Their checksum.")
+    is_blind: bool = Field(False, description="There is none, so it is not listed.")
+    observed_at: UtcTime | None = Field(None, description="When the newest was taken.")
+    ages: dict[Name, Annotated[int, Field(ge=0, le=10**10)]] = Field(
+        {}, max_length=MAX_STATEMENTS, description="In seconds, of each test's latest value."
+    )
 
 
 class Patient(BaseModel):
@@ -82,10 +96,14 @@ class Patient(BaseModel):
         "patient's. `run` is for `training.run`.",
     )
 
+    run: RunDetails | None = None
+
     @model_validator(mode="after")
     def _dated(self) -> Self:
         if self.origin == "run" and not (self.patient_id and self.as_of):
             raise PydanticCustomError("run", "The origin run needs `patient_id` and `as_of`")
+        if self.run and self.origin != "run":
+            raise PydanticCustomError("run", "`run` needs the origin run")
         if self.events is not None and self.as_of is None:
             self.as_of = ids.now()
         return self
@@ -115,6 +133,12 @@ class Serialised(NamedTuple):
 
 
 Answered = Serialised | RefusalError
+
+
+class Repeat(NamedTuple):
+    """Of a run's prediction. Its key may not read the log, so it gets no more than this."""
+
+    id: str
 
 
 def kept_for_retries(answered: Answered) -> StoredResult:

@@ -63,6 +63,7 @@ def test_it_logs_no_patient_id_and_never_redirects_to_plain_http(serve, tmp_path
         found = client.get("/predictions/?patient_id=SECRET", headers=key, follow_redirects=True)
         assert found.url.scheme == "https"
         assert [each["id"] for each in found.json()["predictions"]] == [made]
+        assert client.get("/me", headers=key | {"Cookie": "many groups=" + "x" * 20_000}).is_success
         assert client.get("/metrics?patient_id=SECRET").status_code == 403
         assert client.get("/metrics/", follow_redirects=True).status_code in (403, 404)
         server.close()

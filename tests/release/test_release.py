@@ -117,7 +117,8 @@ def test_its_database_opens_whole_and_its_versions_answer_as_before(release, dat
         assert erased not in {
             each["patient_id"] for each in server.get(WORKLIST).json()["patients"]
         }
-    assert server.logged_ids() == {each["id"] for each in pinned["log"]}
+    regular = query(database_url, "SELECT id FROM predictions WHERE origin != 'interim'")
+    assert {id for (id,) in regular} == {each["id"] for each in pinned["log"]}
     for route, body, status, answer in pinned["exchanges"]:
         response = server.post(route, json=body)
         if response.json().get("code") == "doubtful_findings":

@@ -1,6 +1,7 @@
 """Alerts of a repeating study, and the comparison with the score in use today."""
 
 import datetime as dt
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -55,11 +56,12 @@ def write_ward(path, patients=160):
     return path
 
 
-def slow_alerts(patients, hours, flagged, snooze):
-    last, found = {}, []
+def slow_alerts(patients, hours, flagged, snooze, risks=None):
+    last, found, odds = {}, [], np.ones(len(hours)) if risks is None else risks / (1 - risks)
     for row in np.flatnonzero(flagged):
-        if hours[row] - last.get(patients[row], -np.inf) >= snooze:
-            last[patients[row]] = hours[row]
+        seen = last.get(patients[row])
+        if seen is None or hours[row] - hours[seen] >= snooze or odds[row] >= 2 * odds[seen]:
+            last[patients[row]] = row
             found.append(row)
     return found
 
@@ -72,9 +74,9 @@ def test_alerts_and_their_threshold_agree_with_a_plain_loop(snooze):
     risks, none = random.random(2000), np.full(2000, np.nan)
     timeline = Timeline(patients, hours * 3600, none, np.ones(2000, bool), 1 / 24, snooze)
     for cut in (0, 0.5, 0.97, 2):
-        assert timeline.alerts(risks >= cut).tolist() == slow_alerts(
-            patients, hours, risks >= cut, snooze
-        )
+        for odds in (None, risks):
+            raised = replace(timeline, risks=odds).alerts(risks >= cut).tolist()
+            assert raised == slow_alerts(patients, hours, risks >= cut, snooze, odds)
     flagged = risks >= timeline.threshold_for(risks, 30.1)
     assert len(slow_alerts(patients, hours, flagged, snooze)) == 25  # In 83.3 patient-days.
 
@@ -148,13 +150,16 @@ def test_a_sampled_study_counts_alerts_on_every_prediction(tmp_path, monkeypatch
     cohort = read_test_cohort([path], options.inheriting(own), model.manifest)
     renewed = validate(model, cohort, options, Progress()).recalibrated
     renewed.publish(options.store, promote=True)
-    # The new version itself gives that rate, on the predictions as `score` streams them.
+    # The new version itself gives that rate, on the predictions as a run makes them.
     model = load_model("m", models_dir=tmp_path)
-    table = open_reader(options, model=model.manifest.vocabulary, labelled=False).read([path])
+    reader = open_reader(options, model=model.manifest.vocabulary, labelled=False, interim=True)
+    table = reader.read([path])
+    regular = (~table.records["is_interim"]).sum()
+    assert regular == report["alerts"]["predictions"] < len(table)
     risks = model.predictor.probabilities(table.encode(model.encoder).bags)[:, 0]
     hours = table.records["date"].dt.epoch("s").to_numpy() / 3600
-    raised = slow_alerts(table.patients, hours, risks >= model.manifest.threshold, 4)
-    assert 2400 * len(raised) / len(table) == pytest.approx(200, abs=2)
+    raised = slow_alerts(table.patients, hours, risks >= model.manifest.threshold, 4, risks)
+    assert 2400 * len(raised) / regular == pytest.approx(200, abs=2)
 
 
 def test_each_patient_is_scored_by_a_model_that_did_not_train_on_them(tmp_path, monkeypatch):

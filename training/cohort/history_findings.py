@@ -3,7 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from math import ceil
@@ -161,6 +161,11 @@ class Shard(NamedTuple):
     events: pl.DataFrame | bytes  # Parquet, to cross a network.
     listed: pl.DataFrame | None
 
+    @property
+    def frame(self) -> pl.DataFrame:
+        events = self.events
+        return pl.read_parquet(io.BytesIO(events)) if isinstance(events, bytes) else events
+
 
 class Survey(NamedTuple):
     usages: dict[str, Usage]  # How each code is used inside the windows.
@@ -179,6 +184,7 @@ class Plan:
     dropped: Sequence[str]
     states_unknown: bool  # Whether what the model cannot use is stated, to be reported.
     sampling: Sampling | None = None
+    interim: bool = False  # Whether to add the predictions that a run makes at each new result.
 
     @classmethod
     def of(
@@ -221,14 +227,14 @@ class ShardJobs:
     progress: Progress
 
     def map(self, task: Callable[[Plan, int, Shard], Any], plan: Plan) -> Iterator[Any]:
-        results = (task(plan, 0, job) for job in self._jobs())
+        results = (task(plan, 0, job) for job in self.shards_here())
         if self.scheduler:
             results = self._on_cluster(self.scheduler, task, plan)
         for count, result in enumerate(results, start=1):
             self.progress.tick(f"{task.__name__}: part {count} of {len(self.shards.ranges)}")
             yield result
 
-    def _jobs(self) -> Iterator[Shard]:
+    def shards_here(self) -> Iterator[Shard]:
         rows = None
         if self.at:
             rows = self.at.records.with_row_index("row").select(
@@ -251,7 +257,7 @@ class ShardJobs:
             job.events.write_parquet(buffer := io.BytesIO())
             return job._replace(events=buffer.getvalue())
 
-        jobs = map(packed, self._jobs())
+        jobs = map(packed, self.shards_here())
         while some := list(islice(jobs, JOBS_AT_ONCE)):
             yield from on_cluster(address, partial(_in_full, task), plan, some, self.progress)
 
@@ -341,9 +347,12 @@ def _summarised(
 
 
 def _opened(plan: Plan, shard: Shard, problems: Problems) -> tuple[pl.DataFrame, pl.DataFrame]:
-    events, listed = shard
-    events = pl.read_parquet(io.BytesIO(events)) if isinstance(events, bytes) else events
-    return numbered(events, plan.study.predictions(events, listed, problems))
+    events = shard.frame
+    found = plan.study.predictions(events, shard.listed, problems)
+    if plan.interim:
+        results = replace(plan, states_unknown=False).read(plan.summariser(), events)
+        found = plan.study.with_interim(events, results, found)
+    return numbered(events, found)
 
 
 def numbered(events: pl.DataFrame, found: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

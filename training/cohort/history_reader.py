@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from aminet.codes import key_of, matcher
 from aminet.errors import TableError
 from aminet.findings.summariser import Summariser
 from aminet.findings.vocabulary import FEWEST_PATIENTS, History, Vocabulary
-from training.cohort import history_findings
+from aminet.study.pace import Pace
+from training.cohort import history_findings, results
 from training.cohort.billing import are_billed, stay_codes
 from training.cohort.concepts import chosen, learn_concepts, merged, stay_clock, with_score
 from training.cohort.history_findings import LEFT_OUT, Sampling
@@ -39,7 +40,7 @@ from training.options import CohortOptions
 from training.runtime.progress import Progress
 from training.sources.cells import TIME
 from training.sources.files import TableSource
-from training.sources.history import find_sources, scratch_folder
+from training.sources.history import find_sources, scratch_folder, source_names
 from training.sources.shards import Shards
 from training.sources.source import Problems, Source
 from training.sources.times import TimeReader, day_of
@@ -65,10 +66,11 @@ class HistoryReader(Reader):
         learns: bool = False,
         samples: bool = False,
         share: float = 1,
+        interim: bool = False,
     ) -> None:
         """With `learns`, codes that the `model` lacks may be added. With `samples`, only some of a
         repeating study's predictions may get findings. With neither, its records stream. Only
-        about a `share` of its patients is read."""
+        about a `share` of its patients is read. `interim` is as for a `Plan`."""
         earlier = model.history if model else None
         if model and not earlier and not learns:
             raise TableError("This model was trained on a table, so it cannot read a history.")
@@ -85,7 +87,7 @@ class HistoryReader(Reader):
         )
         if self._finds_labels and not (options.horizon or self._in_stay):
             raise TableError("[outcome] needs horizon_days: the time within which it counts.")
-        self._samples, self._share = samples, share
+        self._samples, self._share, self._interim = samples, share, interim
         self._given, self._progress = options, progress
         self._labelled, self._learns = labelled, learns
         self._spans = model.result_spans if model else {}
@@ -177,6 +179,8 @@ class HistoryReader(Reader):
         plan = history_findings.Plan.of(study, history, self._spans, options, learns=self._learns)
         if self._learns:
             plan = self._with_concepts(plan, jobs, sources)
+            provenance.pace = None if at else self._pace(plan, jobs, sources)
+        plan = replace(plan, interim=self._interim)
         if self._samples and self._finds_labels and self._study.interval_days:
             counts = sum(jobs.map(history_findings.count, plan), Counter[bool]())
             plan = replace(plan, sampling=Sampling.of(counts, learns=self._learns))
@@ -262,6 +266,18 @@ class HistoryReader(Reader):
         }
         return replace(plan, history=history.model_copy(update=learned))
 
+    def _pace(
+        self,
+        plan: history_findings.Plan,
+        jobs: history_findings.ShardJobs,
+        sources: Sequence[Source],
+    ) -> Pace:
+        findings = {name for concept in plan.history.concepts for name in concept.findings}
+        concepts = results.dated_concepts(plan.history, findings - self.provenance.left_out.keys())
+        measure = partial(results.measure, concepts, source_names(sources, self._given))
+        shards = islice(jobs.shards_here(), results.SHARDS_MEASURED)
+        return results.pace_of(plan, [measure(plan, shard) for shard in shards])
+
     def _listed(self, splits: Mapping[str, str]) -> Table:
         labelled = self._labelled and not self._finds_labels
         table, provenance = read_listed(
@@ -308,7 +324,8 @@ class HistoryReader(Reader):
             none = pl.lit(None, pl.String)
             if not self._finds_labels:
                 found = found.with_columns(label=none, days=pl.lit(None, pl.Float64))
-            more = [name for name in ("truth", "is_sampled", "is_extra", LEFT_OUT) if name in found]
+            marks = ("truth", "is_sampled", "is_extra", "is_interim", LEFT_OUT)
+            more = [name for name in marks if name in found]
             records = found.select(
                 "source", "line", *more, id="subject", encounter=none, label="label",
                 follow_up=none, version=none, days="days",

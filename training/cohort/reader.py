@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from aminet.errors import TableError
 from aminet.findings.vocabulary import Answer, History
+from aminet.study.pace import Pace
 from aminet.text import normalise
 from training.cohort.follow_up import with_censoring, with_follow_up
 from training.cohort.labels import Labels, meanings, read_labels
@@ -61,6 +62,7 @@ class Provenance:
     # Of a history: how its events became findings, its rare codes, and how much it held.
     has_events: bool = False
     history: History | None = None
+    pace: Pace | None = None
     rare: list[str] = field(default_factory=list)
     counts: list[str] = field(default_factory=list)
     rows_left_out: Counter[str] = field(default_factory=Counter)  # Those that gave no record.

@@ -11,7 +11,7 @@ from aminet.codes import matcher
 from aminet.errors import TableError, listed
 from aminet.study.definition import LAST_EVENT, IndexRule, Study
 from aminet.text import similar
-from aminet.time import DAY, NEVER, Clock, Time
+from aminet.time import ALWAYS, DAY, HOUR, NEVER, Clock, Time
 from training.cohort.study import (
     AS_OF,
     DEAD,
@@ -41,6 +41,7 @@ from training.sources.shards import Shards
 from training.sources.source import PERIOD_END, Problems, Source
 
 MOST_PREDICTIONS = 30_000_000
+USUAL_CYCLE = HOUR // 4
 READINGS_AGREE = 0.1  # Of the risk.
 _VISIT = r"(?i)admi[st]|visit|encounter"  # An event table has only its code to say so.
 _PLACE = ("subject", "source", "line")
@@ -136,6 +137,30 @@ class AppliedStudy:
             found = leave_out(found, pl.col("unsure"), SAME_DAY)
             found = leave_out(found, pl.col("pending"), NOT_OVER)
         return found
+
+    def with_interim(
+        self, events: pl.DataFrame, results: pl.DataFrame, found: pl.DataFrame
+    ) -> pl.DataFrame:
+        """With those that a run adds after each of the `results`, marked `is_interim`."""
+        index, regular = self.rules.index, found.filter(pl.col("excluded").is_null())
+        assert index is not None
+        times = results.filter(pl.col("time") != ALWAYS, pl.col("lasts").ne_missing(True))
+        times = times.select(*_PLACE, known=KNOWN, as_of=-(-KNOWN // USUAL_CYCLE) * USUAL_CYCLE)
+        times = times.filter(self.records_end >= AS_OF).unique(["subject", "known"])
+        before, following = (
+            pl.lit(nearest(times, regular, "as_of", AS_OF, side, to=pl.col("known")))
+            for side in ("<", ">=")
+        )
+        has_begun = AS_OF - before <= round((index.interval_days or 0) * DAY)
+        times = times.filter(
+            has_begun | index.begins_at_once, following.fill_null(NEVER) > AS_OF
+        ).unique(["subject", "as_of"])
+        given = times.select(*_PLACE, "as_of", as_of_end=AS_OF, excluded=pl.lit(None, pl.String))
+        more = self.predictions(events, given, Problems()).filter(pl.col("excluded").is_null())
+        if self.rules.predicts_in_stays:
+            more = more.drop_nulls("stay_end")
+        both = [found.with_columns(is_interim=False), more.with_columns(is_interim=True)]
+        return pl.concat(both, how="diagonal_relaxed").sort("subject", "as_of")
 
     def check_record_ends(self, found: pl.DataFrame) -> None:
         """A patient whose record ends may be lost, or well. Stop if it matters which."""

@@ -1,6 +1,7 @@
 """Scores all of a repeating study's predictions, since a snooze cannot be applied to a sample."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -45,9 +46,10 @@ def check_options(cohort: Cohort, options: ReportOptions, history: History | Non
     cohort_scores(cohort, options.against, history)
 
 
-def already(held: HeldOut) -> RisksOf:
-    """For a cohort that is no sample, and so has every risk."""
-    return lambda _: held.probabilities[NETWORK][:, 0]
+def already(held: HeldOut, cohort: Cohort, others: RisksOf) -> RisksOf:
+    """A cohort that is no sample has all its own risks."""
+    own = held.probabilities[NETWORK][:, 0]
+    return lambda table: own if table is cohort.table and not cohort.whole else others(table)
 
 
 def by_one_model(predictor: Predictor) -> RisksOf:
@@ -87,12 +89,12 @@ def watch(
     progress: Progress,
     most: int = MOST_PREDICTIONS,
 ) -> ScoredTimeline:
-    """`risks_of` is given the cohort's own table or, if that is a sample, the files' records, a
-    few patients at a time."""
+    """`risks_of` is given the cohort's own table, unless that is a sample, and then the files'
+    other predictions, a few patients at a time."""
     share = most / len(cohort.whole) if cohort.whole else 1
     tables = _read_again(cohort, options, vocabulary, share, progress)
     parts = []
-    for table in tables if cohort.whole else [cohort.table]:
+    for table in chain([] if cohort.whole else [cohort.table], tables):
         scores = np.full(len(table), np.nan)
         if options.against:
             scores = scores_in(table, options.against, vocabulary.history, options.missing)
@@ -100,9 +102,10 @@ def watch(
             f"cells:{name}": pl.Series(group_cells(table, name, options.missing), dtype=pl.String)
             for name in options.groupings
         }
+        is_interim = table.records.get_column("is_interim", default=False)
         part = table.records.select(
             "id", "date", "truth", "days", risk=risks_of(table), score=scores, **cells
-        )
+        ).with_columns(is_interim=is_interim)
         parts.append(part.filter(_of_study(table)))
     return ScoredTimeline.of(parts, options, scorer, is_sample=share < 1)
 
@@ -117,10 +120,16 @@ def _of_study(table: Table) -> pl.Series:
 def _read_again(
     cohort: Cohort, options: ReportOptions, vocabulary: Vocabulary, share: float, progress: Progress
 ) -> Iterator[Table]:
+    if not (cohort.whole or cohort.provenance.has_events):
+        return
     progress.say("scoring every prediction, to count alerts")
-    reader = open_reader(options, vocabulary, progress, labelled=True, share=share)
+    reader = open_reader(options, vocabulary, progress, labelled=True, share=share, interim=True)
     is_wanted = pl.col("excluded").is_null()
+    if not cohort.whole:
+        is_wanted &= pl.col("is_interim")
     for table in reader.stream(cohort.paths):
+        if "truth" not in table.records:
+            continue
         wanted = table.records.select(is_wanted.fill_null(False)).to_series().to_numpy()
-        if "truth" in table.records and wanted.any():
+        if wanted.any():
             yield table if wanted.all() else table[wanted]

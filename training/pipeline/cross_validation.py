@@ -91,7 +91,7 @@ def _job(shared: _Shared, number: int, fold: Fold | None) -> tuple[int, Learned 
     fold = fold._replace(test=fold.test & ~cohort.is_extra)
     progress.say("testing, beside the baselines")
     held = predict_held_out(learned.predictor(), cohort, fold.test, seed=options.seed)
-    if cohort.whole:
+    if options.repeats:
         held = replace(held, models=(learned,))
     vocabulary = learned.scoring.vocabulary
     return number, with_baselines(

@@ -56,7 +56,7 @@ def validate(
     held = _beside_local_baselines(model.predictor, cohort, options.seed)
     watched = None
     if repeats(cohort, options):
-        risks_of = by_one_model(model.predictor) if cohort.whole else already(held)
+        risks_of = already(held, cohort, by_one_model(model.predictor))
         watched = watch(cohort, options, manifest.vocabulary, risks_of, "saved", progress)
     kind: Kind = "apparent" if shared["status"] == "found" else "external"
     report = build_report(
@@ -85,7 +85,7 @@ def validate(
     scoring = for_consultations(Predictor(scoring, onnx), bags, cohort.y, options.seed)
     kept = manifest.model_dump(include={"name", "demo", "source"})
     kept["sketch"] = manifest.sketch and cohort_sketch(bags, cohort.table, manifest.sketch)
-    kept["patterns"] = manifest.patterns
+    kept |= {"patterns": manifest.patterns, "pace": manifest.pace}
     kept |= typed_options(manifest.options | {"threshold": options.threshold})
     renewed = new_manifest(scoring, onnx, cohort, parent=manifest.version, **kept)
     # The findings are still those that the network was trained on; only its scores have moved.

@@ -50,6 +50,7 @@ def train(
     progress.say("writing the report")
     fields = options.model_dump(include={"demo", "source"}) | {"name": options.name or "unsaved"}
     fields["sketch"] = cohort_sketch(cohort.bags, cohort.table)
+    fields["pace"] = cohort.provenance.pace
     cohort = cohort.representative
     fields |= options.stored(exclude=cohort.lasting_exclusions)
     manifest = new_manifest(learned.scoring, learned.onnx, cohort, **fields)
@@ -94,9 +95,6 @@ def _watch(
     if held is None:
         risks_of = by_one_model(final.predictor())
         return watch(cohort, options, vocabulary, risks_of, "apparent", progress, FOR_A_THRESHOLD)
-    if cohort.whole:
-        predictors = [Predictor(*model) for model in held.models]
-        risks_of = out_of_fold(cohort, folds, predictors, options.folds_by)
-    else:
-        risks_of = already(held)
+    predictors = [Predictor(*model) for model in held.models]
+    risks_of = already(held, cohort, out_of_fold(cohort, folds, predictors, options.folds_by))
     return watch(cohort, options, vocabulary, risks_of, "out of fold", progress)

@@ -1,6 +1,7 @@
 """What alerts cost and catch at several thresholds, with intervals over patients."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,8 @@ def alerts(
         "scorer": watched.scorer,
         "is_sample": watched.is_sample,
         "patients": len(everything.days),
-        "predictions": len(risks),
+        "predictions": int(timeline.is_regular.sum()),
+        "interim": int((~timeline.is_regular).sum()),
         "patient_days": round(everything.days.sum()),
         "events": int(everything.events.sum()),
         "is_censored": not timeline.is_known.all(),
@@ -68,7 +70,7 @@ def chosen_row(found: dict[str, Any]) -> dict[str, Any]:
 def _rates_around(rate: float, timeline: Timeline) -> list[float]:
     """The round rates that are nearest, of those that these predictions can give."""
     most = timeline.rate(np.ones(len(timeline.patients), bool))
-    fewest = 100 * FEWEST_PATIENTS / (len(timeline.patients) * timeline.interval_days)
+    fewest = 100 * FEWEST_PATIENTS / timeline.days_at_risk
     rates = ROUND_RATES[(fewest <= ROUND_RATES) & (most > ROUND_RATES)]
     distances = np.abs(np.log(rates / max(rate, fewest)))
     return [float(rates[at]) for at in np.argsort(distances) if distances[at] > 0.1][:RATES_SHOWN]
@@ -78,7 +80,7 @@ def _against(
     watched: ScoredTimeline, rates: Sequence[float], direction: int, seed: int
 ) -> Iterator[dict[str, Any]]:
     """At each of a score's points or, where it has many, at about the model's rates."""
-    timeline, scores = watched.timeline, direction * watched.scores
+    timeline, scores = replace(watched.timeline, risks=None), direction * watched.scores
     points = np.unique(scores[~np.isnan(scores)])
     if len(points) > MOST_POINTS:
         cuts = [timeline.threshold_for(scores, rate) for rate in rates]

@@ -12,14 +12,33 @@ from aminet.findings.vocabulary import Statement
 from aminet.time import ALWAYS, DAY, NEVER, in_utc
 from training.cohort import history_findings
 from training.cohort.history_findings import LEFT_OUT
+from training.cohort.results import AT, look_back_start, newest_results
 from training.cohort.samples import AppliedStudy
-from training.cohort.study import AFTER_FIRST, AS_OF, AS_OF_END, DIED, NO_STAY, after, by_patient
+from training.cohort.study import (
+    AFTER_FIRST,
+    AS_OF,
+    AS_OF_END,
+    DIED,
+    LACKING,
+    NO_AGE,
+    NOTHING_YET,
+    TOO_NEW,
+    UNKNOWN,
+    after,
+    by_patient,
+    dated,
+    nearest,
+)
 from training.running.export import IS_DATED
 from training.sources.source import Problems
 from training.sources.times import applied
 
 KEY = ["subject", "encounter", "as_of"]  # Of a model's predictions, in the log.
-_STAY_END, _TRUTH = pl.col("stay_end"), pl.col("truth")
+NOT_YET = "no prediction is due yet"
+_STAY_END, _TRUTH, _EXCLUDED = pl.col("stay_end"), pl.col("truth"), pl.col("excluded")
+_ENCOUNTER = "%Y-%m-%dT%H:%M:%S%.fZ"  # A stay goes by its start.
+STARTED_AT = pl.col("encounter").str.to_datetime(_ENCOUNTER, time_unit="us", strict=False)
+STARTED_AT = STARTED_AT.dt.epoch("us")
 
 
 def at_times(study: AppliedStudy, events: pl.DataFrame, times: pl.DataFrame) -> pl.DataFrame:
@@ -34,7 +53,8 @@ def at_times(study: AppliedStudy, events: pl.DataFrame, times: pl.DataFrame) -> 
 
 
 def followed_up(study: AppliedStudy, events: pl.DataFrame, made: pl.DataFrame) -> pl.DataFrame:
-    """A row for each of the predictions `made` that these events reach back to.
+    """A row for each of the predictions `made` that these events speak of. A row that is absent
+    says nothing, so one whose stay they lack is left out.
 
     Args:
         made: With the columns of `KEY`.
@@ -46,6 +66,9 @@ def followed_up(study: AppliedStudy, events: pl.DataFrame, made: pl.DataFrame) -
     """
     first = by_patient(made, events.filter(IS_DATED), pl.min("start"))
     found = at_times(study, events, made.filter(pl.lit(first) <= AS_OF))
+    stay_end = nearest(found, study.stays(events, Problems()), "start", pl.col("end"), "<=")
+    found = found.with_columns(stay_end=stay_end)
+    found = found.filter(STARTED_AT.is_null() | (_STAY_END >= STARTED_AT))
     rule, horizon = study.rules.outcome, study.rules.horizon
     assert rule is not None
     due = after(study.clock, round(horizon * DAY)) if horizon else pl.lit(NEVER)
@@ -60,50 +83,52 @@ def followed_up(study: AppliedStudy, events: pl.DataFrame, made: pl.DataFrame) -
         outcome = pl.coalesce(_TRUTH, pl.when(is_lost).then(False))
         followed_to = pl.when(competing).then("died").otherwise(pl.min_horizontal(due, "end"))
     outcome = pl.when(pl.col("excluded").is_null()).then(outcome)
+    # An event that was charted late may lie before the prediction.
+    outcomes = dated(events, study.codes["[outcome]"])
+    earlier = nearest(found, outcomes, "start", pl.col("start"), "<=")
     return found.select(
         *KEY,
         "excluded",
-        "event",
         "died",
+        event=pl.when(_EXCLUDED == AFTER_FIRST).then(earlier).otherwise("event"),
         outcome=outcome,
         observed_at=pl.when(outcome).then("event").when(~outcome).then(followed_to),
         competing=(competing & ~outcome).fill_null(False),
         left=pl.when(pl.lit(rule.during_stay) & (_STAY_END != NEVER)).then(_STAY_END),
-        is_open=(_STAY_END == NEVER).fill_null(False),
+        is_open=((_STAY_END == NEVER) & pl.col("encounter").is_not_null()).fill_null(False),
     )
 
 
 def stays_of(followed: pl.DataFrame, *, first_only: bool) -> pl.DataFrame:
-    """For each patient and encounter: `as_of` of the latest prediction, `open` and `ended_at`.
-
-    With `first_only` any event ends it. Otherwise only one that follows the latest prediction.
+    """For each patient and encounter: `as_of` of the latest prediction, `open`, `ended_at` and
+    `ended_by`. With `first_only` any event ends it. Otherwise only one after the latest prediction.
     """
     event = pl.col("event").min() if first_only else pl.col("event").last()
-    dated = pl.min_horizontal(event, pl.col("died").min(), pl.col("left").min())
-    # As when an admission is cancelled, or an event is charted before the first prediction.
-    is_void = pl.col("excluded").last().is_in([NO_STAY, AFTER_FIRST])
-    stays = followed.sort("as_of").group_by("subject", "encounter")
-    return stays.agg(
-        AS_OF.last(),
-        open=pl.col("is_open").last(),
-        ended_at=pl.coalesce(dated, pl.when(is_void).then(AS_OF.last())),
-    )
+    groups = followed.sort("as_of").group_by("subject", "encounter")
+    stays = groups.agg(AS_OF.last(), event, pl.min("died", "left"), open=pl.last("is_open"))
+    ends = {"died": "death", "event": "event", "left": "discharge"}
+    ended_at = pl.min_horizontal(*ends)
+    ended_by = pl.coalesce(pl.when(ended_at == pl.col(n)).then(pl.lit(w)) for n, w in ends.items())
+    return stays.select(*KEY, "open", ended_at=ended_at, ended_by=ended_by)
 
 
-def changed(followed: pl.DataFrame, logged: pl.DataFrame, as_of: int) -> pl.DataFrame:
-    """The outcomes that differ from the log's, with each prediction's `id`."""
+def changed(
+    followed: pl.DataFrame, logged: pl.DataFrame, as_of: int, *, is_in_stays_row: bool
+) -> pl.DataFrame:
+    """The outcomes that differ from the log's, with each prediction's `id`.
+
+    Only where the event `is_in_stays_row` does its absence show that it was taken back.
+    """
     both = followed.join(logged, KEY, nulls_equal=True, suffix="_logged")
-    observed_at = pl.col("observed_at")
-    differs = pl.col("outcome").ne_missing(pl.col("outcome_logged"))
+    observed_at, was = pl.col("observed_at"), pl.col("outcome_logged")
+    differs = pl.col("outcome").ne_missing(was)
     differs |= observed_at.is_not_null() & observed_at.ne_missing(pl.col("observed_at_logged"))
     # A run as of an earlier time knows less, and must not take back what a later one reported.
-    is_later = (pl.col("observed_at_logged") > as_of).fill_null(False)
-    is_later &= observed_at.is_null() & pl.col("excluded").is_null()
-    return both.filter(differs & ~is_later).select("id", "outcome", "observed_at", "competing")
-
-
-NOT_YET = "no prediction is due yet"
-_EXCLUDED = pl.col("excluded")
+    is_later = (pl.col("observed_at_logged") > as_of) & observed_at.is_null() & _EXCLUDED.is_null()
+    is_absent = was & pl.col("event").is_null() & _EXCLUDED.is_null() & (not is_in_stays_row)
+    is_absent |= _EXCLUDED.is_in([UNKNOWN, NOTHING_YET, NO_AGE, TOO_NEW, LACKING])
+    stands = (is_later | is_absent).fill_null(False)
+    return both.filter(differs & ~stands).select("id", "outcome", "observed_at", "competing")
 
 
 class Period(NamedTuple):
@@ -115,7 +140,7 @@ class Period(NamedTuple):
 class Census(NamedTuple):
     due: pl.DataFrame  # The columns of `KEY`, and `as_of_end`.
     # A row for each patient: `KEY` of their latest prediction, why they have none (`excluded`),
-    # whether their stay is `open`, and the time of their `last_event`.
+    # and whether their stay is `open`.
     current: pl.DataFrame
 
 
@@ -130,22 +155,20 @@ def take_census(
     wanted = [found.filter((NEVER if period.since is None else period.since) < AS_OF_END)]
     if period.with_latest:
         wanted.append(found.join(current, ["subject", "as_of"], "semi"))
-    last_event = by_patient(current, events.filter(IS_DATED), pl.col("time").max())
     due = pl.concat(wanted).select(*KEY, "as_of_end").unique(KEY)
-    return Census(due, current.with_columns(last_event=last_event))
+    return Census(due, current)
 
 
 def _encounter(start: str) -> pl.Expr:
-    return pl.col(start).cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+    return pl.col(start).cast(pl.Datetime("us")).dt.to_string(_ENCOUNTER)
 
 
 def _current(study: AppliedStudy, events: pl.DataFrame, latest: pl.DataFrame) -> pl.DataFrame:
     """Those in a stay, if the study predicts during stays, and those whose latest prediction was
     made outside one and still holds. Neither after their death, nor after their event."""
     rules, now = study.rules, study.records_end
-    assert rules.index is not None
     assert rules.outcome is not None
-    in_stays = bool(rules.stay) and rules.index.at != "end"
+    in_stays = rules.predicts_in_stays
     goes_on = bool(rules.interval_days) and not rules.outcome.first
     is_at_risk = pl.col("died").is_null() & (pl.col("event").is_null() | goes_on)
     lasts = round(max(rules.horizon or 1, rules.interval_days or 0) * DAY)
@@ -165,17 +188,14 @@ def _current(study: AppliedStudy, events: pl.DataFrame, latest: pl.DataFrame) ->
     return pl.concat([inside, outside]).unique("subject", keep="first")
 
 
-Key = tuple[str, str | None, int]
-
-
 def findings_of(
     plan: history_findings.Plan,
     encoder: Encoder,
     events: pl.DataFrame,
     due: pl.DataFrame,
     problems: Problems,
-) -> Iterator[tuple[Key, dict[str, Any]]]:
-    """For those of the `due` predictions whose patients have these events."""
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each row of `due` whose patient has these events, with the fields of its request."""
     own = due.join(events, "subject", "semi").sort("subject", "as_of")
     own = own.with_columns(excluded=pl.lit(None, pl.String))
     for table, met in history_findings.in_batches(
@@ -184,20 +204,24 @@ def findings_of(
         problems.update(met)
         sent = [_as_sent(encoder, statement) for statement in table.statements]
         bounds = np.searchsorted(table.rows, np.arange(1, len(table)))
-        rows = zip(table.records[KEY].rows(), np.split(table.statement_ids, bounds), strict=True)
+        rows = zip(
+            table.records[due.columns].to_dicts(),
+            np.split(table.statement_ids, bounds),
+            strict=True,
+        )
         left_out = table.records.get_column(LEFT_OUT, default=[None] * len(table))
-        for (key, numbers), unused in zip(rows, left_out, strict=True):
+        for (row, numbers), unused in zip(rows, left_out, strict=True):
             # The service leaves these out too, and so its answer says that they were.
             beside = {} if unused is None else {"events": list(map(_as_event, unused))}
             known = [each for number in numbers.tolist() if (each := sent[number])]
             if known:
                 symptoms = [name for name, value in known if value is None]
                 values = {name: value for name, value in known if value is not None}
-                yield key, {"symptoms": symptoms, "values": values} | beside
+                yield row, {"symptoms": symptoms, "values": values} | beside
             else:
                 # The service decides, as for `score`, whether such a record has a risk.
                 strange = [table.statements[number][0] for number in numbers[:LISTED_CODES]]
-                yield key, {"symptoms": strange, "events": []} | beside
+                yield row, {"symptoms": strange, "events": []} | beside
 
 
 def _as_event(unused: dict[str, Any]) -> dict[str, Any]:
@@ -213,3 +237,52 @@ def _as_sent(encoder: Encoder, statement: Statement) -> tuple[str, float | str |
     if encoder.finding(name) is None:
         return None
     return name, value if state == "value" else None
+
+
+def basis_of(plan: history_findings.Plan, found: pl.DataFrame, results: pl.DataFrame) -> pl.Series:
+    """By prediction, a checksum of its results, from its look-back's start to `as_of_end`."""
+    hashes = pl.struct("concept", "at", "number", "text").hash() % 2**36
+    results = results.select("subject", "at", hash=hashes.cast(pl.Int64)).unique()
+    until, before = (
+        nearest(found, results, "at", pl.col("hash").cum_sum(), "<=", to=edge).fill_null(0)
+        for edge in (AS_OF_END, look_back_start(plan) - 1)
+    )
+    return (until - before).cast(pl.String)
+
+
+def with_evidence(
+    plan: history_findings.Plan, due: pl.DataFrame, results: pl.DataFrame
+) -> pl.DataFrame:
+    """With each one's `basis`, when its `newest` result was taken, and the `ages` of its latest
+    value of each concept, in seconds."""
+    due = due.with_columns(
+        basis=basis_of(plan, due, results), newest=newest_results(plan, due, results)
+    ).with_row_index()
+    by = ["subject", "concept"]
+    values = results.filter(pl.col("number").is_not_null() | pl.col("text").is_not_null())
+    pairs = due["index", "subject", "as_of", "as_of_end"].join(values[by].unique(), "subject")
+    latest = pairs.sort("as_of_end").join_asof(
+        values.sort("at"), left_on="as_of_end", right_on="at", by=by, check_sortedness=False
+    )
+    age = pl.struct("concept", seconds=(AS_OF - pl.col("start")).clip(0) // 10**6)
+    ages = latest.filter(look_back_start(plan) <= AT).group_by("index").agg(ages=age)
+    return due.join(ages, "index", "left").drop("index")
+
+
+def interim_of(
+    plan: history_findings.Plan, current: pl.DataFrame, made: pl.DataFrame, results: pl.DataFrame
+) -> pl.DataFrame:
+    """As `Census.due`: now, for each patient who has a result that their latest prediction lacked.
+
+    Args:
+        made: Their predictions in the order in which they were made, with `KEY` and `basis`.
+    """
+    index, now = plan.study.rules.index, pl.lit(plan.study.records_end, pl.Int64)
+    assert index is not None
+    is_new = (_EXCLUDED == NOT_YET) & index.begins_at_once
+    wanted = current.filter(_EXCLUDED.is_null() | is_new, bool(index.interval_days))
+    latest = made.sort("as_of", maintain_order=True).unique(KEY[:2], keep="last")
+    found = wanted.select(KEY[:2]).join(latest, KEY[:2], "left", nulls_equal=True)
+    found = found.with_columns(AS_OF.fill_null(now), as_of_end=now)
+    found = found.filter(pl.col("basis").ne_missing(basis_of(plan, found, results)))
+    return found.select(*KEY[:2], as_of=now, as_of_end=now)

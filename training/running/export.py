@@ -12,49 +12,47 @@ import polars as pl
 from aminet.codes import BIRTH
 from aminet.delimited import TEXT_FORMATS
 from aminet.errors import TableError
-from aminet.findings.vocabulary import History
+from aminet.fields import MAX_NAME
+from aminet.model.manifest import Manifest
+from aminet.model.options import ShownColumns
 from aminet.time import ALWAYS, HOUR, Time, instant
 from training.cohort.history_reader import events_of, known_codes
+from training.cohort.results import source_of
 from training.cohort.samples import AppliedStudy
 from training.cohort.study import KNOWN
 from training.options import CohortOptions, RunOptions
 from training.runtime.progress import Progress
 from training.sources.event_tables import is_named
 from training.sources.files import JSON_LINES
-from training.sources.history import find_sources
+from training.sources.history import find_sources, source_names
 from training.sources.shards import Shards
-from training.sources.source import PERIOD_END, File, Problems, Source
+from training.sources.source import PERIOD_END, SCHEMA, SHOWN, File, Problems, Source
 from training.sources.times import TimeReader
 
-HOURLY_STALE_HOURS, STALE_HOURS = 6, 96  # The second outlasts a clinic's long weekend.
+OLD_RECORDS_HOURS = 96  # It outlasts a clinic's long weekend.
+HOURLY_STALE_HOURS = 6  # For a version that learned no pace.
 TAIL_BYTES = 2**22
 _TIME, _CODE = pl.col("time"), pl.col("code")
+_SHOWN = pl.Schema({name: SCHEMA[name] for name in ("subject", "time", "code", "text")})
 IS_DATED = (_TIME != ALWAYS) & ~_CODE.is_in([BIRTH, PERIOD_END])
 
 
-def is_hourly(options: RunOptions) -> bool:
-    return (options.interval_days or 1) < 1
-
-
-def stale_hours(options: RunOptions) -> float:
-    return options.stale_hours or (HOURLY_STALE_HOURS if is_hourly(options) else STALE_HOURS)
-
-
 class Export:
-    """Opening one that cannot be trusted raises a `TableError` that says why."""
+    """Opening one that cannot be used raises a `TableError`. Lesser `faults` are kept."""
 
     def __init__(
         self,
         paths: Sequence[Path],
         options: RunOptions,
-        history: History,
+        manifest: Manifest,
         as_of: int,
         scratch: Path,
     ) -> None:
         self.as_of, self.problems, self.name = as_of, Problems(), ", ".join(map(str, paths))
         before, times = _stamps(paths), TimeReader(options.timezone)
         self.clock = times.clock
-        knows = known_codes(options.aliases, history)
+        self.faults, self._shown = list[str](), [pl.DataFrame(schema=_SHOWN)]
+        knows = known_codes(options.aliases, manifest.vocabulary.history)
         self._sources, flat = find_sources(paths, options, scratch, self.problems, knows, times)
         if flat:
             raise TableError(
@@ -64,7 +62,8 @@ class Export:
         for file in _files(self._sources):
             if _is_cut_off(file.path):
                 raise TableError(f"{file.name} is half written: it ends in the middle of a row.")
-        parts = events_of(self._sources, self.problems)
+        self.sources = source_names(self._sources, options)
+        parts = map(self._without_shown, events_of(self._sources, self.problems))
         self._shards = Shards(scratch, parts, times, options.lag_hours, Progress())
         if _stamps(paths) != before:
             raise TableError(f"{self.name} is half written: it changed while it was being read.")
@@ -74,8 +73,31 @@ class Export:
         if dated.select(pl.len()).collect().item():
             self._check_zone(options, times)
         past = dated.filter(pl.col("start") <= instant(datetime.now(UTC)))
-        self.earliest, latest = past.select(pl.min("start"), _TIME.max()).collect().row(0)
-        self._check_fresh(options, latest)
+        self._check_fresh(options, manifest, past.select(_TIME.max()).collect().item())
+        newest = dated.filter(pl.col("start") <= as_of).group_by("source", "resource")
+        newest = newest.agg(pl.max("start")).group_by(name=source_of(self.sources))
+        self.records_until: dict[str, int] = dict(newest.agg(pl.max("start")).collect().rows())
+
+    def shown(self) -> pl.DataFrame:
+        """Each `subject`'s `name`, `ward` and `bed`, as last recorded."""
+        latest, text = self._latest(pl.concat(self._shown)), pl.col("text").str.head(MAX_NAME)
+        text = text.str.replace_all(r"\p{Cc}+", " ")
+        fields = {
+            name: text.filter(_CODE.eq(SHOWN + name)).first() for name in ShownColumns.model_fields
+        }
+        return latest.group_by("subject").agg(**fields)
+
+    def _without_shown(self, part: pl.DataFrame) -> pl.DataFrame:
+        """Names stay in memory, and out of the events."""
+        is_shown = _CODE.str.starts_with(SHOWN)
+        if len(own := part.filter(is_shown)):
+            self._shown.append(self._latest(own.select(_SHOWN.names()).cast(_SHOWN)))
+        return part.remove(is_shown)
+
+    def _latest(self, shown: pl.DataFrame) -> pl.DataFrame:
+        """A row of a later time stands only if there is no other."""
+        order = pl.when(self.as_of >= _TIME).then(_TIME)
+        return shown.sort(order, maintain_order=True).unique(["subject", "code"], keep="last")
 
     def study(self, rules: CohortOptions) -> AppliedStudy:
         """On records that are complete up to the as-of time, and end there."""
@@ -111,21 +133,30 @@ class Export:
         named = {key: [f for f in files if is_named(f, key)] for key in options.events}
         # With none of the study's files, the export is in another form, such as FHIR.
         for key, own in named.items() if any(named.values()) else ():
-            if not any(file.name in sources for file in own):
+            is_only_shown = options.events[key].is_only_shown
+            if not (is_only_shown or any(file.name in sources for file in own)):
                 what = f"{own[0].name} is empty" if own else f"{self.name} lacks {key}"
-                raise TableError(
+                fault = (
                     f"{what}. If that is as it should be, give the other [events] in a --config."
                 )
+                if not options.events[key].has_results:
+                    raise TableError(fault)
+                self.faults.append(fault)
 
-    def _check_fresh(self, options: RunOptions, latest: int | None) -> None:
+    def _check_fresh(self, options: RunOptions, manifest: Manifest, latest: int | None) -> None:
         if latest is None:
             raise TableError(f"{self.name} is empty: it has no dated event up to now.")
-        if self.as_of - latest > stale_hours(options) * HOUR:
-            raise TableError(
-                f"{self.name} is stale: it has no event in the last {stale_hours(options):g} "
-                f"hours, and ends on {self.clock.local(latest):%Y-%m-%d}. For old records give "
-                "--as-of, and for sparse ones --stale-hours."
+        is_hourly = (options.interval_days or 1) < 1 and not manifest.pace
+        hours = options.stale_hours or (HOURLY_STALE_HOURS if is_hourly else OLD_RECORDS_HOURS)
+        if self.as_of - latest > hours * HOUR:
+            fault = (
+                f"{self.name} is stale: it has no event in the last {hours:g} hours, and ends on "
+                f"{self.clock.local(latest):%Y-%m-%d}. For old records give --as-of, and for "
+                "sparse ones --stale-hours."
             )
+            if self.as_of - latest > OLD_RECORDS_HOURS * HOUR:
+                raise TableError(fault)
+            self.faults.append(fault)
 
 
 def _files(sources: Sequence[Source]) -> list[File]:

@@ -18,7 +18,16 @@ from aminet.time import ALWAYS, NEVER
 from training.options import CohortOptions
 from training.sources.cells import LINE, Chunk, DecimalMarks, as_numbers, as_text, each
 from training.sources.meds import Metadata
-from training.sources.source import TIMELESS, File, Problems, Source, header_of, rows_of, whole
+from training.sources.source import (
+    SHOWN,
+    TIMELESS,
+    File,
+    Problems,
+    Source,
+    header_of,
+    rows_of,
+    whole,
+)
 from training.sources.times import TimeReader, as_dates
 
 MEDS = ("subject_id", "time", "code")
@@ -93,7 +102,7 @@ class EventTables(Source):
                 yield part
         for key, own in self._options.events.items():
             names = [file.name for file in self.files if is_named(file, key)]
-            if names and (own.wide or own.numeric_value) and filled.isdisjoint(names):
+            if names and own.has_results and filled.isdisjoint(names) and not self._options.is_live:
                 raise TableError(
                     f"{names[0]} is empty, so no patient would have its results. If that is as it "
                     "should be, give the other [events] in a --config."
@@ -132,7 +141,7 @@ class EventTables(Source):
             key: text.normalise(getattr(about, key) or key) for key in ("subject_id", *_FIELDS)
         }
         columns["name"] = text.normalise(about.name or "description")
-        taken = {LINE, *map(text.normalise, expected)}
+        taken = {LINE, *map(text.normalise, expected), *about.shown.values()}
 
         def cells(chunk: Chunk, key: str) -> pl.Series:
             if columns[key] not in chunk.frame:
@@ -158,7 +167,7 @@ class EventTables(Source):
                     self._with_unused[file] = None
             yield from self._of_patients(chunk, rows, about)
             if columns["code"] not in frame:
-                if about.birth or about.death or about.always or about.times:
+                if about.birth or about.death or about.always or about.times or about.shown:
                     continue
                 raise TableError(f"{file.name}: name its column of codes, as `code` in the config.")
             if columns["time"] not in frame and own:
@@ -198,7 +207,8 @@ class EventTables(Source):
 
         def filled(chunk: Chunk, *, typed: bool = False) -> pl.DataFrame:
             """A row for each filled cell of the columns of numbers, or of the others."""
-            frame = chunk.frame.drop(LINE, *map(text.normalise, expected), strict=False)
+            others = (LINE, *map(text.normalise, expected), *about.shown.values())
+            frame = chunk.frame.drop(others, strict=False)
             own = [column for column in frame if column.dtype.is_numeric() == typed]
             own = [
                 as_numbers(c) if typed else as_text(c).str.strip_chars().replace("", None)
@@ -245,6 +255,8 @@ class EventTables(Source):
         if timed:
             earliest = pl.concat(timed).sort("time").unique("line", keep="first")
             rows = rows.update(earliest["line", "start", "time"], on="line")
+        if self._options.is_live and about.shown:
+            yield from self._shown(chunk, rows, about)
         for name in about.always:
             stated = rows.with_columns(text=as_text(frame[text.normalise(name)]).str.strip_chars())
             stated = stated.filter(pl.col("text") != "")
@@ -252,6 +264,19 @@ class EventTables(Source):
                 yield stated.with_columns(code="GENDER//" + pl.col("text"), text=None)
             else:
                 yield stated.with_columns(code=pl.lit(name))
+
+    def _shown(
+        self, chunk: Chunk, rows: pl.DataFrame, about: EventColumns
+    ) -> Iterator[pl.DataFrame]:
+        if about.time:
+            times = self._read(rows, chunk.frame[text.normalise(about.time)], about)
+            rows = rows.with_columns(times["time"].fill_null(ALWAYS))
+        for field, column in about.shown.items():
+            if column in chunk.frame:
+                cells = as_text(chunk.frame[column]).str.strip_chars().replace("", None)
+                said = rows.with_columns(code=pl.lit(SHOWN + field), text=cells)
+                # A stay with no bed must not show the bed of the one before.
+                yield said if about.times and field != "name" else said.drop_nulls("text")
 
     def _who(self, file: File, chunk: Chunk, about: EventColumns) -> pl.DataFrame:
         """What all of a row's events share."""

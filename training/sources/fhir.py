@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import orjson
 import polars as pl
+from pydantic import ValidationError
 
 from aminet.codes import key_of, matcher
 from aminet.errors import RefusalError, TableError
@@ -41,11 +42,12 @@ from aminet.fhir.facts import (
     personal_events,
 )
 from aminet.fhir.identity import Record, Whose
+from aminet.fhir.places import Place, shown_in
 from aminet.fhir.resources import CLINICAL, Bundle, Person, Reference, read
 from aminet.findings.interpreter import ALSO, with_marks
 from aminet.time import ALWAYS, When
 from training.options import CohortOptions
-from training.sources.source import CONTACT, SCHEMA, File, Problems, Source
+from training.sources.source import CONTACT, SCHEMA, SHOWN, File, Problems, Source
 from training.sources.times import TimeReader
 
 EVENTS_AT_ONCE = 50_000
@@ -126,6 +128,7 @@ class Fhir(Source):
         self._policy, self._knows, self._export = options.fhir, lru_cache(2**16)(knows), _Export()
         self._kinds = kinds_read(options.fhir, is_history=True)
         self._versions = Versions(())
+        self._is_live, self._locations = options.is_live, dict[str, Place]()
         self._is_studied = lru_cache(2**16)(matcher(chain(*options.code_lists.values())))
 
     def covered(self, codes: Sequence[str]) -> list[str]:
@@ -150,6 +153,9 @@ class Fhir(Source):
             if record and record.person and record.id:
                 done.add((text.file.name, text.line))
                 yield from self._personal(record.id, record.person, text)
+                for item in self._current(text) if self._is_live else ():
+                    if item.kind == "Patient":
+                        yield from self._shown(record.id, item, ALWAYS, text)
                 for item in (item for item in record.items if self._is_read(item, text)):
                     with self._counted(text):
                         yield from self._clinical(record.id, item, record, text)
@@ -169,6 +175,9 @@ class Fhir(Source):
             for key, resource in _skimmed(text):
                 if key:
                     hashes.append(hash(key))
+                if self._is_live and resource.get("resourceType") == "Location":
+                    with suppress(ValidationError):
+                        self._locations[str(resource.get("id"))] = Place.model_validate(resource)
                 if resource.get("resourceType") == "Condition" and "recordedDate" not in resource:
                     with suppress(KeyError, TypeError, AttributeError):
                         self._export.wanted_visits.add(_key(resource["encounter"]["reference"]))
@@ -222,6 +231,7 @@ class Fhir(Source):
                 self._problems.add("Patients have no id", text.place)
             elif self._export.patient(f"Patient/{person.id}") == person.id:
                 yield from self._personal(person.id, person, text)
+                yield from self._shown(person.id, item, ALWAYS, text)
         elif self._is_read(item, text):
             written = item.content.get("subject") or item.content.get("patient") or {}
             subject = read(Reference, written, f"{item.place}.subject")
@@ -257,6 +267,15 @@ class Fhir(Source):
             end = fact.end.when if fact.end and item.kind == "Encounter" else None
             for each in self._with_marks(event, fact, end):
                 yield self._row(patient, each, text, name, answer, item.kind, source, end=end)
+            if item.kind == "Encounter":
+                yield from self._shown(patient, item, event.time, text)
+
+    def _shown(self, patient: str, item: Item, when: When | int, text: _Text) -> Iterator[Row]:
+        for field, words in (
+            shown_in(item.content, self._locations).items() if self._is_live else ()
+        ):
+            event = Event(when, SHOWN + field, words)
+            yield self._row(patient, event, text, None, None, item.kind, text.file.name)
 
     def _with_marks(self, event: Event, fact: Fact, end: When | None) -> Iterator[Event]:
         yield event if event.code else Event(event.time, CONTACT)

@@ -24,6 +24,7 @@ from training.sources.source import File, Problems, Source
 from training.sources.times import TimeReader
 
 MAX_FILES = 1_000_000
+MOST_NAMED = 20
 MAX_NESTING = 2  # Archives in archives. One can be made to hold itself.
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
 _HIDDEN = (".", "__", "~$")
@@ -225,3 +226,14 @@ def _is_fhir(file: File) -> bool:
             return bool(_FHIR.search(stream.read(2**20)))
     except (OSError, EOFError, zlib.error) as error:
         raise TableError(f"{file.name}: damaged, or not what its ending says ({error}).") from None
+
+
+def source_names(sources: Sequence[Source], options: CohortOptions) -> dict[str, str]:
+    """By file, what people call its source, whatever its date or number. FHIR's go by resource,
+    and files that are named for each patient have no name."""
+    names = {}
+    for file in (f for source in sources if not isinstance(source, Fhir) for f in source.files):
+        keys = (key for key in options.events if event_tables.is_named(file, key))
+        names[file.name] = next(keys, re.sub(r"\d[\d_.:T-]*(?=\.)|\d+", "*", file.path.name))
+    loose = set(names.values()).difference(options.events)
+    return {f: n for f, n in names.items() if n not in loose or len(loose) <= MOST_NAMED}

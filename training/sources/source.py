@@ -22,6 +22,7 @@ from training.sources.unit_faults import UnitFaults
 # An observation period's ends, and a sign that the record goes on. None is ever a finding.
 PERIOD_START, PERIOD_END, CONTACT = "aminet|period start", "aminet|period end", "aminet|contact"
 
+SHOWN = "aminet|shown "  # And a field of `show`. Only a run reads these.
 # As `Event`, with its value as `number` or `text`: "no" is a denial. `name` and `answer` are the
 # words for its code and for a coded text, and `resource` its kind of FHIR resource.
 SCHEMA = pl.Schema(

@@ -121,6 +121,8 @@ def make_visits(patients: int, seed: int) -> list[dict[str, str]]:
     return rows
 
 
+WARDS = ("North", "South")
+NAMES = ("Alfa", "Bravo", "Delta", "Echo", "Kilo", "Lima", "Sierra", "Tango")
 FIRST_DAY, ADMISSION_DAYS = datetime(2025, 1, 1), 180
 WARNING_HOURS = 24  # The longest for which the signs drift before a deterioration.
 SCARES, READMITTED = 0.15, 0.15  # Of stays: the signs drift and recover; another stay follows.
@@ -170,7 +172,21 @@ def make_ward(patients: int, seed: int) -> tuple[list[Row], list[Row]]:
                 time = {"time": _text(start + timedelta(hours=hour))}
                 flowsheet.append(patient | time | cells | {"NEWS": str(_score(values))})
             start = end + timedelta(days=random.uniform(2, 60))
-    return flowsheet, stays
+    return flowsheet, _with_beds(stays)
+
+
+def _with_beds(stays: list[Row]) -> list[Row]:
+    """Each takes the first free bed. A name is plainly no real person's."""
+    free_from: list[str] = []
+    for stay in sorted(stays, key=lambda stay: stay["admitted"]):
+        place = next(
+            (n for n, time in enumerate(free_from) if time < stay["admitted"]), len(free_from)
+        )
+        free_from[place : place + 1] = [stay["left"]]
+        bed, ward = divmod(place, len(WARDS))
+        name = f"{NAMES[(number := int(stay['patient'][1:])) % len(NAMES)]} Example-{number}"
+        stay |= {"name": name, "ward": WARDS[ward], "bed": str(bed + 1)}
+    return stays
 
 
 def _rounds(

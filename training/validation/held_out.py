@@ -169,8 +169,8 @@ class ScoredTimeline:
     def of(
         cls, parts: Sequence[pl.DataFrame], study: Study, scorer: Scorer, *, is_sample: bool
     ) -> Self:
-        """`parts` have a study's `id`, `date`, `truth` and `days`, with `risk`, `score`, and a
-        `cells:NAME` for each breakdown."""
+        """`parts` have a study's `id`, `date`, `truth`, `days` and `is_interim`, with `risk`,
+        `score`, and a `cells:NAME` for each breakdown."""
         assert study.interval_days
         rows = pl.concat(parts).sort("id", "date")
         hours = rows.select(pl.when("truth").then(pl.col("days") * 24)).to_series()
@@ -181,6 +181,8 @@ class ScoredTimeline:
             is_known=rows["truth"].is_not_null().to_numpy(),
             interval_days=study.interval_days,
             snooze_hours=study.snooze_hours or 0,
+            risks=rows["risk"].to_numpy(),
+            is_interim=rows["is_interim"].to_numpy(),
         )
         columns = rows.select(pl.selectors.starts_with("cells:"))
         return cls(

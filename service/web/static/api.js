@@ -1,8 +1,9 @@
 // Calls to the service. Addresses are relative, so that it may stand behind a proxy's prefix.
 
-import { askForAccess, storedKey } from "./access.js";
+import { askForAccess, isEnded, storedKey } from "./access.js";
 
 const PATIENCE_MS = 30_000;
+const NEVER = new Promise(() => {}); // Once the page has been emptied, no answer may refill it.
 
 export class Refusal extends Error {
   constructor(problem) {
@@ -15,6 +16,7 @@ export const modelPath = (name, rest = "") => `models/${encodeURIComponent(name)
 
 /** The response's JSON or text. Whatever goes wrong is a Refusal. */
 export async function call(path, body, method = body ? "POST" : "GET") {
+  if (isEnded()) return NEVER;
   const key = storedKey();
   let response, content;
   try {
@@ -35,6 +37,7 @@ export async function call(path, body, method = body ? "POST" : "GET") {
   } catch {
     throw new Refusal({ detail: "The service did not answer." });
   }
+  if (isEnded()) return NEVER;
   if (response.ok) return content;
   const isSignedOut = response.status === 401;
   const detail = isSignedOut ? "You are not signed in." : `The service answered ${response.status}.`;
@@ -43,6 +46,7 @@ export async function call(path, body, method = body ? "POST" : "GET") {
   if (isSignedOut && (key !== storedKey() || (await askForAccess(problem)))) {
     return call(path, body, method);
   }
+  if (isEnded()) return NEVER;
   throw new Refusal(problem);
 }
 

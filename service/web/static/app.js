@@ -1,7 +1,7 @@
 // The frame of the page. The address alone says which model and which view are shown.
 
 import { showCautions } from "./about.js";
-import { isSignedIn, showCaller } from "./access.js";
+import { isEnded, isSignedIn, may, showCaller } from "./access.js";
 import { call, modelPath, turns } from "./api.js";
 import { setZone } from "./clock.js";
 import { byId, failure, html, ignoreRepeats, notice, show } from "./dom.js";
@@ -10,8 +10,9 @@ import { hideLogged, showLogged } from "./logged.js";
 import { startPatient } from "./patient.js";
 import { learnVocabulary } from "./record.js";
 import { showReport } from "./report.js";
-import { stopWorklist, watchWorklist } from "./worklist.js";
+import { chooseWard, lastWorklist, stopWorklist, watchWorklist } from "./worklist.js";
 
+const CHECK_MS = 30_000;
 const takeTurn = turns();
 let models = null;
 let model = null;
@@ -57,10 +58,13 @@ function showModel(chosen, ...trouble) {
 const addressOf = (name) => `?model=${encodeURIComponent(name)}${location.hash}`;
 
 async function followAddress() {
+  if (isEnded()) return;
   const isCurrent = takeTurn();
   // Only what was asked for or is the default: a real patient must not fall through to a demo.
   const wanted = () =>
-    new URLSearchParams(location.search).get("model") ?? models.find((m) => m.default)?.name;
+    new URLSearchParams(location.search).get("model") ??
+    (may("predict") ? null : lastWorklist(models)) ??
+    models.find((m) => m.default)?.name;
   const query = new URLSearchParams(location.search);
   // A view's link keeps the query, and leads away from the logged prediction.
   const isLogged = query.get("prediction")?.trim() && !location.hash;
@@ -73,6 +77,7 @@ async function followAddress() {
     ({ models, unloadable } = await call("models"));
     if (!isCurrent()) return;
     const name = wanted();
+    if (query.has("ward")) chooseWard(name, query.get("ward"));
     const isServed = models.some((each) => each.name === name);
     show(
       byId("model"),
@@ -94,7 +99,8 @@ async function followAddress() {
       const missing = name && `No model named “${name}” is served. `;
       return showModel(null, notice(name ? "warning" : "info", missing, "Choose a model to begin."));
     }
-    history.replaceState(null, "", addressOf(name));
+    const isNurse = may("worklist") && !may("predict") && !may("read");
+    history.replaceState(null, "", addressOf(name) + (isNurse && !location.hash ? "#worklist" : ""));
     const [detail, vocabulary] = await Promise.all([
       call(modelPath(name)),
       call(modelPath(name, "/vocabulary")),
@@ -113,8 +119,10 @@ byId("model").addEventListener("change", ({ target }) => {
   history.pushState(null, "", addressOf(target.value).replace(/#report.*/, "#health"));
   followAddress();
 });
-// Someone else may have signed in, in another tab.
-addEventListener("focus", () => isSignedIn() && call("me").then(showCaller, () => {}));
+// The sign-in may have ended, or someone else have signed in in another tab.
+const checkCaller = () => isSignedIn() && call("me").then(showCaller, () => {});
+addEventListener("focus", checkCaller);
+setInterval(checkCaller, CHECK_MS);
 addEventListener("popstate", followAddress);
 // A page that the browser kept whole may be behind what this tab has entered since.
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());

@@ -16,6 +16,14 @@ export const when = (time) =>
     timeZoneName: isElsewhere() ? "short" : undefined,
   });
 
+/** The hour alone, if the time is of the same day as `now`. */
+export function briefly(time, now) {
+  if (localTime(time).slice(0, 10) !== localTime(now).slice(0, 10)) return when(time);
+  const timeZoneName = isElsewhere() ? "short" : undefined;
+  const options = { hour: "numeric", minute: "2-digit", timeZone, timeZoneName };
+  return new Date(time).toLocaleTimeString(undefined, options);
+}
+
 /** For paper, which may be read anywhere. */
 export const withOffset = (time) =>
   new Date(time).toLocaleString("en-GB", {

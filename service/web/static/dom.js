@@ -51,7 +51,7 @@ export function table(kind, headings, rows) {
       "tr",
       {},
       html("th", { scope: "row" }, first),
-      rest.map((cell) => html("td", {}, cell)),
+      rest.map((cell, index) => html("td", { "data-title": headings[index + 1] }, cell)),
     );
   return html(
     "table",

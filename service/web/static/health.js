@@ -99,16 +99,19 @@ function known({ outcomes, predictions, waiting, censored, not_counted: early })
 }
 
 /** Refusals are counted up to now, and the scored only up to when the log was last read. */
-function requests({ scored, refused, unassigned, last_scored_at: last }, readAt) {
-  const others = Object.values(unassigned).reduce((sum, each) => sum + each, 0);
+function requests({ scored, refused, last_scored_at: last }, readAt) {
   return [
     `${count(refused)} refused in 24 hours.`,
-    others && `Refused with their model unknown: ${count(others)}.`,
     `${count(scored)} scored in the 24 hours to ${when(readAt)}.`,
     last && `Last: ${when(last)}.`,
   ]
     .filter(Boolean)
     .join(" ");
+}
+
+function ofNoModel({ unassigned }) {
+  const refused = Object.values(unassigned).reduce((sum, each) => sum + each, 0);
+  return `${count(refused)} refused in 24 hours with their model unknown.`;
 }
 
 /** Every cause, also those too rare for an alarm. */
@@ -173,8 +176,8 @@ function nextStep(model, { patients }, { outcomes, waiting }) {
 function health(report) {
   const { model, version, computed_at: time, traffic, performance: live, drift, shadow } = report;
   const ofVersion = traffic.alarms.filter(({ check }) => check === "version");
-  const ofService = traffic.alarms.filter(({ check }) => check === "unassigned");
-  const own = traffic.alarms.filter((each) => ![...ofVersion, ...ofService].includes(each));
+  const ofService = report.service.alarms.filter(({ check }) => check === "unassigned");
+  const own = traffic.alarms.filter((each) => !ofVersion.includes(each));
   // Drift is judged on those who were scored, so it is no good news while others are not.
   const isPartial = own.length + ofService.length > 0 && drift.status === "stable";
   const state = (status) => (report.is_stale ? ["Out of date", ""] : STATES[status]);
@@ -185,6 +188,7 @@ function health(report) {
       "div",
       { class: "tiles" },
       tile("Requests", STATES[traffic.status], requests(traffic, report.computed_at)),
+      tile("The service", STATES[report.service.status], ofNoModel(traffic)),
       tile(
         "Live accuracy",
         state(live.status),

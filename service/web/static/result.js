@@ -285,7 +285,7 @@ function classes({ probabilities, differential, target, base_rate: rate }) {
   ];
 }
 
-export function weights(findings) {
+function weights(findings) {
   // At least 1, so that a slight contribution never fills its bar.
   const widest = 2 * Math.max(1, ...findings.map(({ contribution }) => Math.abs(contribution)));
   const rows = findings.map(({ name, state, value, attention, contribution }) => [

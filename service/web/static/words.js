@@ -39,3 +39,18 @@ export function ago(time, now, ending = "ago") {
   const parts = [hours && `${hours} h`, minutes % 60 && `${minutes % 60} min`, ending];
   return parts.filter(Boolean).join(" ");
 }
+
+export const calledBy = (patient) => patient.name ?? patient.patient_id;
+
+/** The ward and bed between two marks, or nothing if neither is known. */
+export function placeOf({ ward, bed }, before = "", after = "") {
+  const place = [ward, bed && `bed ${bed}`].filter(Boolean).join(", ");
+  return place && before + place + after;
+}
+
+/** Whether a row has become news since it was `seen`: newly flagged, or with twice the odds. */
+export function isWorse(patient, seen) {
+  const doubled = (2 * seen.probability) / (1 + seen.probability);
+  const hasRisen = patient.probability > seen.probability && patient.probability >= doubled;
+  return Boolean(patient.flagged && (!seen.flagged || hasRisen));
+}

@@ -3,28 +3,44 @@
 import { showCautions } from "./about.js";
 import { call, modelPath, turns } from "./api.js";
 import { when } from "./clock.js";
-import { byId, fine, html, notice, redraw, show } from "./dom.js";
+import { byId, html, redraw, show } from "./dom.js";
+import { gap, gaps, left, unscored } from "./notices.js";
 import { Row } from "./row.js";
-import { ago, count, counted, percent } from "./words.js";
+import { ago, calledBy, count, counted, folded, percent, placeOf } from "./words.js";
 
 const RENEW_MS = 30_000;
 const FIRST_LIMIT = 100;
 const MOST_LISTED = 2000;
+const NEWS_NAMED = 5;
+const LAST_MODEL = "aminet-worklist";
 
 const takeTurn = turns();
 const wards = new Map(); // By model, so that a note outlasts a look at another view or model.
 let ward = null;
 let renewal;
 
+// A ward's computer remembers its ward and its model, which say nothing of a patient.
+const chosenWard = (name) => localStorage.getItem(`aminet-ward ${name}`) ?? "";
+
+export const chooseWard = (name, chosen) => localStorage.setItem(`aminet-ward ${name}`, chosen);
+
+export function lastWorklist(models) {
+  const only = models.length === 1 ? models[0] : null;
+  return (models.find(({ name }) => name === localStorage.getItem(LAST_MODEL)) ?? only)?.name;
+}
+
 export function stopWorklist() {
   clearTimeout(renewal);
   takeTurn();
+  if (ward) document.title = document.title.replace(/^\(.*?\) /, "");
   ward = null;
 }
 
 export function watchWorklist(model) {
   if (!wards.has(model.name)) wards.set(model.name, { rows: new Map(), limit: FIRST_LIMIT });
   ward = Object.assign(wards.get(model.name), { model, list: null, error: null });
+  ward.place = chosenWard(model.name);
+  localStorage.setItem(LAST_MODEL, model.name);
   draw();
   return renew();
 }
@@ -33,10 +49,11 @@ async function renew() {
   if (!ward) return;
   clearTimeout(renewal);
   const isCurrent = takeTurn();
+  const query = new URLSearchParams({ limit: ward.limit, ...(ward.place && { ward: ward.place }) });
   // The model may have been promoted or silenced since the page was opened.
   const [model, list] = await Promise.allSettled([
     call(modelPath(ward.model.name)),
-    call(modelPath(ward.model.name, `/worklist?limit=${ward.limit}`)),
+    call(modelPath(ward.model.name, `/worklist?${query}`)),
   ]);
   if (!isCurrent()) return;
   renewal = setTimeout(renew, RENEW_MS);
@@ -49,33 +66,89 @@ async function renew() {
 }
 
 function draw() {
-  const { model, list, error, receivedAt } = ward;
+  const { model, list, error, receivedAt, place } = ward;
   // By the service's clock, since a ward's computer may have the wrong time.
   const now = list && Date.parse(list.as_of) + Date.now() - receivedAt;
-  show(byId("worklist-title"), "Worklist", !model.classes.length && `: risk of ${model.title}`);
+  const risk = !model.classes.length && `: risk of ${model.title}`;
+  show(byId("worklist-title"), place ? `Worklist for ${place}` : "Worklist", risk);
   show(byId("worklist-count"), list ? tally(list, model) : !error && "Loading…");
-  show(byId("worklist-stamp"), list && stamp(list, model, now));
-  redraw(byId("worklist-gaps"), error && failed(error, list, model), list && gaps(list));
-  redraw(byId("unscored"), list?.unscored.length > 0 && unscored(list.unscored));
-  byId("print-worklist").disabled = !list;
-  byId("worklist").classList.toggle("outdated", Boolean(error));
+  show(byId("worklist-stamp"), list && stamp(list, now));
+  drawWards();
   const rows = list ? updatedRows(now) : [];
-  arrange(byId("worklist"), rows.map(({ node }) => node));
-  byId("worklist").hidden = !rows.length;
+  const found = rows.filter((row) => isFound(row.patient) || row.hasDraft);
+  const [waiting, gone] = [list?.unscored, list?.left].map((some) => some?.filter(isFound) ?? []);
+  redraw(
+    byId("worklist-gaps"),
+    error && failed(error, list, model),
+    list && [gaps(list, now), list.patients.length < list.total && cut(list)],
+    list && searched() && narrowed(found.length + waiting.length + gone.length),
+  );
+  drawNews(rows, list, error);
+  redraw(byId("unscored"), waiting.length > 0 && unscored(waiting, model, renew));
+  redraw(byId("left"), gone.length > 0 && left(gone, now));
+  byId("print-worklist").disabled = !list;
+  byId("worklist").classList.toggle("outdated", Boolean(error || list?.records_failing));
+  arrange(byId("worklist"), found.map(({ node }) => node));
+  byId("worklist").hidden = !found.length;
   show(byId("worklist-page-stamp"), list && sheetStamp(list, model, error));
 }
+
+function drawWards() {
+  const names = [...new Set([...(ward.list?.wards ?? []), ward.place])].filter(Boolean);
+  const options = names.map((value) => html("option", { value }, value));
+  redraw(byId("ward"), html("option", { value: "" }, "All wards"), options);
+  byId("ward").value = ward.place;
+  byId("ward").parentNode.hidden = !names.length;
+}
+
+/** Whatever is searched for, and also while the tab is behind another. */
+function drawNews(rows, list, error) {
+  const news = rows.filter((row) => row.isNews).map((row) => row.patient);
+  const line = (patient) =>
+    html("li", {}, calledBy(patient), placeOf(patient, ", "), `: ${percent(patient.probability)}`);
+  const words = `${counted(news.length, "patient")} newly ${news.length > 1 ? "need" : "needs"} review.`;
+  const named = html("ul", {}, news.slice(0, NEWS_NAMED).map(line));
+  redraw(
+    byId("worklist-news"),
+    news.length > 0 && html("div", { class: "notice" }, html("strong", {}, words), named),
+  );
+  const waiting = list?.patients.filter((patient) => patient.needs_review).length;
+  const marks = [
+    news.length && `${news.length} new`,
+    waiting && `${waiting} to review`,
+    (error || list?.records_failing) && "out of date",
+  ].filter(Boolean);
+  document.title = `${marks.length ? `(${marks.join(", ")}) ` : ""}${ward.model.name} · aminet`;
+}
+
+const plainly = (text) => folded(text.normalize("NFD").replace(/[\p{M}'’,]/gu, ""));
+
+const searched = () => plainly(byId("find").value);
+
+function isFound(patient) {
+  const said = plainly([patient.name, patient.patient_id, placeOf(patient)].join(" "));
+  return searched().split(" ").every((word) => said.includes(word));
+}
+
+const narrowed = (matches) =>
+  gap(
+    "info",
+    matches ? "Only the patients who match the search are shown." : "Nobody matches the search.",
+    ward.place && `Other wards than ${ward.place} were not searched.`,
+  );
 
 /** The listed patients' rows, then those of any who left the list while their row was in use. */
 function updatedRows(now) {
   const { rows, list, model } = ward;
   const listed = list.patients.map((patient) => {
     if (!rows.has(patient.patient_id)) rows.set(patient.patient_id, new Row(renew));
-    return rows.get(patient.patient_id).update(patient, model, now);
+    return rows.get(patient.patient_id).update(patient, model, now, ward.isKnown);
   });
+  ward.isKnown = true; // From now on, a patient who appears is news.
   const current = new Set(listed);
   for (const [id, row] of rows) if (!current.has(row) && !row.isInUse) rows.delete(id);
-  const left = [...rows.values()].filter((row) => !current.has(row));
-  return [...listed, ...left.map((row) => row.markLeft())];
+  const gone = [...rows.values()].filter((row) => !current.has(row));
+  return [...listed, ...gone.map((row) => row.markLeft())];
 }
 
 /** A node loses the focus when it is moved, so the others are moved around the one that has it. */
@@ -91,6 +164,7 @@ function arrange(table, nodes) {
 
 function tally({ patients, total, unscored }, { threshold, classes }) {
   const flagged = patients.filter((patient) => patient.flagged).length;
+  const waiting = patients.filter((patient) => patient.needs_review).length;
   const listed = counted(total, "patient");
   return [
     html(
@@ -100,6 +174,7 @@ function tally({ patients, total, unscored }, { threshold, classes }) {
       patients.length < total ? `the first ${count(patients.length)} of ${listed}` : listed,
       unscored.length > 0 && `, and ${count(unscored.length)} not scored`,
       ".",
+      waiting > 0 && ` ${count(waiting)} to review.`,
     ),
     threshold !== null &&
       ` A risk of ${percent(threshold)} or more is flagged. A lower risk does not rule it out.`,
@@ -111,17 +186,20 @@ function tally({ patients, total, unscored }, { threshold, classes }) {
 const source = (list, { name, version }) => `${name}@${version}, as of ${when(list.as_of)}.`;
 
 const sheetStamp = (list, model, error) => [
-  error && "Out of date. ",
+  (error || list.records_failing) && "Out of date. ",
+  ward.place && `${ward.place}. `,
   (model.demo || model.silent) && "Not for clinical use. ",
   source(list, model),
 ];
 
-function stamp(list, model, now) {
-  const last = list.last_run_at;
-  return [source(list, model), last && ` Last run: ${when(last)} (${ago(last, now)}).`];
+function stamp({ last_run_at: last, records_until: sources, as_of: time }, now) {
+  const newest = Math.max(...Object.values(sources).map(Date.parse));
+  return [
+    `As of ${when(time)}.`,
+    newest > 0 && ` Newest record: ${ago(new Date(newest).toISOString(), now)}.`,
+    last && ` Last full update: ${ago(last, now)}.`,
+  ];
 }
-
-const gap = (kind, title, ...rest) => notice(kind, html("strong", {}, title), " ", rest);
 
 /** A button that goes away once it has worked, so it hands the focus on. */
 function renewing(words, limit) {
@@ -150,38 +228,7 @@ function failed(error, list, { silent }) {
   );
 }
 
-function gaps(list) {
-  const { patients, total, problem, refusals, last_run_at: last, as_of: time } = list;
-  const stale = patients.filter((patient) => patient.stale).length;
-  const missing = "New patients may be missing, and risks may have changed.";
-  return [
-    problem && gap("error", "The last run failed.", html("q", {}, problem), " ", missing),
-    refusals.length > 0 && [
-      gap("error", "Some requests for a risk were refused.", missing),
-      html("details", {}, html("summary", {}, "Why, for whoever runs the service"), refusals.map((each) => fine(each))),
-    ],
-    !last &&
-      gap(
-        "warning",
-        "No run has finished for this model.",
-        "Only patients whom another system has sent are listed.",
-      ),
-    last &&
-      Date.parse(time) - Date.parse(last) > 1000 * list.run_overdue_seconds &&
-      gap("error", "The run may have stopped.", `It last finished on ${when(last)}. `, missing),
-    stale > 0 &&
-      gap(
-        "warning",
-        `${counted(stale, "patient")} with a stale risk.`,
-        "A newer prediction is overdue, so the risk may be higher now.",
-      ),
-    patients.length < total && cut(patients, total),
-    !total &&
-      gap("warning", "No patient has a current prediction.", "That does not mean that all are well."),
-  ];
-}
-
-function cut(patients, total) {
+function cut({ patients, total }) {
   return gap(
     "warning",
     `${counted(total - patients.length, "more patient")} not shown.`,
@@ -192,24 +239,22 @@ function cut(patients, total) {
   );
 }
 
-function unscored(patients) {
-  const reasons = new Map();
-  for (const { patient_id: id, reason } of patients) {
-    reasons.set(reason, [...(reasons.get(reason) ?? []), id]);
-  }
-  return html(
-    "div",
-    { class: "notice warning" },
-    html("strong", {}, `${counted(patients.length, "patient")} not scored.`),
-    " Their risk is unknown.",
-    html(
-      "ul",
-      {},
-      [...reasons].map(([why, ids]) => html("li", {}, html("b", {}, ids.join(", ")), `: ${why}`)),
-    ),
-  );
-}
-
+byId("find").addEventListener("input", () => {
+  if (!ward) return;
+  draw();
+  if (!(ward.list?.patients.length < ward.list?.total) || ward.limit === MOST_LISTED) return;
+  ward.limit = MOST_LISTED; // The search is made here, so that no name is in an address.
+  renew();
+});
+byId("ward").addEventListener("change", ({ target }) => {
+  chooseWard(ward.model.name, target.value);
+  ward.isKnown = false;
+  watchWorklist(ward.model);
+});
+addEventListener("emptied", () => {
+  stopWorklist();
+  wards.clear();
+});
 byId("renew-worklist").addEventListener("click", renew);
 byId("print-worklist").addEventListener("click", () => print());
 // A phone stops its timers while it sleeps.

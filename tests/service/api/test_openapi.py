@@ -69,3 +69,14 @@ def test_an_example_that_needs_an_id_or_a_demo_says_what_to_paste(demos):
             body = operation.get("requestBody", {})
             if any(mark in str(body.get("content")) for mark in ("diabetes", "PASTE", "Patient/")):
                 assert "paste" in body["description"].lower(), path
+
+
+def test_no_example_changes_a_list_or_an_alarm(demos):
+    model, paths = "/models/ward-deterioration", demos.get("/openapi.json").json()["paths"]
+    for path in (path for path in paths if "post" in paths[path] and "/models/" in path):
+        example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
+        page = {"sec-fetch-site": "same-origin"}
+        sent = demos.post(path.replace("/models/{name}", model), json=example, headers=page)
+        assert sent.status_code in (200, 404), path
+    assert demos.get(f"{model}/worklist").json()["problem"] is None
+    assert demos.get(f"{model}/monitoring").json()["traffic"]["alarms"] == []

@@ -245,3 +245,45 @@ def test_a_wrong_setting_is_named(monkeypatch, changes, message):
         monkeypatch.setenv(f"AMINET_OIDC_{name}", value)
     with pytest.raises(AminetError, match=message):
         load_settings()
+
+
+def test_a_sign_in_ends_at_signing_out_or_after_a_shift_however_it_is_renewed(serve):
+    with Issuer() as issuer:
+        server, now = serve(**issuer.settings), int(time.time())
+        replica = serve(**issuer.settings)
+
+        def status(of=server, **claims):
+            return of.get("/me", headers=issuer.token(**claims)).status_code
+
+        assert [status(auth_time=now - hours * 3600) for hours in (11, 12)] == [200, 401]
+        for claims in ({"auth_time": now - 60}, {"iat": now - 60}):
+            server.post("/sign-out", headers=issuer.token(**claims)).raise_for_status()
+            assert status(**claims) == 401
+        eventually(lambda: status(replica, auth_time=now - 60, iat=now + 5) == 401)
+        elsewhere, again, other = {"auth_time": now - 99}, {"iat": now + 30}, {"sub": "u-2"}
+        assert [status(**claims) for claims in (elsewhere, again, other)] == [200] * 3
+
+
+def test_people_and_clients_are_told_apart(serve):
+    with Issuer() as issuer:
+        server = serve(**issuer.settings, oidc_name_claim="email", oidc_clients="ward-app")
+
+        def ask(**claims):
+            return server.get("/models/trial/worklist", headers=issuer.token(**claims))
+
+        for claims in (
+            {},
+            {"sub": "u-2"},
+            {"email": "e"},
+            {"preferred_username": None, "upn": "u"},
+        ):
+            ask(**claims).raise_for_status()
+        trail = [json.loads(line) for line in server.command("audit").splitlines()]
+        people = [("nurse-1", "u-1"), ("nurse-1", "u-2"), ("e", "u-1"), ("u", "u-1")]
+        assert [(row["caller"], row["sub"]) for row in trail] == people
+        clients = [
+            ask(aud=["aminet", "account"], azp=azp) for azp in ("aminet", "ward-app", "mail")
+        ]
+        assert [each.status_code for each in clients] == [200, 200, 401]
+        overage = ask(groups=None, _claim_names={"groups": "src1"})
+        assert "too many groups" in overage.json()["detail"]

@@ -92,7 +92,9 @@ def ward(tmp_path_factory):
 def alerts_of(stay):
     alerts = []
     for hour in stay:
-        if hour.flagged and (not alerts or alerts[-1].left - hour.left >= 8):
+        last = alerts[-1] if alerts else None
+        is_worse = last and hour.risk / (1 - hour.risk) >= 2 * last.risk / (1 - last.risk)
+        if hour.flagged and (not last or last.left - hour.left >= 8 or is_worse):
             alerts.append(hour)
     return alerts
 
@@ -102,6 +104,7 @@ def test_every_hour_counts_and_alerts_follow_the_snooze(ward):
     alerts = [alert for own in by_stay for alert in own]
     leads = [true[0] for own in by_stay if (true := [each.left for each in own if each.truth])]
     stay = next(stay for stay in ward.stays if alerts_of(stay) and alerts_of(stay)[0].left > 1)
+    answered = sum(alert.left - stay[-1].left < 8 for alert in alerts_of(stay))
     review = ward.server.client.put(f"/predictions/{stay[-1].id}/review", json={"status": "seen"})
     review.raise_for_status()
     report = watched(ward.server, NAME)
@@ -115,7 +118,7 @@ def test_every_hour_counts_and_alerts_follow_the_snooze(ward):
         "events_caught": len(leads) / 18,
         "lead_hours": np.median(leads),
         "alerts_per_true": len(alerts) / sum(each.truth for each in alerts),
-        "alerts_reviewed": 1 / len(alerts),
+        "alerts_reviewed": answered / len(alerts),
     }
     assert {name: live[name] for name in expected} == pytest.approx(expected)
     assert all(low <= live[name] <= high for name, (low, high) in live["intervals"].items())

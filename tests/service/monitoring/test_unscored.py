@@ -1,5 +1,8 @@
 """Whoever gets no risk is counted for the right model, with the cause, whatever else is broken."""
 
+import os
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -40,8 +43,10 @@ def test_each_refusal_is_its_own_models_or_the_services(serve):
     server.post("/predict/batch", json={"patients": [{"modle": "diagnosis"}, 7]})
     server.post("/predict", content=" " * 6000)
     assert causes(server) == {(None, "invalid_request"): 2, (None, "body_too_large"): 1}
-    (alarm,) = report(server)["traffic"]["alarms"]
-    assert alarm["check"] == "unassigned"
+    found = report(server)
+    (alarm,) = found["service"]["alarms"]
+    assert (found["status"], found["service"]["status"]) == ("ok", "refusing")
+    assert server.get("/monitoring").json() == found["service"]
     assert "AMINET_MAX_BODY_BYTES" in alarm["message"]
     assert server.metric("aminet_refusal_alarm", model="trial") == 0
     assert server.metric("aminet_refusal_alarm", model="", cause="body_too_large") == 1
@@ -90,38 +95,55 @@ def test_a_stranger_is_no_alarm_but_a_key_that_no_longer_serves_is(serve):
     server.client.headers.update(reader)
     server.predict(headers={"sec-fetch-site": "same-origin"})  # A reader tries the page.
     found = report(server)
-    assert (found["status"], found["traffic"]["refusals"]) == ("ok", {"unauthorized": 5})
+    assert (found["status"], found["traffic"]["unassigned"]) == ("ok", {"unauthorized": 5})
     server.post("/cds-services/diagnosis", json={})
     assert report(server)["status"] == "ok"
     assert "lacks the scope" in report(server, "diagnosis")["traffic"]["alarms"][0]["message"]
     server.predict(headers=old)
-    assert "revoked" in report(server)["traffic"]["alarms"][0]["message"]
+    assert "revoked" in report(server)["service"]["alarms"][0]["message"]
 
 
-def test_a_request_that_is_refused_unread_counts_against_the_model_that_it_names(serve):
+def test_a_request_that_is_not_read_or_for_no_served_model_turns_no_model_red(serve):
     server, other = serve(max_body_bytes=50_000), {"model": "diagnosis", "symptoms": ["cough"]}
-    reader, old = server.key("reader", "read"), server.key("old", "predict")
-    server.command("keys", "revoke", "old")
-    eventually(lambda: server.get("/models", headers=old).status_code == 401)
-    server.client.headers.update(server.key("ehr", "predict", "read"))
-    late = {"symptoms": ["cough"] * 20, "model": "diagnosis"}  # Its name may be cut off.
-    statuses = [
-        server.post("/predict", json=other, headers=old),
-        server.post("/predict", json=other | {"origin": "page"}, headers=old),
-        server.post("/predict/batch", json={"patients": [other] * 9}, headers=reader),
-        server.post("/predict/batch", json={"patients": [late] * 400}),
-        server.post("/predict", json=other | {"absent": ["rash"] * 9000}),
-        server.post("/predict", content='{"model": "diagnosis", "symptoms": ["cou'),
-    ]
-    assert [each.status_code for each in statuses] == [401, 401, 403, 413, 413, 422]
-    own = {"unauthorized.revoked": 1, "forbidden": 1, "body_too_large": 2, "invalid_json": 1}
-    assert causes(server, "diagnosis") == {("diagnosis", c): n for c, n in own.items()}
-    assert report(server, "diagnosis")["status"] == "not_scoring"
-    assert (report(server)["status"], causes(server)) == ("ok", {})
-    assert server.get("/models/trial/worklist").json()["refusals"] == []
+    server.post("/predict", json=other | {"absent": ["rash"] * 9000})
+    server.post("/predict", content='{"model": "diagnosis", "symptoms": ["cou')
+    for _ in range(6):
+        server.predict(model="gone")
+    own = {"body_too_large": 1, "invalid_json": 1, "model_not_found": 6}
+    assert causes(server, "diagnosis") == {(None, cause): count for cause, count in own.items()}
+    assert [report(server, name)["status"] for name in ("trial", "diagnosis")] == ["ok", "ok"]
+    assert report(server)["service"]["status"] == "refusing"
 
-    server.post("/predict", json={"absent": ["rash"] * 9000} | other)  # Not the default's.
-    assert causes(server) == {(None, "body_too_large"): 1}
+
+def test_a_feed_that_has_wholly_broken_is_red_whatever_came_before(serve):
+    server, faulty = serve(), {"model": "trial", "symptoms": ["unheard of"]}
+    other = serve(database_url=server.database_url)
+    server.post("/predict/batch", json={"patients": [cohorts.PATIENT] * 500 + [faulty] * 20})
+    for _ in range(9):
+        server.post("/predict", json=faulty)
+    assert report(server)["status"] == "ok"
+    server.post("/predict", json=faulty)
+    assert report(server)["status"] == "not_scoring"
+    eventually(lambda: other.metric("aminet_refusal_alarm", model="trial"))
+    other.predict()
+    assert (report(server)["status"], report(server)["traffic"]["refused"]) == ("ok", 30)
+
+
+def test_the_worst_worker_shows_until_it_is_gone(tmp_path):
+    """As Prometheus's library runs it, which only a new process can choose."""
+    script = """
+import os
+from service.metrics import Metrics
+metrics, (said, say), (wait, release) = Metrics(), os.pipe(), os.pipe()
+if not (child := os.fork()):
+    metrics.database_up.set(0), os.write(say, b"."), os.read(wait, 1), os._exit(0)
+os.read(said, 1), metrics.database_up.set(1)
+assert b"aminet_database_up 0.0" in metrics.render()
+os.write(release, b"."), os.waitpid(child, 0)
+assert b"aminet_database_up 1.0" in metrics.render()
+"""
+    environment = os.environ | {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
 def test_a_strangers_made_up_models_count_once_and_are_shown_nowhere(spawn):
@@ -241,7 +263,7 @@ def test_with_no_database_it_says_that_nobody_is_being_scored(serve, postgres, m
     finally:
         postgres.start()
     eventually(lambda: server.ready)
-    assert causes(server) == {("trial", "database_unavailable"): 2}
+    assert causes(server) == {(whose, "database_unavailable"): 1 for whose in ("trial", None)}
 
 
 def test_a_models_example_is_a_trial(serve, models, dated):
@@ -261,6 +283,6 @@ def test_an_expired_sign_in_and_a_rate_limit_are_named(serve):
         for _ in range(5):
             server.predict(expired)
         eventually(lambda: server.predict(slow).status_code == 429)
-        own = {("trial", "unauthorized.expired"): 5, ("trial", "rate_limited"): 1}
+        own = {(None, "unauthorized.expired"): 5, (None, "rate_limited"): 1}
         assert causes(server) == own
-        assert "sign-in had expired" in report(server)["traffic"]["alarms"][0]["message"]
+        assert "sign-in had expired" in report(server)["service"]["alarms"][0]["message"]

@@ -103,20 +103,34 @@ def test_a_nurse_signs_in_reviews_runs_out_and_hands_the_computer_on(page, site,
 
     page.get_by_role("link", name="Patient").click()
     add(page, "insomnia")
-    for sub, name, kept in [("u-1", "nurse-1", 1), ("u-2", "nurse-2", 0)]:
-        # A call that is still on its way would be the one to meet the missing cookie.
-        expect(page.locator("#result[aria-busy=false] #probability")).to_be_visible()
-        page.context.clear_cookies()
-        page.get_by_role("link", name="Worklist").click()
-        expect(page.get_by_role("dialog")).to_contain_text("Your sign-in has run out")
-        page.get_by_role("link", name="Sign in again").click()
-        sign_in(page, sub, at_the_proxy=False)
-        expect(page.locator("#person")).to_have_text(f"Signed in as {name}")
-        expect(page.locator("#worklist")).to_contain_text("SECRET")
-        page.get_by_role("link", name="Patient").click()
-        expect(page.locator("#symptoms li")).to_have_count(kept)
+    # A call that is still on its way would be the one to meet the missing cookie.
+    expect(page.locator("#result[aria-busy=false] #probability")).to_be_visible()
 
+    def second_tab():
+        tab = page.context.new_page()
+        tab.goto(f"{site.front}/#worklist")
+        expect(tab.locator("#worklist")).to_contain_text("SECRET")
+        return tab
+
+    tab = second_tab()
+    page.context.clear_cookies()
+    page.get_by_role("link", name="Worklist").click()
+    for each in (page, tab):
+        expect(each.get_by_role("dialog")).to_contain_text("Your sign-in has ended")
+        expect(each.locator("main")).to_be_empty()
+    page.get_by_role("link", name="Sign in again").click()
+    sign_in(page, "u-2", at_the_proxy=False)
+    expect(page.locator("#person")).to_have_text("Signed in as nurse-2")
+    page.get_by_role("link", name="Patient").click()
+    expect(page.locator("#symptoms li")).to_have_count(0)
+
+    tab, copied = second_tab(), page.context.cookies()
+    cookie = {"Cookie": "; ".join(f"{each['name']}={each['value']}" for each in copied)}
+    assert site.get(f"{site.front}/me", headers=cookie).status_code == 200
     page.get_by_role("link", name="Sign out").click()
+    expect(tab.locator("main")).to_be_empty()
+    expect(page.get_by_role("button", name="Sign in with")).to_be_visible()
+    assert site.get(f"{site.front}/me", headers=cookie).status_code == 401
     sign_in(page, "u-3")
     expect(page.locator("#trouble")).to_contain_text("You are signed in, but lack the scope")
     page.goto(f"{site.front}/predictions?patient_id=SECRET")

@@ -21,7 +21,9 @@ def test_two_replicas_log_a_prediction_once_and_it_reads_back_whole(each_ward, s
     patients.append(patients[0])
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda each: each.send(*patients), (ward, other))
-    assert first == second == ward.send(*patients, headers={"Idempotency-Key": "1"})
+    again = ward.send(*patients, headers={"Idempotency-Key": "1"})
+    assert [{"id": each["id"]} for each in first] == again
+    first = [one | other for one, other in zip(first, second, strict=True)]
     assert len(ward.server.logged_ids()) == 20
     assert sum(w.server.metric("aminet_predictions_total") for w in (ward, other)) == 20
 

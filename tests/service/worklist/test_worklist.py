@@ -6,7 +6,8 @@ import sqlalchemy as sa
 from aminet.model.store import ModelStore
 from service.db import ids, reviews
 from service.db.engine import open_engine
-from service.worklist import worklist
+from service.worklist.census import Census
+from service.worklist.listing import worklist
 from tests.service.worklist.conftest import MODEL, Ward, asked, at, stay
 from tests.support.cohorts import another_version
 from tests.support.server import eventually
@@ -58,7 +59,7 @@ def test_an_open_stay_is_never_dropped_in_silence(each_ward):
 
     ward.end_cycle(31, problem="The export is empty.")
     ward.end_cycle(10)  # A backfill.
-    assert ward.worklist(30) == good | {"problem": "The export is empty."}
+    assert ward.worklist(30) == good | {"problem": "The export is empty.", "records_failing": True}
     ward.end_cycle(32)
     assert [ward.worklist(32)[key] for key in ("problem", "total", "unscored")] == [None, 0, []]
 
@@ -160,7 +161,10 @@ def test_its_work_does_not_grow_with_the_log(ward, models):
         with engine.connect() as connection:
             connection.execute(sa.text("SELECT 1 FROM predictions LIMIT 1"))
             connection.connection.set_progress_handler(lambda: counted.append(1), 10)
-            assert worklist(connection, manifest, datetime.fromisoformat(at(1)), 50)["total"] == 5
+            assert (
+                worklist(Census(connection, manifest, datetime.fromisoformat(at(1))), 50)["total"]
+                == 5
+            )
         return len(counted)
 
     for made in ward.send(*(asked(f"now {n}", 0) for n in range(5))):

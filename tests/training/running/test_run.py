@@ -14,6 +14,7 @@ import pytest
 
 from tests.support.commands import run_module, run_process
 from tests.support.server import ServerThread, eventually
+from tests.training.running.conftest import SIGNS
 from training.cli.client import ServiceError, ask
 
 MODEL = "ward-deterioration"
@@ -35,7 +36,7 @@ def at(hours):
 class Ward:
     def __init__(self, folder):
         self.folder, self.export, self.models = folder, folder / "export", folder / "models"
-        shutil.copytree(Path(__file__).parents[2] / "models" / MODEL, self.models / MODEL)
+        shutil.copytree(Path(__file__).parents[3] / "models" / MODEL, self.models / MODEL)
         self.export.mkdir()
         self.write(STAYS)
         self.server = ServerThread(folder, models_dir=self.models, poll_seconds=0.1, max_batch=60)
@@ -44,12 +45,12 @@ class Ward:
         rows = ["patient,age,sex,admitted,left,deteriorated"]
         rows += [f"{name},71,male,{','.join(map(at, times))}" for name, times in stays.items()]
         (self.export / "stays.csv").write_text("\n".join(rows) + "\n")
-        rows = ["patient,time,Heart rate,Respiratory rate,Temperature"]
+        rows = [",".join(["patient", "time", *SIGNS])]
         for name in stays:
             first, last, _ = STAYS[name]
             for step in range(int(((last or 72) - first) / 2)):
                 time = at(first + 0.25 + 2 * step)
-                rows.append(f"{name},{time},{70 + 3 * step},{14 + step % 7},37.{step % 9}")
+                rows.append(f"{name},{time},{70 + 3 * step},{14 + step % 7},125,97,37.{step % 9}")
         (self.export / "flowsheet.csv").write_text("\n".join(rows) + "\n")
 
     def arguments(self, as_of, *flags):
@@ -65,6 +66,7 @@ class Ward:
     def logged(self):
         """By patient and hour."""
         rows = self.server.get("/predictions?limit=500").json()["predictions"]
+        rows = [row for row in rows if not row["interim"]]
         found = {(row["request"]["patient_id"], hour_of(row["as_of"])): row for row in rows}
         assert len(found) == len(rows)
         return found
@@ -97,8 +99,7 @@ def test_risks_and_outcomes_are_those_of_score(ward):
     assert max(hour for _, hour in early) == 30
     assert (early["PT-well", 18], early["PT-well", 19]) == (False, None)
     assert early["PT-also", 29.5] is None, "it leaves later, so its stay is open"
-    assert ward.listed(30) == {"PT-well", "PT-also"}
-    assert [each["patient_id"] for each in ward.worklist(30)["unscored"]] == ["PT-new"]
+    assert ward.listed(30) == {"PT-well", "PT-also", "PT-new"}
     assert ward.server.metric("aminet_traffic_alarm", check="run_unscored") == 0, "none is due"
 
     ward.run(70.25, "--since", at(0))
@@ -121,7 +122,7 @@ def test_risks_and_outcomes_are_those_of_score(ward):
 
 
 def test_by_default_only_each_current_patients_latest_is_made(ward):
-    assert "3 current patients, 1 with no risk" in ward.run(30)
+    assert "3 current patients, 0 with no risk" in ward.run(30)
     assert ward.logged().keys() == {("PT-well", 30), ("PT-also", 29.5)}
     ward.run(60)
     assert ward.outcomes()["PT-well", 30] is False
@@ -135,7 +136,7 @@ def test_a_corrected_record_corrects_or_withdraws_its_outcomes(ward):
     ward.run(30)
     assert [ward.outcomes()["PT-worse", hour] for hour in hours] == [True, True, None, None]
     assert "PT-worse" not in ward.listed(30)
-    ward.write(STAYS | {"PT-worse": (3.1, 40, None)})
+    ward.write(STAYS | {"PT-worse": (3.1, 40, None), "PT-home": (1, 20.5, 20.5)})
     ward.run(30)
     assert [ward.outcomes()["PT-worse", hour] for hour in hours] == [False, False, None, None]
     assert "PT-worse" in ward.listed(30)
@@ -160,7 +161,7 @@ def test_beyond_the_stay_death_competes_and_discharge_settles_nothing(ward):
     assert late == {"PT-well": (False, 27), "PT-home": (False, 28)}
 
 
-def test_a_faulty_export_is_named_and_changes_nothing(ward):
+def test_a_faulty_export_is_named_and_changes_no_outcome(ward):
     ward.run(30, "--since", at(20))
     before, flowsheet = ward.outcomes(), ward.export / "flowsheet.csv"
     lines = flowsheet.read_text().splitlines(keepends=True)
@@ -168,16 +169,16 @@ def test_a_faulty_export_is_named_and_changes_nothing(ward):
         ("".join(lines)[:-12], 45, "flowsheet.csv is half written"),
         (lines[0], 45, "flowsheet.csv is empty"),
         ("", 45, "flowsheet.csv"),
-        ("".join(lines[:5]), 45, "looks half written"),
-        ("".join(lines), 90, "is stale"),
-        ("".join([lines[0], *["x,PT-well,1,2,3\n"] * 9]), 45, "flowsheet.csv, line 2"),
+        ("".join(lines[:5]), 45, "flowsheet.csv is stale"),
+        ("".join(lines), 200, "is stale"),
+        ("".join([lines[0], *["x,PT-well,1,2,3,4,5\n"] * 9]), 45, "flowsheet.csv, line 2"),
     ]
     for text, as_of, message in faults:
         flowsheet.write_text(text)
         assert message in ward.run(as_of, code=1)
         assert message in ward.worklist(as_of)["problem"]
-    assert ward.outcomes() == before
-    assert ward.listed(45) == {"PT-well", "PT-also"}
+    assert {key: outcome for key, outcome in ward.outcomes().items() if key in before} == before
+    assert ward.listed(45) >= {"PT-well", "PT-also"}
 
 
 def test_a_patient_who_drops_out_of_the_export_is_not_discharged(ward):
@@ -185,8 +186,8 @@ def test_a_patient_who_drops_out_of_the_export_is_not_discharged(ward):
     ward.write({name: STAYS[name] for name in STAYS.keys() - {"PT-also", "PT-worse"}})
     ward.run(45)
     assert "PT-also" in ward.listed(45)
-    unscored = [{"patient_id": "PT-also", "reason": "missing from the export"}]
-    assert ward.worklist(45)["unscored"] == unscored
+    (unscored,) = ward.worklist(45)["unscored"]
+    assert (unscored["patient_id"], unscored["reason"]) == ("PT-also", "missing from the export")
     assert ward.outcomes()["PT-worse", 24] is True
 
 
@@ -213,7 +214,7 @@ def test_two_at_once_log_nothing_twice_and_need_no_torch(ward):
 
 
 def test_it_goes_on_after_a_fault_and_follows_a_promotion(ward, monkeypatch):
-    (old,) = [each for each in (ward.models / MODEL).iterdir() if each.is_dir()]
+    old = max(each for each in (ward.models / MODEL).iterdir() if each.is_dir())
     new = shutil.copytree(old, old.with_name("20300101-000000-abcdef"))
     manifest = new / "manifest.json"
     manifest.write_text(manifest.read_text().replace(old.name, new.name))
@@ -286,7 +287,7 @@ def test_a_source_in_another_unit_is_a_fault(ward):
     flags = [MODEL, ward.export, "--models-dir", ward.models, "--out", "scores.csv"]
     assert "seem to be in °F" in run_module("training.score", flags, ward.folder).stderr
     ward.run(30, "--drop", "Temperature")
-    assert ward.listed(30) == {"PT-well", "PT-also"}
+    assert ward.listed(30) == {"PT-well", "PT-also", "PT-new"}
 
 
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Chicago"])
@@ -332,6 +333,6 @@ def test_a_live_run_on_bare_times_needs_their_zone(ward, zone):
             "subject_id", "prediction_time", "probability"
         ].rows()
     }
-    for each in listed["patients"]:
+    for each in (each for each in listed["patients"] if not each["interim"]):
         expected = scores[each["patient_id"], datetime.fromisoformat(each["as_of"])]
         assert each["probability"] == pytest.approx(expected, abs=1e-6)

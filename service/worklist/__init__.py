@@ -1,0 +1,1 @@
+"""Who is at risk now, and who must be told."""
