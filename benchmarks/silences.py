@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
@@ -85,7 +84,7 @@ def ward_of(source: Path, patients: int, days: int, *, sleeps: bool = False) -> 
     lengths = (stays["icu_out"] - stays["icu_in"]).dt.total_hours()
     stays = stays.filter(lengths.cum_sum() < patients * hours)
     starts = pl.Series(np.random.default_rng(0).integers(hours, size=len(stays)))
-    shift = START - KEPT_DAYS * DAY + pl.duration(hours=starts) - pl.col("icu_in")
+    shift = START - KEPT_DAYS * DAY + pl.duration(hours=pl.lit(starts)) - pl.col("icu_in")
     stays = stays.with_columns(pl.col(TIMES) + shift, shift=shift)
     charted = pl.read_parquet(source / sepsis.FILES[0]).cast({"patient": pl.Int64})
     charted = charted.join(stays["patient", "shift"], "patient").with_columns(
@@ -212,15 +211,23 @@ def main() -> None:
         ]
         weekends = [START + (w * 7 + 4.5) * DAY + n * 6 * HOUR for w in range(4) for n in range(13)]
         every = dict.fromkeys(FAULTS, 15 * MINUTE) | {"Stays freeze": HOUR / 2}
-        start, made_up = partial(pool.submit, replay), weekdays_only()
+        made_up = weekdays_only()
         small = ward_of(train, 15, 30, sleeps=True), ward_of(test, 8, 33, sleeps=True)
         jobs = {
-            "40 beds": start(
-                ward_of(train, 20, 30), ward_of(test, 42, 33), sepsis.STUDY, month, every
+            "40 beds": pool.submit(
+                replay, ward_of(train, 20, 30), ward_of(test, 42, 33), sepsis.STUDY, month, every
             ),
-            "8 beds, at night": start(*small, sepsis.STUDY, nights, {"Results freeze": HOUR / 2}),
-            "Readmission, at weekends": start(
-                made_up, made_up, study, weekends, {"The export freezes": 12 * HOUR}, 100 * DAY
+            "8 beds, at night": pool.submit(
+                replay, *small, sepsis.STUDY, nights, {"Results freeze": HOUR / 2}
+            ),
+            "Readmission, at weekends": pool.submit(
+                replay,
+                made_up,
+                made_up,
+                study,
+                weekends,
+                {"The export freezes": 12 * HOUR},
+                100 * DAY,
             ),
         }
         done = {name: job.result() for name, job in jobs.items()}

@@ -25,7 +25,7 @@ import polars as pl
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import sepsis
-from benchmarks.load import environment, service
+from benchmarks.load import ROOT, environment, service, source_at
 from benchmarks.measure import cost_of, print_table
 from benchmarks.sepsis import FILES, SNOOZE_HOURS
 

@@ -8,7 +8,7 @@ class Arrivals(Stored):
     """Of one concept's events."""
 
     source: str  # The file or table that had most of them.
-    per_day: float  # For one patient in a stay. 0 where the study is not made during stays.
+    per_day: float  # For a typical patient in a stay. 0 if the study is not made during stays.
     only_in_stays: bool  # Then a patient who is charted is in one.
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from aminet.codes import BIRTH, is_diagnosis
@@ -81,6 +82,8 @@ class Measures(NamedTuple):
     """Of one shard."""
 
     results: pl.DataFrame  # By `concept` and `source`: its `patients`, `moments` and `inside`.
+    rates: pl.DataFrame  # For each patient and `concept`, the events `per_day` of their stays.
+    patients: int  # Who have a stay.
     days: float  # In stays.
     stay_events: int
     predictions: pl.DataFrame  # The `age` of each one's newest result, and its `reach`.
@@ -95,12 +98,16 @@ def measure(
     results = results_in(plan, events, concepts)
     moments = results.unique(["subject", "concept", "at"])
     moments = moments.with_columns(inside=in_a_stay(moments, stays), source=source_of(sources))
-    ends = stays["end"].clip(upper_bound=study.records_end)
+    length = (pl.col("end").clip(upper_bound=study.records_end) - pl.col("start")).clip(0)
+    days = stays.group_by("subject").agg(days=(length / DAY).sum())
+    counts = moments.filter("inside").group_by("subject", "concept").len().join(days, "subject")
     return Measures(
         moments.group_by("concept", "source").agg(
             pl.sum("inside"), moments=pl.len(), patients=pl.n_unique("subject")
         ),
-        float(((ends - stays["start"]).clip(0) / DAY).sum()),
+        counts.select("concept", per_day=pl.col("len") / pl.col("days").clip(HOUR / DAY)),
+        len(days),
+        float(days["days"].sum()),
         len(stays) + int((stays["end"] != NEVER).sum()),
         found.select(
             age=(AS_OF - newest_results(plan, found, results)).clip(0) / HOUR,
@@ -133,7 +140,7 @@ def pace_of(plan: Plan, parts: Sequence[Measures]) -> Pace:
         concepts={
             name: Arrivals(
                 source=source,
-                per_day=_rounded(inside / days) if days else 0,
+                per_day=_rounded(_typical_rate(parts, name, days)),
                 only_in_stays=bool(days) and inside >= NEARLY_ALL * moments,
             )
             for name, source, inside, moments in counts.sort("concept").rows()
@@ -145,6 +152,14 @@ def pace_of(plan: Plan, parts: Sequence[Measures]) -> Pace:
         ),
         reach=[(cut, _rounded(int((reach > cut).sum()) / len(reach))) for cut in sorted(cuts)],
     )
+
+
+def _typical_rate(parts: Sequence[Measures], concept: str, days: float) -> float:
+    """The median patient's, since a few who are tested hourly would make the mean too high for a
+    small ward. Where most have none, each of the others counts once."""
+    rates = pl.concat(part.rates.filter(concept=concept) for part in parts)["per_day"].to_numpy()
+    untested = np.zeros(sum(part.patients for part in parts) - len(rates))
+    return max(float(np.median(np.r_[rates, untested])), len(rates) / days) if days else 0
 
 
 def _rounded(figure: float) -> float:

@@ -16,9 +16,9 @@ export const when = (time) =>
     timeZoneName: isElsewhere() ? "short" : undefined,
   });
 
-/** The hour alone, if the time is of the same day as `now`. */
+/** The hour alone, if that cannot be mistaken for another day's. */
 export function briefly(time, now) {
-  if (localTime(time).slice(0, 10) !== localTime(now).slice(0, 10)) return when(time);
+  if (Math.abs(now - Date.parse(time)) > DAY_MS / 2) return when(time);
   const timeZoneName = isElsewhere() ? "short" : undefined;
   const options = { hour: "numeric", minute: "2-digit", timeZone, timeZoneName };
   return new Date(time).toLocaleTimeString(undefined, options);
