@@ -165,13 +165,15 @@ services:
     entrypoint: [python, -m, training.run]
     command:
       - ${AMINET_RUN_MODEL:-ward-deterioration}
-      - /data
+      - ${AMINET_RUN_SOURCE:-/data}
+      - --schema=${AMINET_RUN_SCHEMA:-}
       - --url=http://service:8000
       - --every=${AMINET_RUN_EVERY:-15}
       - --timezone=${AMINET_RUN_TIMEZONE:-}
       - --link=${SIGN_IN_URL:-http://localhost:8000}
     environment:
       AMINET_API_KEY: ${AMINET_RUN_KEY:-}
+      PGPASSWORD: ${AMINET_RUN_PGPASSWORD:-}
       AMINET_NOTIFY: ${AMINET_NOTIFY:-}
     volumes:
       - models:/var/lib/aminet/models:ro

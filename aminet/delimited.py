@@ -88,7 +88,7 @@ def column_names(source: str, header: Cells, expected: Collection[str] = ()) -> 
     return names
 
 
-TEXT_FORMATS = (".csv", ".tsv", ".txt", ".tab")
+TEXT_FORMATS = (".csv", ".tsv", ".txt", ".tab", ".psv")
 HEADER_SEARCH_ROWS = 50
 MAX_LINE = 10_000_000
 _QUOTED_WORDS = re.compile(r'"[^"]*"( "[^"]*")+')  # R's default parts cells by spaces.

@@ -1,12 +1,14 @@
 """Each command's options. Its flags and config keys are generated from their fields."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, HttpUrl, PlainValidator, model_validator
 
+from aminet.codes import matcher
 from aminet.dates import typed_time
 from aminet.errors import TableError
 from aminet.findings.prediction import OnUnknown
@@ -29,6 +31,11 @@ class CohortOptions(Study, ReadingOptions):
         "For a history: a row for each prediction. A folder of parts too. May repeat.",
         repeat=True,
     )
+    table: str | None = option(None, "NAME", "With a database's URL: the table or view of rows.")
+    query: str | None = option(None, "SQL", "In place of --table: a SELECT that gives them.")
+    schemas: Annotated[list[str], BeforeValidator(_one_or_more), Field(alias="schema")] = option(
+        [], "NAME", "Where the database's tables are, such as OMOP's. May repeat.", repeat=True
+    )
     scheduler: str | None = option(None, "ADDRESS", "Of a Dask cluster, such as tcp://HOST:8786.")
     # These came from a version, and describe its own files. Others need not have their columns.
     _inherited: frozenset[str] = frozenset()
@@ -39,6 +46,23 @@ class CohortOptions(Study, ReadingOptions):
     ) -> Self:
         """The user's options over a version's. Of those, a file must meet only the `needed`."""
         return cls.of({**version, **given}).inheriting(set(version).difference(given, needed))
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.table and self.query:
+            raise ValueError("Give --table or --query, not both")
+        if any(re.match(r"[A-Za-z][\w+]+:/", str(path)) for path in self.at):
+            raise ValueError("--at takes files. For a database, give [index] in the --config")
+        return self
+
+    def with_aliases(self, codes: Sequence[str]) -> list[str]:
+        """These codes of the study, and those that [aliases] says are one of them."""
+        is_own = matcher(codes)
+        return [*codes, *(alias for alias, name in self.aliases.items() if is_own(name))]
+
+    @property
+    def studied_codes(self) -> list[str]:
+        return self.with_aliases([code for codes in self.code_lists.values() for code in codes])
 
     @property
     def inherited(self) -> frozenset[str]:

@@ -12,7 +12,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import httpx
@@ -21,6 +20,7 @@ from aminet.errors import AminetError
 from aminet.origins import Origin
 from aminet.study.labels import COMPETING
 from aminet.time import Time, instant
+from training.address import Location
 from training.cli import command
 from training.cli.client import ask, connect, route_of
 from training.cli.command import PrintedProgress
@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     from training.cohort.table import Table
 
 
-def replay(model: str, paths: Sequence[Path], options: ReplayOptions, client: httpx.Client) -> None:
+def replay(
+    model: str, paths: Sequence[Location], options: ReplayOptions, client: httpx.Client
+) -> None:
     import numpy as np
 
     from training.cohort.follow_up import FollowUpLabels

@@ -119,6 +119,11 @@ def _deletion(entry: BundleEntry, place: str) -> Item:
     return Item(place, entry.full_url, *deleted, content, is_deleted=True)
 
 
+def says_failure(outcome: Item) -> bool:
+    issues = read(OperationOutcome, outcome.content, outcome.place).issue
+    return any(issue.severity in ("fatal", "error") or issue.code in _CUT_SHORT for issue in issues)
+
+
 def contents(bundle: Bundle, place: str) -> tuple[list[Item], str | None]:
     """Its resources and deletions and, if it says that a search failed, a sentence on `place`.
 
@@ -143,9 +148,7 @@ def contents(bundle: Bundle, place: str) -> tuple[list[Item], str | None]:
             items.append(found)
             continue
         issues = read(OperationOutcome, found.content, found.place).issue
-        if any(
-            issue.severity in ("fatal", "error") or issue.code in _CUT_SHORT for issue in issues
-        ):
+        if says_failure(found):
             gap = gap or f"{found.place} says that a search failed, or was cut."
         elif any(issue.code == "suppressed" for issue in issues):
             items.append(found)

@@ -130,6 +130,8 @@ _CLASSES = {
     "VR": "Virtual encounter",
 }
 _KINDS_OF_INPATIENT = ("ACUTE", "NONAC")
+PATIENT_CLASS = HL7 + "v2-0004"
+_PATIENT_CLASSES = {"I": "IMP", "E": "EMER", "O": "AMB", "R": "AMB", "P": "PRENC"}
 
 
 def names_of(concept: CodeableConcept) -> list[list[str]]:
@@ -161,7 +163,7 @@ def key_of(concept: CodeableConcept) -> str | None:
 def displays_by_code(concept: CodeableConcept) -> dict[str, str | None]:
     """By `system|code`, the most widely shared system first, whatever order they came in."""
     pairs = {_pair(each): each.display for each in concept.coding if each.system and each.code}
-    ranked = sorted(pairs, key=lambda pair: (_RANKS.get(pair[0], len(_RANKS)), pair))
+    ranked = sorted(pairs, key=lambda p: (_RANKS.get(p[0], len(_RANKS)), p[0] == PATIENT_CLASS, p))
     return {code: pairs[pair] for pair in ranked if len(code := "|".join(pair)) <= MAX_NAME}
 
 
@@ -174,6 +176,10 @@ def encounter_class(written: object) -> CodeableConcept | None:
     if system in ("", ACT_CODE):
         code = "IMP" if code in _KINDS_OF_INPATIENT else code
         coding = Coding(system=ACT_CODE, code=code, display=_CLASSES.get(code, coding.display))
+    elif system == PATIENT_CLASS and (own := _PATIENT_CLASSES.get(code)):
+        # As it was written too, for a version that learned it so.
+        same = Coding(system=ACT_CODE, code=own, display=_CLASSES.get(own))
+        return CodeableConcept(coding=[same, coding])
     return CodeableConcept(coding=[coding]) if code else None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple, Protocol, cast, get_args
 
 from aminet.codes import BIRTH, DEATH, GENDER
@@ -140,9 +141,7 @@ def _said(it: resources.Clinical, item: Item, record: Surroundings) -> Iterator[
         case resources.Immunization():
             yield Fact(item, it.vaccine_code, (it.occurrence_date_time, it.recorded))
         case resources.Encounter():
-            kinds = _kinds_of_visit(it)
-            for kind in kinds or [CodeableConcept()]:
-                yield Fact(item, kind, [it.start], end=it.end, is_heading=not kinds)
+            yield from _visited(it, item)
 
 
 def _at_visit(condition: resources.Condition, record: Surroundings) -> Moment | None:
@@ -168,13 +167,39 @@ def _to_the_second(issued: Moment | None) -> Moment | None:
     return moment_of(re.sub(r"[.,]\d+", "", issued.text))
 
 
-def _kinds_of_visit(visit: resources.Encounter) -> list[CodeableConcept]:
-    """Its types, and its class unless a type has that code too."""
-    setting = codes.encounter_class(visit.setting)
+def _visited(visit: resources.Encounter, item: Item) -> Iterator[Fact]:
+    """Its types, and each class that it had unless a type has that code too."""
+    end = visit.end
+    if visit.status == "finished" and not end:  # It is over, even if nobody says when.
+        finished = (phase.start for phase in visit.status_history if phase.status == "finished")
+        ended = (phase.end for phase in (*visit.status_history, *visit.class_history))
+        known = filter(None, (*finished, *ended, visit.start))
+        end = max(known, key=lambda moment: moment.start, default=None)
+    facts = [Fact(item, kind, [visit.start], end=end) for kind in visit.type]
     typed = {code for each in visit.type for code in codes.displays_by_code(each)}
-    if setting and typed.isdisjoint(codes.displays_by_code(setting)):
-        return [*visit.type, setting]
-    return visit.type
+    for setting, start, until in _classes(visit, end):
+        if typed.isdisjoint(codes.displays_by_code(setting)):
+            facts.append(Fact(item, setting, [start], end=until))
+    yield from facts or [Fact(item, CodeableConcept(), [visit.start], end=end, is_heading=True)]
+
+
+def _classes(
+    visit: resources.Encounter, end: Moment | None
+) -> Iterator[tuple[CodeableConcept, Moment | None, Moment | None]]:
+    """Each from its start until the next. The history need not hold the present one."""
+    dated = sorted(
+        ((phase.start.start, n) for n, phase in enumerate(visit.class_history) if phase.start)
+    )
+    past = [visit.class_history[n] for _, n in dated]
+    begins = [(phase.setting, phase.start) for phase in past]
+    begins.append((visit.setting, past[-1].end or past[-1].start if past else visit.start))
+    changes: list[tuple[CodeableConcept, Moment | None]] = []
+    for written, start in begins:
+        setting = codes.encounter_class(written)
+        if setting and not (changes and codes.key_of(changes[-1][0]) == codes.key_of(setting)):
+            changes.append((setting, start))
+    for (setting, start), (_, until) in pairwise([*changes, (CodeableConcept(), end)]):
+        yield setting, start, until
 
 
 def _drug(use: resources.MedicationUse, item: Item, record: Surroundings) -> CodeableConcept:

@@ -270,11 +270,19 @@ class Immunization(Clinical):
     recorded: PerhapsTime = None
 
 
-class Encounter(Clinical):
+class Phase(Element):
+    """A time for which an Encounter had one class, or one status."""
+
+    status: Text = "unknown"
     setting: Any = Field(None, validation_alias="class")  # Its shape differs between releases.
-    type: Many[CodeableConcept] = Field(default_factory=list)
     start: PerhapsTime = Field(None, validation_alias=AliasPath("period", "start"))
     end: PerhapsTime = Field(None, validation_alias=AliasPath("period", "end"))
+
+
+class Encounter(Phase, Clinical):
+    type: Many[CodeableConcept] = Field(default_factory=list)
+    class_history: Many[Phase] = Field(default_factory=list)
+    status_history: Many[Phase] = Field(default_factory=list)
 
 
 CLINICAL: dict[str, type[Clinical]] = {

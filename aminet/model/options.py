@@ -61,13 +61,14 @@ class EventColumns(Options):
 
     subject_id: str = "subject_id"
     time: str | None = None
-    code: str | None = None
+    code: str | list[str] | None = None  # Of several, each filled cell is a code.
     numeric_value: str | None = None
     text_value: str | None = None
     unit: str | None = None
     name: str | None = None
     recorded: str | None = None  # When each event became known.
-    # These four are no columns.
+    # These five are no columns.
+    query: str | None = None  # SQL that gives the rows, in place of a table's name.
     system: str | None = None  # The URI of the file's codes.
     date_format: str | None = None
     timezone: ZoneName | None = None
@@ -86,7 +87,13 @@ class EventColumns(Options):
             raise ValueError(
                 "A `wide` file has a column for each code, so no `code`, value or `unit`"
             )
+        if len(self.code_columns) > 1 and (self.numeric_value or self.text_value or self.unit):
+            raise ValueError("Several columns of codes take no value or `unit`")
         return self
+
+    @property
+    def code_columns(self) -> list[str]:
+        return [self.code] if isinstance(self.code, str) else self.code or ["code"]
 
     @property
     def shown(self) -> dict[str, str]:
@@ -107,8 +114,9 @@ class EventColumns(Options):
     def named(self) -> list[str]:
         """Every column that it must have."""
         others = {"system", "date_format", "timezone", "time_unit", "always", "times", "wide"}
-        one_each = self.model_dump(exclude={*others, "show"})
-        return [*filter(None, one_each.values()), *self.always, *self.times.values()]
+        one_each = self.model_dump(exclude={*others, "show", "query", "code"})
+        codes = self.code_columns if self.code else []
+        return [*filter(None, one_each.values()), *codes, *self.always, *self.times.values()]
 
 
 class ReadingOptions(Options):

@@ -1,7 +1,7 @@
 """A study: who is predicted for, when, from which events, and what counts as the outcome."""
 
 import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
@@ -13,6 +13,23 @@ MOST_DAYS = 100_000
 LAST_EVENT = "last event"
 Codes = Annotated[list[str], BeforeValidator(lambda c: [c] if isinstance(c, str) else c)]
 Hours = Annotated[float | None, Field(ge=0, le=24 * MOST_DAYS)]
+
+
+def cohort_code(id: int | str) -> str:
+    """Of the events that are an ATLAS cohort's entries."""
+    return f"aminet|cohort {id}"
+
+
+def _with_cohort(rule: Any, **defaults: Any) -> Any:
+    if not isinstance(rule, dict) or rule.get("cohort") is None:
+        return rule
+    codes = [cohort_code(rule["cohort"])]
+    if rule.get("codes", codes) != codes:
+        raise ValueError("Give `codes` or `cohort`, not both")
+    return defaults | rule | {"codes": codes}
+
+
+Days = Annotated[float | None, Field(ge=0, le=MOST_DAYS)]
 
 
 class StayRule(Options):
@@ -38,6 +55,15 @@ class IndexRule(Options):
     prior_days: Annotated[int | None, Field(ge=0, le=MOST_DAYS)] = None
     having: Annotated[Codes, Field(alias="with")] = []
     without: Codes = []
+    with_days: Days = None  # How far back each looks. 0 is the as-of moment alone.
+    without_days: Days = None
+    cohort: int | None = None  # Each entry of this cohort in ATLAS's table, in place of `codes`.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_cohort(cls, rule: Any) -> Any:
+        repeats = isinstance(rule, dict) and (rule.get("every_days") or rule.get("every_hours"))
+        return _with_cohort(rule, every=not repeats)
 
     @property
     def interval_days(self) -> float | None:
@@ -55,6 +81,13 @@ class OutcomeRule(Options):
     until: datetime.date | Literal["last event"] | None = None
     first: bool = False  # No prediction at or after the first, or the stay's first.
     during_stay: bool = False  # Leaving without it is no event, and is not censoring.
+    after_hours: Hours = None  # One that comes sooner does not count.
+    cohort: int | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_cohort(cls, rule: Any) -> Any:
+        return _with_cohort(rule)
 
 
 class Study(Options):
@@ -104,6 +137,11 @@ class Study(Options):
         return bool(self.stay or self.index or self.outcome) or self.look_back is not None
 
     @property
+    def cohorts(self) -> list[int]:
+        rules = (self.index, self.outcome)
+        return [rule.cohort for rule in rules if rule and rule.cohort is not None]
+
+    @property
     def code_lists(self) -> dict[str, list[str]]:
         """Each list of codes, by the name of its key."""
         index, stay, outcome = self.index or IndexRule(), self.stay, self.outcome
@@ -146,7 +184,18 @@ class Study(Options):
                 index.max_age is not None and (index.min_age or 0) > index.max_age
             ),
             "[index]: a code is in both `with` and `without`": (
-                index.having and all(map(matcher(index.without), index.having))
+                index.having
+                and index.with_days == index.without_days
+                and all(map(matcher(index.without), index.having))
+            ),
+            "[index]: with_days needs `with`, and without_days needs `without`": (
+                (index.with_days is not None and not index.having)
+                or (index.without_days is not None and not index.without)
+            ),
+            "[outcome]: after_hours must be shorter than the horizon": (
+                self.outcome
+                and self.horizon
+                and (self.outcome.after_hours or 0) >= 24 * self.horizon
             ),
             "[stay]: a code is both a start and an end": (
                 self.stay and _share_a_code(self.stay.start, self.stay.end)

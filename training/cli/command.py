@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from rich.console import Console
 from rich.live import Live
@@ -25,18 +25,24 @@ from aminet.model.manifest import Manifest
 from aminet.model.scorer import REPORT_FILE
 from aminet.model.store import ModelStore
 from aminet.options import Options, read_toml
+from training.address import Location, location_of, without_secrets
 from training.options import without_twins
 from training.runtime.progress import Progress
 
 
 class Arguments(NamedTuple):
     model: str
-    data: list[Path]
+    data: list[Location]
     given: dict[str, Any]  # The flags, over the config file.
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_secrets(message))
+
+
 def new_parser(command: str, summary: str | None) -> argparse.ArgumentParser:
-    return argparse.ArgumentParser(
+    return _Parser(
         prog=f"python -m training.{command}",
         description=summary,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -52,7 +58,13 @@ def parse(
     parser.argument_default = argparse.SUPPRESS
     if model:
         parser.add_argument("model", metavar=model)
-    parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help="One or more tables.")
+    parser.add_argument(
+        "data",
+        type=location_of,
+        nargs="+",
+        metavar="DATA",
+        help="Files, folders or a database's URL.",
+    )
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="Any of these options.")
     for name, field in options.model_fields.items():
         if name in options.flagless or not isinstance(extra := field.json_schema_extra, dict):
@@ -68,7 +80,9 @@ def parse(
         text = (field.description or "").replace("%", "%%")
         parser.add_argument(f"--{flag}", dest=field.alias or name, help=text, **how)
     # An empty one is not given, as where a script's variable is not set.
-    flags = {name: value for name, value in vars(parser.parse_args()).items() if value != ""}
+    flags = {
+        name: value for name, value in vars(parser.parse_args()).items() if value not in ("", [""])
+    }
     config = read_toml(flags.pop("config")) if "config" in flags else {}
     given = {key.replace("-", "_"): value for key, value in config.items()}
     return Arguments(flags.pop("model", ""), flags.pop("data"), without_twins(given, flags) | flags)
@@ -88,8 +102,8 @@ def announce(store: ModelStore, manifest: Manifest) -> None:
         print(f"{name} is in a silent trial. To end that: aminet models silence {name} --stop")
 
 
-def check_out(flag: str, out: Path, data: Sequence[Path]) -> None:
-    if any(out.resolve() == path.resolve() for path in data):
+def check_out(flag: str, out: Path, data: Sequence[Location]) -> None:
+    if any(out.resolve() == path.resolve() for path in data if isinstance(path, Path)):
         raise AminetError(f"{flag} {out} would overwrite the table itself.")
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -21,6 +20,7 @@ from aminet.findings.vocabulary import FEWEST_PATIENTS, Kind, Subjects, Vocabula
 from aminet.model.manifest import Scoring
 from aminet.model.targets import FollowUpTarget
 from aminet.text import normalise
+from training.address import Location
 from training.cohort import not_known
 from training.cohort.coverage import Coverage
 from training.cohort.duplicates import alike_by_chance, find_groups, repeats, same_bags
@@ -54,7 +54,7 @@ class Cohort:
     read: list[str] = field(default_factory=list)  # How much a history held.
     rare: list[str] = field(default_factory=list)  # For the terminal alone: never stored.
     whole: "Cohort | None" = None  # Every prediction, with no findings, if these are a sample.
-    paths: list[Path] = field(default_factory=list)  # To read it again.
+    paths: list[Location] = field(default_factory=list)  # To read it again.
 
     def __len__(self) -> int:
         return len(self.table)
@@ -294,7 +294,7 @@ def read_labelled(
         excluded_patients=Counter(who["why"]),
         notes=[*reader.provenance.notes, *_without_id(table, reader)],
         read=reader.provenance.counts,
-        paths=[source for source in sources if isinstance(source, Path)],
+        paths=[source for source in sources if isinstance(source, Location)],
     )
     _check_labelled_apart(table, labels.values != UNLABELLED)
     cohort = cohort.without(labels.values == UNLABELLED, "no label")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from aminet.errors import TableError
 from aminet.findings.summariser import Summariser
 from aminet.findings.vocabulary import FEWEST_PATIENTS, History, Vocabulary
 from aminet.study.pace import Pace
+from training.address import Location
 from training.cohort import history_findings, results
 from training.cohort.billing import are_billed, stay_codes
 from training.cohort.concepts import chosen, learn_concepts, merged, stay_clock, with_score
@@ -38,11 +39,12 @@ from training.cohort.table import Table
 from training.cohort.table_reader import TableReader
 from training.options import CohortOptions
 from training.runtime.progress import Progress
+from training.sources.atlas import is_cohort_table
 from training.sources.cells import TIME
 from training.sources.files import TableSource
 from training.sources.history import find_sources, scratch_folder, source_names
 from training.sources.shards import Shards
-from training.sources.source import Problems, Source
+from training.sources.source import File, Problems, Source
 from training.sources.times import TimeReader, day_of
 
 NEEDS_STUDY = (
@@ -71,6 +73,15 @@ class HistoryReader(Reader):
         """With `learns`, codes that the `model` lacks may be added. With `samples`, only some of a
         repeating study's predictions may get findings. With neither, its records stream. Only
         about a `share` of its patients is read. `interim` is as for a `Plan`."""
+        # With a `cohort`, --at is ATLAS's table, and the study still says when to predict.
+        is_atlas = options.index and options.index.cohort is not None
+        tables = [
+            p
+            for p in options.at
+            if is_atlas and p.is_file() and is_cohort_table(File(p, str(p)), options)
+        ]
+        self._cohort_tables: list[Location] = list(tables)
+        options = options.model_copy(update={"at": [p for p in options.at if p not in tables]})
         earlier = model.history if model else None
         if model and not earlier and not learns:
             raise TableError("This model was trained on a table, so it cannot read a history.")
@@ -103,7 +114,8 @@ class HistoryReader(Reader):
         self._tables = TableReader(self.options, model=model, provenance=self.provenance)
 
     def stream(self, paths: Sequence[TableSource]) -> Iterator[Table]:
-        problems, files = Problems(), [path for path in paths if isinstance(path, Path)]
+        files = [path for path in paths if isinstance(path, Location)] + self._cohort_tables
+        problems = Problems()
         with scratch_folder() as scratch:
             knows = known_codes(self._given.aliases, self.provenance.history)
             sources, flat = find_sources(
@@ -130,14 +142,14 @@ class HistoryReader(Reader):
             )
         return super().labels(table, classes)
 
-    def _check_summarised(self, path: Path, *, beside_events: bool) -> None:
+    def _check_summarised(self, path: Location, *, beside_events: bool) -> None:
         """A file with no events must be a table of the model's own findings."""
         history, options = self.provenance.history, self._given
         if not history or (options.at and not beside_events):
             raise TableError(
                 f"{path}: no history. It has no rows, or it is not FHIR or OMOP and lacks "
                 "MEDS's subject_id, time and code. Name its own columns in the config: "
-                f'[events."{path.name}"].'
+                f'[events."{PurePath(str(path)).name}"].'
             )
         if options.look_back not in (None, history.look_back_days):
             raise TableError(f"{path} was summarised with another --look-back-days.")

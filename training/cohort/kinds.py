@@ -140,9 +140,9 @@ def infer_columns(
         answers = [n for normalised, n in seen.cells.items() if text.yes_no(normalised) is not None]
         is_yes_no = kind == "symptom" and len(answers) > 1 and not seen.states
         unanswered = 1 - sum(answers) / len(table) if is_yes_no else 0.0
-        pointed = [
-            normalised for normalised in seen.cells if "." in normalised and kind == "number"
-        ]
+        # A history's numbers were settled as they were read.
+        typed = (cell for cell in seen.cells if isinstance(seen.examples[cell][2], str))
+        pointed = [cell for cell in typed if "." in cell and kind == "number"]
         unsure = (
             bool(pointed) and not options.decimal and all(map(_POINT_THOUSANDS.fullmatch, pointed))
         )

@@ -1,6 +1,6 @@
 """The files of --at, which list the predictions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from training.cohort.rows import exclusions
 from training.cohort.table import Table
 from training.cohort.table_reader import TableReader
 from training.options import CohortOptions
+from training.sources.atlas import COHORT_COLUMNS, cohorts_in, is_cohort_table
 from training.sources.cells import each
 from training.sources.history import files_in, is_table
 from training.sources.meds import SPLIT
@@ -82,6 +83,7 @@ def read_listed(
     problems = Problems()
     parts = _parts(options, problems)
     header = header_of(parts[0], options, _expected(options))
+    _check_one_cohort(parts, options)
     own: dict[str, Any] = {
         role: name
         if name and (role not in options.inherited or normalise(name) in header)
@@ -110,6 +112,21 @@ def read_listed(
     if adds_split:
         table = with_splits(table, splits, options, reader.provenance)
     return table, reader.provenance
+
+
+def _check_one_cohort(parts: Sequence[File], options: CohortOptions) -> None:
+    """ATLAS keeps a study's targets and its outcomes in one table."""
+    ids = {
+        id for part in parts if is_cohort_table(part, options) for id in cohorts_in(part, options)
+    }
+    for name, values in exclusions(options):
+        ids -= set(values) if normalise(name) == normalise(COHORT_COLUMNS[0]) else set()
+    if len(ids) > 1:
+        raise TableError(
+            f"--at {parts[0].name} holds the cohorts {listed(sorted(ids))}, which must not be "
+            "pooled. Say which is which in the --config, as `cohort = ID` under [index] and "
+            "[outcome]."
+        )
 
 
 def has_meds_labels(options: CohortOptions) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import polars as pl
 from aminet.codes import BIRTH, matcher
 from aminet.findings.interpreter import with_marks
 from aminet.time import ALWAYS, DAY, Time, Times, in_utc, instant
+from training.address import Location
 from training.cohort.study import KNOWN
 from training.options import CohortOptions
 from training.runtime.progress import Progress
@@ -25,7 +25,7 @@ class Requests:
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        paths: Sequence[Location],
         options: CohortOptions,
         findings: Sequence[Mapping[str, Any]],
         look_back_days: float | None,

@@ -24,6 +24,7 @@ _USUAL = {
     "encounter": ("encounter id",),
     "unit": ("unit", "units", "uom", "valueuom", "value unit", "result unit", "result units"),
 }
+MOST_ROWS_EACH = 1000
 _SLOT = re.compile(r"(sympt[oô]me?s?|sx|signs?|complaints?|findings?|s[ií]ntomas?|症状)[ .#-]*\d+")
 
 
@@ -50,6 +51,37 @@ def empty_columns(
     """Of the `columns`, those with no role whose normalised names are not `filled`."""
     used = {*filled, *(key for role in (*ROLES, *LISTS) for key in keys_of(options, role))}
     return sorted({name for name in columns if text.normalise(name) not in used})
+
+
+def with_implied_columns(chunk: Chunk, options: CohortOptions, earlier: Roles | None) -> Chunk:
+    """Those that options name, and a file has in another way: its own name as the patient's id,
+    and a label or a follow-up in the rows of a long table."""
+    frame, by_key = chunk.frame, {text.normalise(name): name for name in chunk.frame.columns}
+    ids = {
+        "file": pl.lit(chunk.source),
+        "row": pl.format("{} {}", pl.lit(chunk.source), pl.col(LINE)),
+    }
+    if options.id in ids and options.id not in by_key:
+        frame = frame.with_columns(ids[options.id].alias(options.id))
+    names, values = (
+        by_key.get(text.normalise(name or "")) for name in (options.long, options.value)
+    )
+    for role in ("label", "follow_up") if names and values else ():
+        if (wanted := getattr(options, role)) and (key := text.normalise(wanted)) not in by_key:
+            is_own = each(frame[str(names)], text.normalise) == key
+            if is_own.any() or (earlier and role in earlier.columns):
+                frame = frame.with_columns(
+                    pl.when(is_own).then(values).alias(wanted),
+                    pl.when(~is_own).then(names).alias(str(names)),
+                )
+    return replace(chunk, frame=frame)
+
+
+def constants_in(chunk: Chunk) -> dict[str, str]:
+    """Each column's one number, if the rows are as few as a patient's."""
+    rows = chunk.frame.drop(LINE)
+    same = (column for column in rows if column.n_unique() == 1 and 1 < len(rows) < MOST_ROWS_EACH)
+    return {c.name: c[0] for c in same if text.number(text.normalise(c[0] or "")) is not None}
 
 
 def find_roles(frame: pl.DataFrame, options: CohortOptions, findings: Collection[str]) -> Roles:
@@ -203,6 +235,10 @@ class Statements:
             for decode in filter(None, decoders):
                 frame = frame.with_columns(each(frame[name], decode))
         return replace(chunk, frame=frame)
+
+    def meaning_of_blank(self, column: str | None) -> str | None:
+        decode = self._codes.get(text.normalise(column or ""))
+        return decode("") or None if decode else None
 
     def of(self, chunk: Chunk, roles: Roles, ids: pl.Series | None = None) -> pl.DataFrame:
         frame, (columns, lists) = chunk.frame, roles

@@ -75,7 +75,8 @@ class AppliedStudy:
         needed = {"[index]", "[stay] start", *["[outcome]"] * needs_labels}
         for key, wanted in study.code_lists.items():
             matches = {
-                w: matcher(c for source in sources for c in source.covered([w])) for w in wanted
+                w: matcher(c for s in sources for c in s.covered(study.with_aliases([w])))
+                for w in wanted
             }
             found = {w: list(filter(match, present)) for w, match in matches.items()}
             unmatched = [code for code, own in found.items() if not own]

@@ -108,12 +108,21 @@ def by_patient(found: pl.DataFrame, others: pl.DataFrame, figure: pl.Expr) -> pl
     return found.select("subject").join(own, "subject", "left", maintain_order="left")["figure"]
 
 
-def any_has_happened(found: pl.DataFrame, events: pl.DataFrame) -> pl.Expr:
-    """By prediction, whether any was known by then, as `Times.have_happened` decides."""
+def any_has_happened(
+    found: pl.DataFrame, events: pl.DataFrame, since: pl.Expr | None = None
+) -> pl.Expr:
+    """By prediction, whether any was known by then, as `Times.have_happened` decides. With `since`,
+    one that happened before that does not count."""
+    is_recent = pl.lit(True)
+    if since is not None:
+        own = pl.when(_TIME == ALWAYS).then(NEVER).otherwise(_TIME).cum_max()
+        is_recent = pl.lit(nearest(found, events.with_columns(at=KNOWN), "at", own, "<=")) >= since
     events = events.with_columns(time=KNOWN)
     that_day = nearest(found, events.filter(IS_DATE), "time", _TIME, "<=", to=AS_OF_END)
     first = by_patient(found, events, _TIME.min())
-    return ((pl.lit(first) <= AS_OF) | (pl.lit(that_day) == AS_OF_END)).fill_null(False)
+    return (((pl.lit(first) <= AS_OF) & is_recent) | (pl.lit(that_day) == AS_OF_END)).fill_null(
+        False
+    )
 
 
 def leave_out(found: pl.DataFrame, rows: pl.Expr, reason: str) -> pl.DataFrame:
@@ -248,12 +257,15 @@ def eligible(
         is_known = pl.lit(since) <= after(clock, -rule.prior_days * DAY)
         found = leave_out(found, ~is_known.fill_null(False), TOO_NEW)
 
-    def has_any(codes: Collection[str]) -> pl.Expr:
-        return any_has_happened(found, affirmed(events, codes))
+    def has_any(codes: Collection[str], days: float | None) -> pl.Expr:
+        since = None if days is None else after(clock, -round(days * DAY))
+        return any_has_happened(found, affirmed(events, codes), since)
 
     if having is not None:
-        found = leave_out(found, ~has_any(having), LACKING)
-    return found if without is None else leave_out(found, has_any(without), HAVING)
+        found = leave_out(found, ~has_any(having, rule.with_days), LACKING)
+    return (
+        found if without is None else leave_out(found, has_any(without, rule.without_days), HAVING)
+    )
 
 
 def _ages(
@@ -307,10 +319,12 @@ def with_outcomes(
     if rule.first:
         latest = pl.lit(nearest(found, own, "start", _TIME.cum_max(), "<="))
         found = leave_out(found, latest >= pl.col("stay_start").fill_null(-NEVER), AFTER_FIRST)
+    # An outcome counts if it starts after this.
+    edge = AS_OF + max(round((rule.after_hours or 0) * HOUR) - 1, 0)
     return found.with_columns(
-        event=nearest(found, own, "start", _START, ">"),
-        earliest=nearest(found, own, "start", pl.col("earliest"), ">"),
-        unsure=pl.lit(nearest(found, own, "start", _TIME.cum_max(), "<")) > AS_OF,
+        event=nearest(found, own, "start", _START, ">", to=edge),
+        earliest=nearest(found, own, "start", pl.col("earliest"), ">", to=edge),
+        unsure=pl.lit(nearest(found, own, "start", _TIME.cum_max(), "<", to=AS_OF)) > edge,
     )
 
 

@@ -16,10 +16,12 @@ from training.cohort.rows import (
     ROLES,
     Roles,
     Statements,
+    constants_in,
     exclusions,
     find_roles,
     keys_of,
     records_of,
+    with_implied_columns,
 )
 from training.cohort.table import Table
 from training.options import CohortOptions
@@ -178,6 +180,7 @@ _NAME_COLUMNS = (
     "codes",
     "fill_down",
 )
+MANY_FILES = 10
 STACKED = (
     " Several files are stacked, so each needs the same columns. If they hold different things "
     "about the same patients, add --join, with --id and any --encounter."
@@ -212,7 +215,7 @@ class TableReader(Reader):
         self._expected = roles.difference(keys_of(options, "unit")) | set(
             map(text.normalise, others)
         )
-        self._hint = ""
+        self._hint, self._constants = "", list[dict[str, str]]()
 
     def stream(self, paths: Sequence[TableSource]) -> Iterator[Table]:
         """Tables of bounded size, but for records that must be gathered from several rows."""
@@ -231,7 +234,12 @@ class TableReader(Reader):
                 waiting = []
         if waiting:
             self._check_columns(", ".join(self.provenance.sources), self.provenance.columns)
-            yield gather(waiting, self.provenance.left_out, self.provenance.notes, self._aliases)
+            joined = gather(waiting, self.provenance.left_out, self.provenance.notes, self._aliases)
+            # Someone who is not in the label's file has an empty cell there.
+            blank = self._statements.meaning_of_blank(self.options.label)
+            labels = pl.col("label").fill_null(pl.lit(blank, pl.String))
+            yield replace(joined, records=joined.records.with_columns(labels))
+        self._check_patients(len(paths))
         known = sorted({*self.provenance.columns, *self._statements.names})
         found = set(map(text.normalise, known))
         for option in _NAME_COLUMNS:
@@ -263,10 +271,24 @@ class TableReader(Reader):
                 what = "--join" if self.options.join else "a table with a row per finding"
                 raise TableError(f"{chunk.source}: {what} needs --id, in every file.")
             yield (records, statements), is_partial
+        if last and "id" not in self.provenance.role_columns:
+            self._constants.append(constants_in(last))
         if last is None:
             raise TableError(f"{path}: the table has no rows.")
         if not (last.is_export or self.options.join):
             self._check_columns(last.source, self.provenance.sources[last.source])
+
+    def _check_patients(self, files: int) -> None:
+        """Many small files that each have a number of their own, such as an age, are patients'."""
+        if files < MANY_FILES or len(self._constants) < files:
+            return
+        for name in set.intersection(*map(set, self._constants)):
+            if len({own[name] for own in self._constants}) > 2:
+                raise TableError(
+                    f"Each of these {files:,} files has one value of {name!r}, as one "
+                    "patient's would. If each file is a patient, add --id file. If each row is, "
+                    "add --id row."
+                )
 
     def _chunks(self, path: TableSource) -> Iterator[tuple[Chunk, Roles]]:
         """With their codes in words, and their gaps filled."""
@@ -276,6 +298,7 @@ class TableReader(Reader):
             if chunk.is_export:
                 yield self._export(chunk)
                 continue
+            chunk = with_implied_columns(chunk, self.options, roles)
             frame, names = chunk.frame, self._note_columns(chunk)
             self.provenance.notes += [
                 note for note in chunk.notes if note not in self.provenance.notes

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,6 +10,7 @@ from aminet import text
 from aminet.arrays import Array
 from aminet.delimited import UNNAMED
 from aminet.errors import TableError, listed
+from training.address import Location
 from training.cohort.cohort import Cohort, check_classes, read_labelled
 from training.cohort.duplicates import find_groups
 from training.cohort.kinds import counts_rows
@@ -42,7 +42,7 @@ class VectorBags:
             yield f"Column left out, {reason}: {name!r}"
 
 
-def read_vector_bags(paths: Sequence[Path], options: CohortOptions, bag: str) -> VectorBags:
+def read_vector_bags(paths: Sequence[Location], options: CohortOptions, bag: str) -> VectorBags:
     if options.encounter or options.long:
         raise TableError("--bag cannot be used with --encounter or --long.")
     try:

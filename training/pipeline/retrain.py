@@ -1,10 +1,10 @@
 """Reads a cohort with an earlier version's options, which were about other files."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from aminet.errors import TableError
 from aminet.model.manifest import Manifest
+from training.address import Location
 from training.cohort.cohort import Cohort, read_cohort
 from training.options import FitOptions
 from training.runtime.progress import Progress
@@ -15,7 +15,7 @@ PARTS = {"sheet": "no sheet", "member": "no table"}  # Wrongly applied, each sto
 
 
 def read_for_retraining(
-    data: Sequence[Path], options: FitOptions, parent: Manifest, progress: Progress
+    data: Sequence[Location], options: FitOptions, parent: Manifest, progress: Progress
 ) -> tuple[Cohort, FitOptions]:
     """The parent's spelling is used only for files that cannot be read without it, and its sheet
     only for files that have it. Each refusal names the option that it is about."""

@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -16,7 +15,8 @@ from aminet.findings.encoder import Encoder
 from aminet.model.manifest import Manifest
 from aminet.model.store import ModelStore
 from aminet.origins import Origin
-from aminet.time import DAY
+from aminet.time import DAY, HOUR, in_utc
+from training.address import Location
 from training.cli.client import ServiceError
 from training.cohort.samples import AppliedStudy
 from training.cohort.study import AS_OF
@@ -24,9 +24,11 @@ from training.options import RunOptions, for_scoring
 from training.running.due import KEY, Period, changed, findings_of
 from training.running.export import Export
 from training.running.log import LOGGED, LastCycle, RunLog, iso
+from training.running.quiet import compared_days, usual_delay
 from training.running.roll import Roll
 from training.running.survey import Survey
 from training.sources.history import scratch_folder
+from training.sources.source import Window
 
 PREDICTIONS_AT_ONCE = 200
 RECENT = 7 * DAY  # For how long past its horizon a prediction's outcome may still be corrected.
@@ -48,7 +50,7 @@ def run_cycle(
     log: RunLog,
     store: ModelStore,
     pinned: str | None,
-    paths: Sequence[Path],
+    paths: Sequence[Location],
     given: Mapping[str, Any],
     period: Period,
 ) -> Done:
@@ -64,8 +66,18 @@ def run_cycle(
         known += str(manifest.options) + str(list(manifest.vocabulary.result_spans))
         options = _options(manifest, given)
         with scratch_folder() as scratch:
-            export = Export(paths, options, manifest, period.as_of, scratch)
-            summary, problem = _Cycle(log, store, manifest, options, export, last).run(period)
+            # A cycle as of an earlier time fills the log, and has nothing to do with today's lists.
+            is_earlier = last.as_of is not None and period.as_of < last.as_of
+            others = set(last.stays.filter(period.as_of + DAY > (last.as_of or 0))["subject"])
+            last = LastCycle(None, None, None, last.stays.clear()) if is_earlier else last
+            if period.since is None:
+                period = period._replace(since=_gap_start(last, options))
+            horizon = round((options.horizon or 0) * DAY)
+            recent = min(period.as_of, period.since or period.as_of) - RECENT - horizon
+            window = _window(options, period.as_of, recent, others)
+            export = Export(paths, options, manifest, period.as_of, scratch, window)
+            cycle = _Cycle(log, store, manifest, options, export, last)
+            summary, problem = cycle.run(period, recent, others)
     except (AminetError, OSError, pl.exceptions.PolarsError) as error:
         problem = _without_cells(_cause(error), known)
         with suppress(ServiceError):
@@ -124,6 +136,31 @@ def _options(manifest: Manifest, given: Mapping[str, Any]) -> RunOptions:
     return options
 
 
+def _gap_start(last: LastCycle, options: RunOptions) -> int | None:
+    """A prediction that is made only once is still wanted if its event was charted late."""
+    if last.began_at is None or last.complete_until is None:
+        return None
+    return max(last.began_at, last.complete_until - RECENT * (not options.interval_days))
+
+
+def _window(options: RunOptions, as_of: int, recent: int, patients: Collection[str]) -> Window:
+    assert options.index is not None
+    since = min(recent, as_of - compared_days(options)[-1] * DAY - usual_delay(options))
+    lead = round(
+        ((options.index.after_hours or 0) + max(options.lag_hours.values(), default=0)) * HOUR
+    )
+    needs_all = options.look_back is None or options.index.prior_days
+    start = since - lead - round((options.look_back or 0) * DAY)
+    return Window(
+        since=in_utc(since - lead).date(),
+        until=in_utc(as_of).date(),
+        patients=patients,
+        # Outside stays, a study may repeat for patients who have not been seen for years.
+        is_by_patient=options.predicts_in_stays or not options.interval_days,
+        look_back_start=None if needs_all else in_utc(start).date(),
+    )
+
+
 class _Cycle:
     def __init__(
         self,
@@ -135,22 +172,21 @@ class _Cycle:
         last: LastCycle,
     ) -> None:
         self._log, self._store, self._manifest = log, store, manifest
-        self._options, self._export = options, export
-        # A cycle as of an earlier time fills the log, and has nothing to do with today's lists.
-        is_earlier = last.as_of is not None and export.as_of < last.as_of
-        self._last = LastCycle(None, None, None, last.stays.clear()) if is_earlier else last
-        self._known = set(last.stays.filter(export.as_of + DAY > (last.as_of or 0))["subject"])
+        self._options, self._export, self._last = options, export, last
 
-    def run(self, asked: Period) -> tuple[str, str | None]:
-        """What was done, in a line, and the export's problem."""
-        options, export, as_of = self._options, self._export, asked.as_of
-        period = asked._replace(since=self._gap_start()) if asked.since is None else asked
-        recent = min(as_of, period.since or as_of) - RECENT - round((options.horizon or 0) * DAY)
+    def run(self, period: Period, recent: int, known: Collection[str]) -> tuple[str, str | None]:
+        """What was done, in a line, and the export's problem.
+
+        Args:
+            recent: Older predictions' outcomes are settled.
+            known: The last cycle's patients.
+        """
+        options, export, as_of = self._options, self._export, period.as_of
         is_settled = bool(options.interval_days and options.horizon)
         logged = self._log.predictions(recent, of_open_stays=not is_settled)
         logged = logged.filter(as_of >= AS_OF).sort("id")
         survey = Survey(self._manifest, options, export, period, self._studies(logged))
-        survey.take(logged, self._last, self._known)
+        survey.take(logged, self._last, known)
         roll = Roll(survey, self._last, options, recent)
         problem = " ".join([*export.faults, *survey.faults(), *roll.faults(export.name)]) or None
 
@@ -178,13 +214,6 @@ class _Cycle:
         )
         summary += f" Also {interim:,} interim predictions." * bool(interim)
         return summary + "".join(f" Refused, {c}: {n:,}." for c, n in refusals.items()), problem
-
-    def _gap_start(self) -> int | None:
-        """A prediction that is made only once is still wanted if its event was charted late."""
-        _, began_at, complete_until, _ = self._last
-        if began_at is None or complete_until is None:
-            return None
-        return max(began_at, complete_until - RECENT * (not self._options.interval_days))
 
     def _studies(self, logged: pl.DataFrame) -> dict[str, AppliedStudy]:
         """By version. A prediction's outcome is by its own version's horizon and codes."""

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import polars as pl
 
@@ -16,6 +16,7 @@ from aminet.fields import MAX_NAME
 from aminet.model.manifest import Manifest
 from aminet.model.options import ShownColumns
 from aminet.time import ALWAYS, HOUR, Time, instant
+from training.address import Location
 from training.cohort.history_reader import events_of, known_codes
 from training.cohort.results import source_of
 from training.cohort.samples import AppliedStudy
@@ -26,7 +27,7 @@ from training.sources.event_tables import is_named
 from training.sources.files import JSON_LINES
 from training.sources.history import find_sources, source_names
 from training.sources.shards import Shards
-from training.sources.source import PERIOD_END, SCHEMA, SHOWN, File, Problems, Source
+from training.sources.source import PERIOD_END, SCHEMA, SHOWN, File, Problems, Source, Window
 from training.sources.times import TimeReader
 
 OLD_RECORDS_HOURS = 96  # It outlasts a clinic's long weekend.
@@ -42,22 +43,25 @@ class Export:
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        paths: Sequence[Location],
         options: RunOptions,
         manifest: Manifest,
         as_of: int,
         scratch: Path,
+        window: Window,
     ) -> None:
         self.as_of, self.problems, self.name = as_of, Problems(), ", ".join(map(str, paths))
         before, times = _stamps(paths), TimeReader(options.timezone)
         self.clock = times.clock
         self.faults, self._shown = list[str](), [pl.DataFrame(schema=_SHOWN)]
         knows = known_codes(options.aliases, manifest.vocabulary.history)
-        self._sources, flat = find_sources(paths, options, scratch, self.problems, knows, times)
+        self._sources, flat = find_sources(
+            paths, options, scratch, self.problems, knows, times, window
+        )
         if flat:
             raise TableError(
                 f"{flat[0]} is empty, or holds no history. If it is a table of events, name its "
-                f'columns in the --config, under [events."{flat[0].name}"].'
+                f'columns in the --config, under [events."{PurePath(str(flat[0])).name}"].'
             )
         for file in _files(self._sources):
             if _is_cut_off(file.path):
@@ -163,8 +167,9 @@ def _files(sources: Sequence[Source]) -> list[File]:
     return [file for source in sources for file in source.files]
 
 
-def _stamps(paths: Sequence[Path]) -> dict[Path, tuple[int, int]]:
-    files = (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]))
+def _stamps(paths: Sequence[Location]) -> dict[Path, tuple[int, int]]:
+    own = (path for path in paths if isinstance(path, Path))
+    files = (file for path in own for file in (path.rglob("*") if path.is_dir() else [path]))
     found = {file: file.stat() for file in files if not file.is_dir()}
     return {file: (each.st_size, each.st_mtime_ns) for file, each in found.items()}
 

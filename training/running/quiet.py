@@ -53,6 +53,13 @@ def usual_delay(options: RunOptions) -> int:
     return min(round(days * DAY), LONGEST_DELAY)
 
 
+def compared_days(options: RunOptions) -> range:
+    """How many days ago each of the silences was that today's is compared with."""
+    if options.predicts_in_stays:
+        return range(1, EARLIER_DAYS + 1)
+    return range(7, 7 * EARLIER_WEEKS + 1, 7)
+
+
 def shares_of(manifest: Manifest, concepts: Sequence[Concept]) -> dict[str, float]:
     """By concept, the share of training predictions that had it."""
     shares = {finding.name: sum(finding.shares) for finding in manifest.vocabulary.findings}
@@ -87,12 +94,7 @@ class Streams:
         self._usual = {name: shares[name] for name in self._arrivals if shares[name] >= USUAL}
         self._in_stays, self._delay = options.predicts_in_stays, usual_delay(options)
         self._look_back = round(min(options.look_back or 400, 400) * DAY)
-        days = (
-            np.arange(1, EARLIER_DAYS + 1)
-            if self._in_stays
-            else np.arange(1, EARLIER_WEEKS + 1) * 7
-        )
-        self._shifts = days * DAY
+        self._shifts = np.array(compared_days(options)) * DAY
         self.since = as_of - self._delay - int(self._shifts[-1]) - self._look_back
         self._moments: list[pl.DataFrame] = []
         self._stays: list[pl.DataFrame] = []

@@ -32,6 +32,12 @@ from training.sources.times import TimeReader, as_dates
 
 MEDS = ("subject_id", "time", "code")
 _FIELDS = ("time", "code", "numeric_value", "text_value", "unit", "name")
+USUAL_COLUMNS = (*MEDS, *_FIELDS[:-1], "description", "value")  # These need not be named.
+# As claims have them: DGNS_CD_1, dx2, ICD10_3, PRCDR_CD4.
+_SLOT = re.compile(
+    r"(\w+ )*(dx|dgns|diag|diagnosis|icd ?(9|10)?|px|prcdr|proc|procedure|cpt|hcpcs)"
+    r"( ?(cd|code))? ?\d+"
+)
 _SNOMED_DEATH = f"{SYSTEMS['SNOMED']}|419620001"  # As older MEDS has a death.
 # A study may ask for only some deaths, as MEDS_DEATH//CARDIAC does. Since each becomes `DEATH`,
 # it is then given again under a code that is never a finding.
@@ -45,8 +51,11 @@ def _configured(file: File, options: CohortOptions) -> EventColumns | None:
 
 
 def is_named(file: File, pattern: str) -> bool:
-    """By a key of [events] in the config."""
-    return fnmatch(f"/{file.name.lower()}", f"*/{pattern.lower()}")
+    """By a key of [events] in the config. A table's name is that of its file too."""
+    if file.key:
+        return file.key == pattern
+    names = (file.name, re.sub(r"\.\w+(\.gz)?$", "", file.name))
+    return any(fnmatch(f"/{name.lower()}", f"*/{pattern.lower()}") for name in names)
 
 
 def is_configured(file: File, options: CohortOptions) -> bool:
@@ -137,9 +146,8 @@ class EventTables(Source):
     def _of_rows(self, file: File, own: EventColumns | None) -> Iterator[pl.DataFrame]:
         about, expected = own or EventColumns(), own.named if own else [*MEDS]
         chunks = partial(rows_of, file, self._options, expected, as_typed=True)
-        columns = {
-            key: text.normalise(getattr(about, key) or key) for key in ("subject_id", *_FIELDS)
-        }
+        named = dict(about) | {"code": about.code_columns[0]}
+        columns = {key: text.normalise(named[key] or key) for key in ("subject_id", *_FIELDS)}
         columns["name"] = text.normalise(about.name or "description")
         taken = {LINE, *map(text.normalise, expected), *about.shown.values()}
 
@@ -179,7 +187,14 @@ class EventTables(Source):
                 values = marks.resolve(written(chunk), semicolons=chunk.semicolons)["text"]
                 words = words.fill_null(values)
             numbers = as_numbers(values)
-            code = each(cells(chunk, "code"), partial(_code, system=about.system))
+            times = frame.get_column(columns["time"], default=none)
+            if len(about.code_columns) > 1:
+                rows = self._timed(rows.with_row_index("row"), times, about, "rows")
+                yield from self._coded(
+                    _in_slots(chunk, about.code_columns, about).join(rows, "row")
+                )
+                continue
+            code = each(cells(chunk, "code"), partial(code_in, system=about.system))
             events = rows.with_columns(
                 code=code,
                 number=numbers,
@@ -187,7 +202,6 @@ class EventTables(Source):
                 unit=_or_by_code(cells(chunk, "unit"), code, self._metadata.units),
                 name=_or_by_code(cells(chunk, "name"), code, self._metadata.names),
             )
-            times = frame.get_column(columns["time"], default=none)
             # Only in MEDS does an empty time say that something is always true.
             is_meds = (columns["time"], columns["code"]) == ("time", "code")
             yield from self._coded(self._timed(events, times, about, None if is_meds else "events"))
@@ -205,10 +219,13 @@ class EventTables(Source):
         expected = [*about.named, about.time or "time"]
         chunks = partial(rows_of, file, self._options, expected, as_typed=True)
 
+        def slots(chunk: Chunk) -> list[str]:
+            return list(filter(_SLOT.fullmatch, chunk.frame.columns))
+
         def filled(chunk: Chunk, *, typed: bool = False) -> pl.DataFrame:
             """A row for each filled cell of the columns of numbers, or of the others."""
             others = (LINE, *map(text.normalise, expected), *about.shown.values())
-            frame = chunk.frame.drop(others, strict=False)
+            frame = chunk.frame.drop(*others, *slots(chunk), strict=False)
             own = [column for column in frame if column.dtype.is_numeric() == typed]
             own = [
                 as_numbers(c) if typed else as_text(c).str.strip_chars().replace("", None)
@@ -230,6 +247,8 @@ class EventTables(Source):
             yield from self._of_patients(chunk, rows, about)
             rows = rows.with_row_index("row")
             rows = self._timed(rows, chunk.frame[text.normalise(expected[-1])], about, "rows")
+            if slots(chunk):
+                yield _in_slots(chunk, slots(chunk), about).join(rows, "row")
             cells = marks.resolve(filled(chunk), semicolons=chunk.semicolons)
             numbers = as_numbers(cells["text"])
             cells = cells.with_columns(number=numbers, text=pl.when(numbers.is_null()).then("text"))
@@ -328,9 +347,21 @@ class EventTables(Source):
         return self._problems.without(rows, is_unread, "events have an unreadable time")
 
 
-def _code(cell: str, system: str | None) -> str | None:
+def code_in(cell: str, system: str | None) -> str | None:
     code = re.sub(r"^(-?\d+)\.0$", r"\1", cell)
     return (f"{system}|{code}" if system else code) if code else None
+
+
+def _in_slots(chunk: Chunk, columns: Sequence[str], about: EventColumns) -> pl.DataFrame:
+    """The `row` and the `code` of each filled cell, whichever of these columns holds it."""
+    cells = pl.DataFrame(as_text(chunk.frame[text.normalise(name)]) for name in columns)
+    cells = cells.with_row_index("\0row").unpivot(index="\0row")
+
+    def code(cell: str) -> str | None:
+        is_blank = text.normalise(cell) in text.MISSING | _NOT_MEASURED
+        return None if is_blank else code_in(cell.strip(), about.system)
+
+    return cells.select(row="\0row", code=each(cells["value"], code)).drop_nulls()
 
 
 def _or_by_code(cells: pl.Series, codes: pl.Series, known: Mapping[str, str]) -> pl.Series:

@@ -16,7 +16,7 @@ import orjson
 import polars as pl
 from pydantic import ValidationError
 
-from aminet.codes import key_of, matcher
+from aminet.codes import canonical, key_of, matcher
 from aminet.errors import RefusalError, TableError
 from aminet.events import Event, split_value
 from aminet.fhir.bundles import (
@@ -28,8 +28,15 @@ from aminet.fhir.bundles import (
     identity,
     is_one_page,
     item_of,
+    says_failure,
 )
-from aminet.fhir.codes import LeftOutError, displays_by_code
+from aminet.fhir.codes import (
+    ACT_CODE,
+    PATIENT_CLASS,
+    LeftOutError,
+    displays_by_code,
+    encounter_class,
+)
 from aminet.fhir.facts import (
     SUPERSEDED,
     SUPPORTING,
@@ -129,7 +136,10 @@ class Fhir(Source):
         self._kinds = kinds_read(options.fhir, is_history=True)
         self._versions = Versions(())
         self._is_live, self._locations = options.is_live, dict[str, Place]()
-        self._is_studied = lru_cache(2**16)(matcher(chain(*options.code_lists.values())))
+        self._is_studied = lru_cache(2**16)(matcher(options.studied_codes))
+        systems = {canonical(code).partition("|")[0] for code in options.studied_codes}
+        # Where the study goes by Encounters' classes, one that it cannot read would be lost.
+        self._class_systems = ACT_CODE in systems and {"", PATIENT_CLASS, *systems}
 
     def covered(self, codes: Sequence[str]) -> list[str]:
         return with_marks(codes)
@@ -218,9 +228,14 @@ class Fhir(Source):
             return [item._replace(place=item.kind)]
         bundle = read(Bundle, item.content, "Bundle")
         items, failure = contents(bundle, "Bundle")
-        gap = failure or is_one_page(bundle)
-        remark = "Some Bundles are one page of a search, or say that it failed."
-        if gap and not any(each.startswith(remark) for each in self._problems.remarks):
+        if failure:
+            raise TableError(
+                f"{text.place} says that its search failed, or was cut. Export it again."
+            )
+        remark = "Some Bundles are one page of a search."
+        if is_one_page(bundle) and not any(
+            each.startswith(remark) for each in self._problems.remarks
+        ):
             self._problems.remarks.append(f"{remark} The first is {text.place}.")
         return items
 
@@ -242,6 +257,10 @@ class Fhir(Source):
 
     def _is_read(self, item: Item, text: _Text) -> bool:
         """Counts it if it is passed over."""
+        if item.kind == "OperationOutcome" and says_failure(item):
+            raise TableError(f"{text.place} says that the export failed in part. Export it again.")
+        if item.kind == "Encounter":
+            self._check_visit(item, text)
         if item.kind in self._kinds:
             return True
         if item.kind not in SUPPORTING:
@@ -250,6 +269,23 @@ class Fhir(Source):
                 why = "are not among the `resources` of the config's [fhir]"
             self._problems.add(f"{item.kind} resources {why}", text.place)
         return False
+
+    def _check_visit(self, visit: Item, text: _Text) -> None:
+        period, setting = visit.content.get("period"), encounter_class(visit.content.get("class"))
+        if (
+            visit.content.get("status") == "finished"
+            and isinstance(period, dict)
+            and not period.get("end")
+        ):
+            what = "finished Encounters have no end, and are taken to end at their last known time."
+            self._problems.add(what, text.place)
+        coding = setting.coding[0] if setting else None
+        if coding and self._class_systems and (coding.system or "") not in self._class_systems:
+            raise TableError(
+                f"{text.place}: an Encounter's class is in {coding.system}, so the study cannot "
+                "tell what kind of visit it is. Say so under [aliases], as in "
+                f'"{coding.system}|CODE" = "{ACT_CODE}|IMP".'
+            )
 
     def _clinical(
         self, patient: str, item: Item, around: Surroundings, text: _Text

@@ -17,6 +17,7 @@ from python_calamine import CalamineError
 from aminet import text
 from aminet.delimited import TEXT_FORMATS, decoded_lines, delimited_rows
 from aminet.errors import TableError, no_such
+from training.address import Address, Location
 from training.options import CohortOptions
 from training.sources.cells import FRAME, LINE, Chunk, frames, typed_chunks
 from training.sources.formats import READERS, is_export, json_chunks, package_chunks, sheet_chunks
@@ -95,7 +96,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 JSON_LINES = (".jsonl", ".ndjson")
 FORMATS = (*TEXT_FORMATS, *WORKBOOKS, *JSON_LINES, ".parquet", *READERS)
 
-TableSource = Path | pl.DataFrame
+TableSource = Location | pl.DataFrame
 
 
 def read_chunks(
@@ -104,6 +105,11 @@ def read_chunks(
     """`expected` holds normalised column names that help to tell the header from a title."""
     if isinstance(path, pl.DataFrame):
         yield from typed_chunks(FRAME, path.lazy(), first_line=0)
+        return
+    if isinstance(path, Address):
+        from training.sources.database import table_chunks  # Files are spared SQLAlchemy.
+
+        yield from table_chunks(path, options)
         return
     source = str(path)
     try:

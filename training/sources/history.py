@@ -10,17 +10,20 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
 from aminet.drafts import temporary_folder
 from aminet.errors import TableError, listed
+from training.address import Address, Location
 from training.options import CohortOptions
 from training.sources import event_tables, meds, omop, omop_tables
+from training.sources.atlas import Cohorts, is_cohort_table
 from training.sources.fhir import Fhir
 from training.sources.files import FORMATS, MAX_UNPACKED
-from training.sources.source import File, Problems, Source
+from training.sources.source import File, Problems, Source, Window
 from training.sources.times import TimeReader
 
 MAX_FILES = 1_000_000
@@ -163,21 +166,21 @@ _FHIR = re.compile(rb'"resourceType"\s*:')
 
 
 def find_sources(
-    paths: Sequence[Path],
+    paths: Sequence[Location],
     options: CohortOptions,
     scratch: Path,
     problems: Problems,
     knows: Callable[[str], bool],
     times: TimeReader,
-) -> tuple[list[Source], list[Path]]:
+    window: Window | None = None,
+) -> tuple[list[Source], list[Location]]:
     """The forms among the paths, and the paths that hold no history.
 
     Of an event's several codes, one that `knows` accepts is chosen.
     """
-    fhir, cdm, own, metadata, flat, unread = [], [], [], [], [], []
+    fhir, cdm, own, metadata, cohorts, flat, unread = [], [], [], [], [], [], []
     at = [path.resolve() for path in options.at]
-    for path in paths:
-        files = Unpacker(scratch).files(File(path, str(path)))
+    for path, files in _files_of(paths, options, scratch, window).items():
         files = [f for f in files if not any(f.path.resolve().is_relative_to(each) for each in at)]
         strangers = []
         for file in files:
@@ -191,6 +194,8 @@ def find_sources(
                 own.append(file)
             elif omop_tables.table_of(file, options):
                 cdm.append(file)
+            elif options.cohorts and is_cohort_table(file, options):
+                cohorts.append(file)
             elif omop_tables.is_unused(file):
                 strangers.append(file)
             else:
@@ -213,7 +218,27 @@ def find_sources(
         )
     sources += [omop.Omop(cdm, options, problems, knows, times)] if cdm else []
     sources += [Fhir(fhir, options, problems, knows, times)] if fhir else []
+    sources += [Cohorts(cohorts, options, problems, times)] if options.cohorts and sources else []
     return sources, flat
+
+
+def _files_of(
+    paths: Sequence[Location], options: CohortOptions, scratch: Path, window: Window | None
+) -> dict[Location, list[File]]:
+    found: dict[Location, list[File]] = {
+        path: Unpacker(scratch).files(File(path, str(path)))
+        for path in paths
+        if isinstance(path, Path)
+    }
+    files = list(chain(*found.values()))
+    elsewhere = {key for key in options.events if any(event_tables.is_named(f, key) for f in files)}
+    for address in (path for path in paths if isinstance(path, Address)):
+        from training.sources.extract import extract  # Files are spared SQLAlchemy.
+
+        # Another file may name a patient who has nothing recent in the database.
+        own = window and window._replace(is_by_patient=window.is_by_patient and len(paths) == 1)
+        found[address] = extract(address, options, scratch, own, elsewhere)
+    return found
 
 
 def _is_fhir(file: File) -> bool:

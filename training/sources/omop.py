@@ -110,6 +110,11 @@ _DRUG_RESOURCES = {
     **dict.fromkeys(("32825", "38000175", "38000176"), "MedicationDispense"),
     **dict.fromkeys(("32830", "32865", "38000178", "44787730"), "MedicationStatement"),
 }
+# An admission through the emergency department is an inpatient visit, though not its descendant.
+ALSO_COVERED = {"9201": "262"}
+# A visit must have an end, so one that goes on has the extract's date, and this concept.
+_STILL_PATIENT = "32220"
+_VISIT_MARKS = ["visit_type_concept_id", "discharged_to_concept_id", "discharge_to_concept_id"]
 _DIAGNOSES = [f"{SYSTEMS[name]}|" for name in ("ICD10CM", "ICD10", "ICD9CM")]
 _VALUES = ("value_as_number", "value_as_string", "value_source_value", "unit_source_value")
 _INPATIENT, *_ALSO_INPATIENT = (f"{ENCOUNTER_CLASS}|{each}" for each in ("IMP", "ACUTE", "NONAC"))
@@ -151,11 +156,15 @@ class Omop(Source):
 
     def covered(self, codes: Sequence[str]) -> list[str]:
         """`codes` are among the study's. The events must have been read."""
-        ids = self._concepts.ids_of(codes)
+        ids = self._ids_of(codes)
         ids = ids.union(*(self._descendants.get(each, ()) for each in ids))
         # "History of event" stands for each history under it.
         histories = [c for c in self._spellings if c.removeprefix("omop|").split("/")[0] in ids]
         return [*codes, *self._concepts.codes_of(ids), *histories]
+
+    def _ids_of(self, codes: Sequence[str]) -> set[str]:
+        ids = self._concepts.ids_of(codes)
+        return ids | {ALSO_COVERED[id] for id in ids & ALSO_COVERED.keys()}
 
     def synonyms(self, code: str) -> list[str]:
         # A source code that is also some events' own code stays theirs.
@@ -170,8 +179,7 @@ class Omop(Source):
     @cached_property
     def _descendants(self) -> dict[str, set[str]]:
         """Of all the study's codes at once, as the table has tens of millions of rows."""
-        lists = self._options.code_lists.values()
-        ids = self._concepts.ids_of([code for codes in lists for code in codes])
+        ids = self._ids_of(self._options.studied_codes)
         if (found := self._concepts.descendants(ids)) is None:
             self._problems.remarks.append(
                 "OMOP's CONCEPT_ANCESTOR is empty, so the study's codes do not include their "
@@ -214,7 +222,7 @@ class Omop(Source):
         status = "condition_status_concept_id" if prefix == "condition" else status
         others = [f"{prefix}_source_concept_id", "value_as_concept_id", status, "unit_concept_id"]
         optional = [*others, *_VALUES, "drug_type_concept_id", f"{date}_datetime"]
-        optional += ["visit_end_date", "visit_end_datetime"] * is_visit
+        optional += ["visit_end_date", "visit_end_datetime", *_VISIT_MARKS] * is_visit
         for rows in self._tables.rows(
             table, "person_id", concept, f"{date}_date", optional=optional
         ):
@@ -238,7 +246,10 @@ class Omop(Source):
         """The visits, then their ends, which show that the record goes on."""
         ends = self._events(rows, "visit_end")
         visits = visits.with_columns(end_start=ends["start"], end=ends["time"])
-        yield visits
+        goes_on = rows.select(pl.any_horizontal(pl.col(_VISIT_MARKS).eq_missing(_STILL_PATIENT)))
+        yield visits.with_columns(
+            pl.when(~goes_on.to_series()).then(pl.col("end_start", "end")).name.keep()
+        )
         later = visits.filter(pl.col("end") > pl.col("time"))
         yield later.select(
             "source", "line", "subject", start="end_start", time="end", code=pl.lit(CONTACT)

@@ -157,7 +157,7 @@ def _split(lines: Iterator[str]) -> Iterator[Row]:
 
 
 ENCOUNTER_CLASS = HL7 + "v3-ActCode"
-_SYSTEMS = {
+SYSTEMS_OF_OMOP = {
     "ICD10PCS": "http://www.cms.gov/Medicare/Coding/ICD10",
     "HCPCS": "https://www.cms.gov/Medicare/Coding/HCPCSReleaseCodeSets",
 } | SYSTEMS
@@ -168,6 +168,7 @@ _VISITS = {
     "581476": ("Home Visit", "HH"),
     "5083": ("Telehealth", "VR"),
 }
+VISITS = {number: f"{ENCOUNTER_CLASS}|{own}" for number, (_, own) in _VISITS.items()}
 # For an extract whose CONCEPT has been cut down to its events' own concepts.
 _ANSWERS = {
     "Negative": ("9189", "45878583"),
@@ -194,7 +195,7 @@ class Concepts:
                 name="concept_name",
                 domain=pl.col("domain_id").cast(pl.Categorical),
                 unit=pl.when(vocabulary == "UCUM").then(code),
-                code=vocabulary.replace_strict(_SYSTEMS, default=None) + "|" + padded,
+                code=vocabulary.replace_strict(SYSTEMS_OF_OMOP, default=None) + "|" + padded,
             )
             for rows in tables.rows("concept", *columns, optional=["domain_id"])
         ]
@@ -203,12 +204,11 @@ class Concepts:
         names = {number: name for name, numbers in _ANSWERS.items() for number in numbers}
         names |= {number: name for number, (name, _) in _VISITS.items()}
         parts.append(pl.DataFrame({"id": list(names), "name": list(names.values())}))
-        classes = {number: f"{ENCOUNTER_CLASS}|{own}" for number, (_, own) in _VISITS.items()}
         self._all = (
             pl.concat(parts, how="diagonal")
             .unique("id", keep="first")
             .with_columns(
-                code=pl.coalesce("code", pl.col("id").replace_strict(classes, default=None))
+                code=pl.coalesce("code", pl.col("id").replace_strict(VISITS, default=None))
             )
         )
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +48,17 @@ TIMELESS = {"start": pl.lit(ALWAYS), "time": pl.lit(ALWAYS)}
 class File(NamedTuple):
     path: Path
     name: str  # What messages call it: in an archive, not where it was unpacked.
+    key: str | None = None  # Of [events], if it was copied from a database for that.
+
+
+class Window(NamedTuple):
+    """The part of a database that a cycle needs."""
+
+    since: date  # Patients with an event or a stay between these two are wanted,
+    until: date
+    patients: Collection[str]  # and so are these.
+    is_by_patient: bool  # Otherwise everyone is.
+    look_back_start: date | None  # Older results are not, if there is such a day.
 
 
 class Problems:

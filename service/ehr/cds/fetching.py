@@ -91,7 +91,10 @@ class Session:
         begun = [(query.kind, prefetch.results.get(query.key)) for query in prefetch.queries]
         begun += [(min(read), own.result) for own in prefetch.own if (read := own.kinds & kinds)]
         paged = {each: kind for kind, each in begun if each and each.next}
-        await asyncio.gather(*(self._read(each, each.next, kind) for each, kind in paged.items()))
+        asked = {prefetch.results.get(query.key): query for query in prefetch.queries}
+        await asyncio.gather(
+            *(self._read(each, each.next, kind, asked.get(each)) for each, kind in paged.items())
+        )
         # A search whose pages could not be followed has failed. It is not begun again.
         followed = {key for key, each in prefetch.results.items() if each in paged}
         lacking = [
@@ -106,7 +109,7 @@ class Session:
         for template in filter(None, (query.template, query.fallback)):
             result = SearchResult()
             result.caution = query.fallback_caution if template == query.fallback else None
-            await self._read(result, template.replace(PATIENT_TOKEN, patient_id), query.kind)
+            await self._read(result, template.replace(PATIENT_TOKEN, patient_id), query.kind, query)
             if not result.is_refused:
                 break
         return result
@@ -123,12 +126,17 @@ class Session:
 
         await asyncio.gather(*(fetch() for _ in range(4)))
 
-    async def _read(self, result: SearchResult, link: str | None, kind: str) -> None:
+    async def _read(
+        self, result: SearchResult, link: str | None, kind: str, query: Query | None = None
+    ) -> None:
         """Adds the page at this link, and all that follow it."""
         expected = kind if kind in ("Patient", "Medication") and result.type is None else "Bundle"
         page = self.within(kind)
         try:
             while link:
+                if query and query.is_ignored(result.items):  # It would send the whole record.
+                    result.failure, result.is_refused = "the server ignores this search", True
+                    return
                 content, page = await self.get(link, page)
                 if not (isinstance(content, dict) and content.get("resourceType") == expected):
                     raise FetchError(f"the server's answer is not a {expected}")

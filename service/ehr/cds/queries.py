@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from itertools import product
@@ -12,6 +12,7 @@ from typing import NamedTuple, get_args
 from urllib.parse import quote
 
 from aminet.codes import BIRTH, DEATH, GENDER, SYSTEMS, canonical, key_of, matcher
+from aminet.fhir.bundles import Item
 from aminet.fhir.codes import ASSERTIONS
 from aminet.fhir.facts import kinds_read
 from aminet.fhir.resources import CLINICAL, GIVEN_DRUGS, ORDERED_DRUGS
@@ -53,6 +54,14 @@ class Query(NamedTuple):
     fallback_caution: str | None = None  # If the fallback may find less.
     # For a search that may be done without: what the card says in place of its results.
     caution: str | None = None
+
+    def is_ignored(self, found: Sequence[Item]) -> bool:
+        """Whether the server passed over this search's own parameter, as FHIR lets it."""
+        results = [item.content for item in found if item.kind == "Observation"]
+        if "component-code=" in self.template:
+            return not all(result.get("component") for result in results)
+        is_dated = any(key.startswith("effective") for result in results for key in result)
+        return "date:missing=true" in self.template and is_dated
 
 
 def queries_of(manifest: Manifest, today: date) -> list[Query]:
