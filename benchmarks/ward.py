@@ -81,11 +81,15 @@ def _from_scores(folder: Path) -> dict[str, float]:
         pl.col("prediction_time").dt.replace_time_zone(None)
     )
     onsets = dict(_stays(folder)["patient", "sepsis_onset"].rows())
-    last, leads, alerts = dict[int, datetime](), dict[int, float](), 0
-    flagged = scores.filter("flagged")["subject_id", "prediction_time", "boolean_value"]
-    for patient, as_of, is_true in flagged.iter_rows():
-        if patient not in last or as_of - last[patient] >= SNOOZE_HOURS * HOUR:
-            last[patient], alerts = as_of, alerts + 1
+    last, leads, alerts = dict[int, tuple[datetime, float]](), dict[int, float](), 0
+    odds = pl.col("probability") / (1 - pl.col("probability"))
+    flagged = scores.filter("flagged").select(
+        "subject_id", "prediction_time", "boolean_value", odds
+    )
+    for patient, as_of, is_true, now in flagged.iter_rows():
+        then, seen = last.get(patient, (datetime.min, 0))
+        if as_of - then >= SNOOZE_HOURS * HOUR or now >= 2 * seen:
+            last[patient], alerts = (as_of, now), alerts + 1
             if is_true:
                 leads.setdefault(patient, (onsets[patient] - as_of) / HOUR)
     events = scores["boolean_value"].to_numpy()

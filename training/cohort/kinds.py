@@ -85,6 +85,7 @@ class Tally:
     examples: dict[str, tuple[str, State, str]] = field(default_factory=dict)
     patients: Counter[str] = field(default_factory=Counter)  # By normalised cell, or by state.
     holders: int = 0  # The patients who have any of them.
+    has_text: bool = False  # Otherwise its numbers were settled as they were read.
 
 
 def tally(table: Table, options: CohortOptions) -> dict[str, Tally]:
@@ -112,6 +113,7 @@ def tally(table: Table, options: CohortOptions) -> dict[str, Tally]:
         else:
             seen.cells[normalised] += count
             seen.examples.setdefault(normalised, statement)
+            seen.has_text |= isinstance(value, str)
         seen.patients[normalised] += patients[index]
         subjects[index] = numbers.setdefault(seen.name, len(numbers) + 1)
     holders = table.patient_counts(subjects)
@@ -140,9 +142,9 @@ def infer_columns(
         answers = [n for normalised, n in seen.cells.items() if text.yes_no(normalised) is not None]
         is_yes_no = kind == "symptom" and len(answers) > 1 and not seen.states
         unanswered = 1 - sum(answers) / len(table) if is_yes_no else 0.0
-        # A history's numbers were settled as they were read.
-        typed = (cell for cell in seen.cells if isinstance(seen.examples[cell][2], str))
-        pointed = [cell for cell in typed if "." in cell and kind == "number"]
+        pointed = [
+            cell for cell in seen.cells if "." in cell and kind == "number" and seen.has_text
+        ]
         unsure = (
             bool(pointed) and not options.decimal and all(map(_POINT_THOUSANDS.fullmatch, pointed))
         )
