@@ -14,7 +14,7 @@ x-aminet: &aminet
   security_opt: ["no-new-privileges:true"]
 
 services:
-  # It publishes no port, and its network is internal: only the service and the migration reach it.
+  # It publishes no port, and its network is internal: only those that name it reach it.
   postgres:
     image: postgres:17
     environment:
@@ -157,7 +157,7 @@ services:
     volumes: ["models:/var/lib/aminet/models"]
 
   # docker compose --profile run up -d, with the settings of docs/running.md
-  run:
+  run: &run
     profiles: [run]
     build:
       context: .
@@ -185,6 +185,48 @@ services:
       service:
         condition: service_healthy
     restart: unless-stopped
+
+  # docker compose --profile feed up -d, with the settings of docs/feed.md
+  feed:
+    <<: *aminet
+    profiles: [feed]
+    command:
+      - aminet
+      - feed
+      - --host=0.0.0.0
+      - --allow=${AMINET_FEED_ALLOW:-}
+      - --timezone=${AMINET_FEED_TIMEZONE:-}
+      - --authority=${AMINET_FEED_AUTHORITY:-}
+      - --keep-days=${AMINET_FEED_KEEP_DAYS:-400}
+    environment: *database
+    ports: ["${AMINET_FEED_ADDRESS:-127.0.0.1}:2575:2575"]
+    networks: [default, database]
+    healthcheck:
+      disable: true
+    depends_on:
+      migrate:
+        condition: service_completed_successfully
+    restart: unless-stopped
+
+  run-feed:
+    <<: *run
+    profiles: [feed]
+    command:
+      - ${AMINET_RUN_MODEL:-ward-deterioration}
+      - postgresql://aminet@postgres/aminet
+      - --config=/etc/aminet/feed.toml
+      - --url=http://service:8000
+      - --every=1
+      - --timezone=${AMINET_FEED_TIMEZONE:-}
+      - --link=${SIGN_IN_URL:-http://localhost:8000}
+    environment:
+      AMINET_API_KEY: ${AMINET_RUN_KEY:-}
+      PGPASSWORD: *password
+      AMINET_NOTIFY: ${AMINET_NOTIFY:-}
+    networks: [default, database]
+    volumes:
+      - models:/var/lib/aminet/models:ro
+      - ./deploy/feed.toml:/etc/aminet/feed.toml:ro
 
   # docker compose --profile sign-in up -d, with the settings of docs/access.md
   sign-in:

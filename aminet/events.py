@@ -23,6 +23,17 @@ class Event(NamedTuple):
     unit: str | None = None
 
 
+class Late(NamedTuple):
+    """Instants by event, for events that may be known after their time, or be taken back."""
+
+    taken: Array  # This gives their order.
+    aged_from: Array  # It must lie in the look-back.
+    until: Array
+
+    def at(self, rows: Array) -> "Late":
+        return Late(*(column[rows] for column in self))
+
+
 class Events(NamedTuple):
     """The events of several patients, as columns."""
 
@@ -31,6 +42,7 @@ class Events(NamedTuple):
     numbers: Array  # NaN where there is none.
     label_ids: Array
     labels: Sequence[Label]
+    late: Late | None = None
 
     @classmethod
     def of(cls, events: Sequence[Event], times: Iterable[Time]) -> "Events":

@@ -81,14 +81,14 @@ def _zone_names() -> dict[str, str]:
     return {name.lower(): name for name in available_timezones() if "/" in name or name == "UTC"}
 
 
-def _known_zone(name: str) -> str:
+def known_zone(name: str) -> str:
     if (known := _zone_names().get(name.strip().lower())) is None:
         like = next(iter(similar(name, _zone_names().values())), "America/Chicago")
         raise ValueError(f"Give a zone's IANA name, such as {like}")
     return known
 
 
-ZoneName = Annotated[str, AfterValidator(_known_zone)]
+ZoneName = Annotated[str, AfterValidator(known_zone)]
 
 
 class Clock(NamedTuple):

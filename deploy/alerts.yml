@@ -182,6 +182,23 @@ groups:
           summary: "The alerts of {{ $labels.model }} do not reach their receiver."
           action: Tell the ward to watch the worklist. The page's health view says which --notify URL fails.
 
+      # A run judges the feed by its model's pace, and sooner. These hold with no run too.
+      - alert: AminetFeedQuiet
+        expr: >
+          time() - max by (stream) (aminet_feed_last_timestamp_seconds{stream="results", outcome=~"kept|erased"}) > 3600
+          or time() - max by (stream) (aminet_feed_last_timestamp_seconds{stream="admissions", outcome=~"kept|erased"}) > 6 * 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "The HL7 feed has stopped sending {{ $labels.stream }}."
+          action: Tell the ward. Check that aminet feed is running, and the interface engine's queue.
+
+      - alert: AminetFeedRejecting
+        expr: time() - max by (stream, outcome) (aminet_feed_last_timestamp_seconds{outcome!~"kept|repeat|unused|erased"}) < 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "The HL7 feed rejects messages: {{ $labels.outcome }}."
+          action: Each answer names the fault, in the interface engine's log. Have them mended and sent again.
+
       - alert: AminetRunLeftPatients
         expr: max by (model) (aminet_traffic_alarm{check="run_unscored"}) == 1
         for: 20m

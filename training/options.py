@@ -12,6 +12,7 @@ from aminet.codes import matcher
 from aminet.dates import typed_time
 from aminet.errors import TableError
 from aminet.findings.prediction import OnUnknown
+from aminet.findings.vocabulary import Vocabulary
 from aminet.model.manifest import NAME_PATTERN, Manifest, typed_options
 from aminet.model.options import PER_FILE, ReadingOptions, TrainingOptions, ValidationOptions
 from aminet.model.store import DEFAULT_MODELS_DIR, ModelStore
@@ -59,6 +60,10 @@ class CohortOptions(Study, ReadingOptions):
         """These codes of the study, and those that [aliases] says are one of them."""
         is_own = matcher(codes)
         return [*codes, *(alias for alias, name in self.aliases.items() if is_own(name))]
+
+    def beside(self, model: Vocabulary) -> Self:
+        """Its aliases add to those of a model of a history."""
+        return self.model_copy(update={"aliases": model.aliases | self.aliases})
 
     @property
     def studied_codes(self) -> list[str]:

@@ -19,6 +19,9 @@ With --ward, a folder gets a flowsheet of vital signs, and a file of stays:
   python -m training.synthetic ward --ward
   python -m training.fit ward --config models/ward-deterioration.toml --name ward
 
+For a file named .hl7, the same ward is written as its hospital's feed:
+  python -m training.synthetic ward.hl7 --ward
+
 With --diagnoses, each has one of several everyday diagnoses, and symptoms present and denied:
   python -m training.synthetic visits.csv --diagnoses
   python -m training.fit visits.csv --label diagnosis --id patient --name visits
@@ -34,6 +37,7 @@ from aminet.codes import BIRTH, SYSTEMS
 from aminet.drafts import replacing
 from training.cli import command
 from training.sources.synthetic import DIAGNOSES, WARNING_HOURS, make_visits, make_ward
+from training.sources.synthetic_feed import ward_messages
 
 # Each symptom's frequency, and what it adds to the log-odds of relapse.
 SYMPTOMS = {
@@ -171,6 +175,10 @@ def write_history(folder: Path, patients: int, seed: int) -> None:
 
 
 def write_ward(folder: Path, patients: int, seed: int) -> None:
+    if folder.suffix.lower() == ".hl7":
+        with replacing(folder) as draft:
+            draft.write_bytes("\n".join(ward_messages(*make_ward(patients, seed))).encode())
+        return
     folder.mkdir(parents=True, exist_ok=True)
     for name, rows in zip(("flowsheet", "stays"), make_ward(patients, seed), strict=True):
         _write(folder / f"{name}.csv", rows)

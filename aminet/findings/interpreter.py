@@ -55,7 +55,9 @@ class Interpreter:
             text.normalise(each.name): i for i, each in enumerate(concepts) if i != self.clock
         } | codes
         others = {key_of(a): names[key_of(n)] for a, n in aliases.items() if key_of(n) in names}
-        self._index = names | others | codes
+        self._exact = names | others | codes
+        wide = (key for key in sorted(others, key=len, reverse=True) if key.endswith("*"))
+        self._prefixes = {key[:-1]: others[key] for key in wide}
         self._sharers: dict[str, list[str]] = {}
         for i, each in enumerate(self._concepts):
             for key in set(map(key_of, each.codes[1:] if each.kind == "symptom" else ())):
@@ -69,8 +71,13 @@ class Interpreter:
         self._is_dated = np.array([*(spans is not None and _is_dated(c) for c in concepts), False])
         self._remembered = lru_cache(8192)(self._meaning)
 
+    def _index_of(self, code: str) -> int | None:
+        if (key := key_of(code)) in self._exact:
+            return self._exact[key]
+        return next((i for prefix, i in self._prefixes.items() if key.startswith(prefix)), None)
+
     def concept(self, code: str) -> Concept | None:
-        index = self._index.get(key_of(code))
+        index = self._index_of(code)
         if index is None and self.starts_stay(code):
             index = self.clock
         return None if index is None else self._concepts[index]
@@ -98,7 +105,7 @@ class Interpreter:
                 labels.append((other, word, unit))
         own = np.concatenate(rows)
         columns = events.patients[own], events.times.at(own), events.numbers[own]
-        return Events(*columns, np.concatenate(ids), labels)
+        return Events(*columns, np.concatenate(ids), labels, events.late and events.late.at(own))
 
     def stay_starts(self, events: Events) -> Array:
         """By event, whether a stay starts with it."""
@@ -149,7 +156,7 @@ class Interpreter:
 
     def _meaning(self, label: Label) -> _Meaning:
         code, word, unit = label
-        index, normalised = self._index.get(key_of(code)), text.normalise(word or "")
+        index, normalised = self._index_of(code), text.normalise(word or "")
         is_denied = answer_in(word or "") is False
         if index is None:
             is_expected = code in (BIRTH, DEATH) or self.starts_stay(code)

@@ -12,12 +12,12 @@ import numpy as np
 
 from aminet.arrays import Array
 from aminet.codes import BIRTH, is_diagnosis, lags, matcher
-from aminet.events import Event, Events
+from aminet.events import Event, Events, Late
 from aminet.findings.bags import Findings
 from aminet.findings.interpreter import IGNORED, UNKNOWN, Interpreter
 from aminet.findings.plausibility import Span
 from aminet.findings.summaries import SUMMARIES, Windows
-from aminet.findings.vocabulary import Billing, History, Part, Statement
+from aminet.findings.vocabulary import Billing, Concept, History, Part, Statement
 from aminet.time import ALWAYS, NEVER, UNDATED, Time, Times, When
 
 
@@ -88,8 +88,10 @@ class Summariser:
     def __init__(
         self, history: History, aliases: Mapping[str, str], spans: Mapping[str, Span] | None = None
     ) -> None:
-        self.history, self._concepts = history, history.concepts
-        self.interpreter = Interpreter(history.concepts, aliases, spans)
+        self.history, self._concepts = history, list(history.concepts)
+        ages = [part for part in history.age.parts if part.summary == "last"] if history.age else []
+        self._concepts += [Concept(name=BIRTH, kind="number", codes=[BIRTH]) for _ in ages]
+        self.interpreter = Interpreter(self._concepts, aliases, spans)
         self.concept, self._births = self.interpreter.concept, self.interpreter.births
         self.starts_stay = self.interpreter.starts_stay
         # These are by concept, with one more place for what has none.
@@ -100,6 +102,9 @@ class Summariser:
             for part in concept.parts:
                 self._by_summary[part.summary][index] = len(self._findings)
                 self._findings.append(part)
+        # The last finding is then the age that a birth gives. It yields to one that is stated.
+        self._stated_age = self._findings.index(ages[0]) if ages else None
+        self._findings[len(self._findings) - len(ages) :] = ages
 
     def of_patient(self, events: Sequence[Event], as_of: When) -> Summarised:
         """From one patient's events as they were written. A source's are placed as it is read."""
@@ -149,16 +154,26 @@ class Summariser:
         strange_labels, label_of = np.unique(events.label_ids[is_unknown], return_inverse=True)
         strange, code_of = np.unique(codes[strange_labels], return_inverse=True)
         concepts[is_unknown] = len(self._concepts) + code_of[label_of]
-        columns = [each[concepts >= 0] for each in (patients, concepts, values, *times)]
+        late = events.late or ()
+        columns = [each[concepts >= 0] for each in (patients, concepts, values, *times, *late)]
         if (clock := self.interpreter.clock) is not None:
             own = self.interpreter.stay_starts(events)
             starts = patients[own], np.full(own.sum(), clock), np.ones(own.sum()), *times.at(own)
-            columns = [np.r_[pair] for pair in zip(columns, starts, strict=True)]
+            more = (*starts, *(each[own] for each in late))
+            columns = [np.r_[pair] for pair in zip(columns, more, strict=True)]
         if not len(none := columns[0]):
             return Summarised(Findings([], none, none), outcomes[:sent])
         rows, findings, values = self._findings_of(
-            *columns[:3], times=Times(*columns[3:]), as_of=as_of, owners=owners
+            *columns[:3],
+            times=Times(*columns[3:5]),
+            late=Late(*columns[5:]) if late else None,
+            as_of=as_of,
+            owners=owners,
         )
+        if self._stated_age is not None:
+            is_stated = np.isin(rows, rows[findings == self._stated_age])
+            kept = ~(is_stated & (findings == len(self._findings) - 1))
+            rows, findings, values = rows[kept], findings[kept], values[kept]
 
         def statement(finding: int, value: float) -> Statement:
             if finding >= len(self._findings):
@@ -192,6 +207,7 @@ class Summariser:
         values: Array,
         *,
         times: Times,
+        late: Late | None,
         as_of: Times,
         owners: Array,
     ) -> tuple[Array, Array, Array]:
@@ -202,7 +218,7 @@ class Summariser:
         order = np.lexsort((values, times.starts, _order(times), keys))
         keys, times, values = keys[order], times.at(order), values[order]
         is_new = np.r_[True, np.any([np.diff(c) != 0 for c in (keys, values, *times)], axis=0)]
-        times, values = times.at(is_new), values[is_new]
+        times, values, late = times.at(is_new), values[is_new], late and late.at(order[is_new])
         keys, series = np.unique(keys[is_new], return_inverse=True)
 
         # A window for each of a patient's concepts, at each of their predictions.
@@ -220,9 +236,12 @@ class Summariser:
             days = (history.recent_hours or 0) / 24 if is_recent else history.look_back_days
             earliest = np.where(self._lasts[known], ALWAYS, clock.look_back(now, days))
             starts, stops = search.windows(own, now, earliest)
+            shown: Array | slice = slice(None)
+            if late:
+                shown = _as_it_stood(starts, stops, late, values, now.starts, earliest)
             (filled,) = np.nonzero((stops > starts).any(axis=0))
             runs = starts[:, filled], stops[:, filled]
-            return filled, Windows(values, times.starts, *runs, now.at(filled), clock)
+            return filled, Windows(values[shown], times.starts[shown], *runs, now.at(filled), clock)
 
         filled, whole = windows(False)
         strange = filled[concepts[filled] >= len(self._concepts)]
@@ -233,12 +252,43 @@ class Summariser:
             findings, found = by_concept[known[filled]], SUMMARIES[name].of(own_windows)
             if name == "last" and (born := np.isin(concepts[filled], self._births)).any():
                 found[born] = clock.ages(
-                    times.starts[whole.last[born]], as_of.starts[rows[filled[born]]]
+                    whole.times[whole.last[born]], as_of.starts[rows[filled[born]]]
                 )
             wanted = (findings >= 0) & ~np.isnan(found)
             parts.append((rows[filled[wanted]], findings[wanted], found[wanted]))
         found_rows, findings, found = map(np.concatenate, zip(*parts, strict=True))
         return found_rows, findings, found
+
+
+def _as_it_stood(
+    starts: Array, stops: Array, late: Late, values: Array, now: Array, earliest: Array
+) -> Array:
+    """A window that holds an event out of order, too old, or taken back gets a run of its own, with
+    those that stood in the order in which they were taken. Its `starts` and `stops` are changed.
+
+    Returns:
+        The events' indices, and after them those of the new runs.
+    """
+    count = len(values)
+    is_early = np.r_[False, late.taken[1:] <= late.taken[:-1]]
+    corrected, early = (np.r_[0, np.cumsum(each)] for each in (late.until < NEVER, is_early))
+    first, stop = starts[1].clip(max=count - 1), stops[1]
+    is_odd = (corrected[stop] > corrected[first]) | (early[stop] > early[first + 1])
+    (odd,) = np.nonzero((stop > starts[1]) & (is_odd | (late.aged_from[first] < earliest)))
+    sizes = (stops - starts)[:, odd].clip(0).ravel()
+    windows = np.repeat(np.tile(odd, len(starts)), sizes)
+    own = np.arange(sizes.sum()) + np.repeat(
+        starts[:, odd].ravel() - np.cumsum(sizes) + sizes, sizes
+    )
+    aged_from = late.aged_from[own]
+    is_recent = (aged_from >= earliest[windows]) | (aged_from <= UNDATED)
+    stood = is_recent & (late.until[own] > now[windows])
+    own, windows = own[stood], windows[stood]
+    order = np.lexsort((values[own], late.taken[own], windows))
+    starts[:, odd] = stops[:, odd] = 0
+    for ends, side in ((starts, 0), (stops, 1)):
+        ends[1, odd] = count + np.searchsorted(windows[order], odd + side)
+    return np.asarray(np.r_[np.arange(count), own[order]])
 
 
 def _stamps(

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from aminet.codes import BIRTH
 from aminet.findings.plausibility import Limits, Span, limits_of
 from aminet.findings.summaries import SUMMARIES, SummaryName
 from aminet.text import normalise, similar
@@ -102,6 +103,9 @@ class Billing(Stored):
     ends: list[str]
 
 
+_YEARS = (None, "a", "y", "yr", "year", "years")
+
+
 class History(Stored):
     """How dated events become findings."""
 
@@ -117,6 +121,13 @@ class History(Stored):
     @property
     def clock(self) -> Clock:
         return Clock(self.timezone)
+
+    @property
+    def age(self) -> Concept | None:
+        """The one that training had as a number of years, if it had no births."""
+        numbers = (c for c in self.concepts if c.kind == "number" and c.unit in _YEARS)
+        has_births = any(BIRTH in concept.codes for concept in self.concepts)
+        return None if has_births else next((c for c in numbers if c.name.lower() == "age"), None)
 
     def as_of(self, when: When) -> Time:
         """Midnight is a date, but in a study of hours."""

@@ -38,7 +38,8 @@ async def ready(context: Running) -> schemas.Health:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(context: Running) -> Response:
     """For Prometheus, summed over this server's workers."""
-    current = context.monitor.current()  # On the event loop, which changes its counts.
+    # On the event loop, which changes its counts.
+    current = *context.monitor.current(), context.monitor.feed
     text = await asyncio.to_thread(lambda: context.metrics.render() + gauges.render(*current))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

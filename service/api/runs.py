@@ -260,7 +260,7 @@ class AlertReleased(ForReceiver):
 
 
 class AlertsStatus(_OfRun):
-    problem: _Text | None
+    problem: _Text | None = None
 
 
 # No run has this name, and no prediction this id.
@@ -270,7 +270,7 @@ _Claimed = Annotated[
     AlertClaimed, takes(AlertClaimed, _NOBODY | {"id": "none", "listed_at": _EXAMPLE["as_of"]})
 ]
 _Released = Annotated[AlertReleased, takes(AlertReleased, _NOBODY | {"id": "none", "sent": False})]
-_Status = Annotated[AlertsStatus, takes(AlertsStatus, {"run_name": "example", "problem": None})]
+_Status = Annotated[AlertsStatus, takes(AlertsStatus, {"run_name": "example"})]
 
 
 @router.post("/alerts/due", response_model=DueAlerts)

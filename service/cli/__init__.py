@@ -7,7 +7,7 @@ import typer
 
 from aminet.drafts import interruptible
 from aminet.errors import AminetError
-from service.cli import keys, models, outcomes, predictions
+from service.cli import feed, keys, models, outcomes, predictions
 from service.cli.common import database, group
 
 app = group("Serve clinical prediction models. Example: aminet serve --port 8000")
@@ -15,7 +15,7 @@ app.add_typer(models.app, name="models")
 app.add_typer(keys.app, name="keys")
 app.add_typer(outcomes.app, name="outcomes")
 app.add_typer(predictions.app)
-app.add_typer(predictions.app)
+app.add_typer(feed.app)
 
 
 @app.callback()

@@ -70,7 +70,7 @@ def purge(
     dry_run: DryRun = False,
     wait: Wait = WAIT_SECONDS,
 ) -> None:
-    """Delete old predictions, for good.
+    """Delete old predictions, and the feed's old records, for good.
 
     Example: aminet purge --older-than-days 730
     """
@@ -91,14 +91,15 @@ def erase(
     not_in_fhir: NotInFhir = False,
     wait: Wait = WAIT_SECONDS,
 ) -> None:
-    """Delete all of one patient's predictions, for good.
+    """Delete all of one patient's predictions, and their records in the feed, for good.
 
     Example: aminet erase A-1042
     """
     with database() as engine:
         patient = patients.identify(engine, patient_id)
         if not dry_run:
-            deletion.bar_from_runs(engine, patient.own_ids)
+            if of_feed := deletion.bar_from_runs(engine, patient.own_ids):
+                print(f"The feed's statements deleted: {of_feed:,}.")
             # A run may have logged a new spelling before it was barred.
             if (again := patients.identify(engine, patient_id)).own_ids - patient.own_ids:
                 deletion.bar_from_runs(engine, again.own_ids)

@@ -10,7 +10,8 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
-from service.db import ids, monitoring, patient_ids, runs, tables
+from aminet.time import instant
+from service.db import feed, ids, monitoring, patient_ids, runs, tables
 from service.db.engine import PAGE, chunks, insert_new, pages, writing
 from service.db.log import stored_results
 from service.db.patient_ids import add_purge, mark_erased
@@ -27,12 +28,14 @@ from service.db.tables import (
 PAUSE_SECONDS = 0.1
 
 
-def bar_from_runs(engine: sa.Engine, patient_ids: Collection[str]) -> None:
-    """Before their predictions are looked for, so that no run logs another meanwhile."""
+def bar_from_runs(engine: sa.Engine, patient_ids: Collection[str]) -> int:
+    """Before their predictions are looked for, so that no run logs another meanwhile. Returns how
+    many of the feed's statements went."""
     with writing(engine) as connection:
         for each in patient_ids:
             mark_erased(connection, each)
             runs.forget_patient(connection, each)
+        return sum(feed.forget_patient(connection, each) for each in patient_ids)
 
 
 def erase(engine: sa.Engine, prediction_ids: Sequence[str], *, caller: str) -> None:
@@ -57,6 +60,7 @@ def purge(engine: sa.Engine, cutoff: datetime, *, caller: str) -> int:
         record_access(connection, "purge", [], caller=caller)
         add_purge(connection, cutoff)
         runs.forget_lists(connection, cutoff)
+    feed.forget(engine, instant(cutoff), instant(cutoff))
     old = sa.select(predictions.c.id).where(predictions.c.id < bound)
     for page in pages(engine, old, predictions.c.id):
         time.sleep(PAUSE_SECONDS if total else 0)

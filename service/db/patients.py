@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from aminet.origins import FROM_EHR
 from aminet.text import normalise
-from service.db import patient_ids, runs
+from service.db import feed, merges, patient_ids, runs
 from service.db.engine import pages
 from service.db.logged import documents
 from service.db.patient_ids import Spellings, likeness, search_pattern
@@ -52,6 +52,8 @@ def identify(engine: sa.Engine, patient_id: str) -> Patient:
             holders | unsure,
         )
     own.update(holder.patient_id for holder in holders if holder.patient_id)
+    with engine.connect() as connection:
+        own.update(merges.groups(connection, own))
     logged.update(each.patient_id for each in unsure if each.patient_id)
     logged.update(patient_ids.held_by(engine, own, _logged_ids(engine)))
     nameless = [holder.prediction_id for holder in holders if not holder.patient_id]
@@ -59,7 +61,9 @@ def identify(engine: sa.Engine, patient_id: str) -> Patient:
 
 
 def _logged_ids(engine: sa.Engine) -> Iterator[str]:
-    for column in (table.c.patient_id for table in (predictions, *runs.OF_PATIENTS)):
+    for column in (
+        table.c.patient_id for table in (predictions, *runs.OF_PATIENTS, *feed.OF_PATIENTS)
+    ):
         for page in pages(engine, sa.select(column).distinct().where(column.is_not(None)), column):
             yield from (row.patient_id for row in page)
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from aminet.study.labels import Observed
 from service.callers import Caller
-from service.db import ids, patient_ids
+from service.db import ids, merges, patient_ids
 from service.db.engine import insert_new
 from service.db.outcomes import from_stored, latest_of
 from service.db.tables import (
@@ -183,6 +183,7 @@ def record_cycle(
             kept = [row | {"encounter_id": row["encounter_id"] or ""} for row in kept]
         if kept:
             connection.execute(insert_new(connection, table), kept)
+    merges.follow(connection, named)  # One may have come while the cycle was reading.
 
 
 def _renewed(old: Lists, sent: Lists, last_as_of: datetime | None, as_of: datetime) -> Lists:

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from aminet.feed.statements import MERGES, NOTICES, RESULTS
+
 
 class UtcTime(sa.TypeDecorator[datetime]):
     """SQLite stores no time zone, so times go in and come out as UTC."""
@@ -229,7 +231,7 @@ run_unscored = sa.Table(
     sa.Column("is_due", sa.Boolean, nullable=False),  # False if the study leaves the patient out.
 )
 
-# The only place that holds a name.
+# Beside the feed's notices, the only place that holds a name.
 run_patients = sa.Table(
     "run_patients",
     metadata,
@@ -292,6 +294,59 @@ deletions = sa.Table(
     sa.Column("name", sa.String(16), primary_key=True),
     sa.Column("salt", sa.String(64), nullable=False),  # Of the hashes in `erased_patients`.
     sa.Column("purged_before", UtcTime),
+)
+
+
+def _statements(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
+    """As `aminet.feed.statements` describes them. Training reads these tables too."""
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("patient_id", sa.Text, primary_key=True),
+        sa.Column("digest", sa.BigInteger, primary_key=True, autoincrement=False),
+        *(
+            sa.Column(n, sa.BigInteger, nullable=False)
+            for n in ("first_sent", "last_sent", "received")
+        ),
+        sa.Column("day", sa.Date, nullable=False),  # Of `last_sent`.
+        sa.Column("is_bare", sa.Boolean, nullable=False),
+        *columns,
+        sqlite_with_rowid=False,
+    )
+
+
+def _texts(names: str, *, nullable: bool = False) -> list[sa.Column[str]]:
+    return [sa.Column(name, sa.Text, nullable=nullable) for name in names.split()]
+
+
+feed_results = _statements(
+    RESULTS,
+    *_texts("order_id sub_id code status"),
+    *_texts("name value unit", nullable=True),
+    sa.Column("start", sa.BigInteger),
+    sa.Column("end", sa.BigInteger),
+)
+feed_notices = _statements(
+    NOTICES, *_texts("visit kind says"), sa.Index("ix_feed_notices_day", "day")
+)
+feed_merges = _statements(MERGES, *_texts("into_id"), sa.Index("ix_feed_merges_into_id", "into_id"))
+
+# By which a repeat is known.
+feed_messages = sa.Table(
+    "feed_messages",
+    metadata,
+    sa.Column("digest", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("received", sa.BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+feed_counts = sa.Table(
+    "feed_counts",
+    metadata,
+    sa.Column("stream", sa.String(16), primary_key=True),
+    sa.Column("outcome", sa.String(32), primary_key=True),
+    sa.Column("messages", sa.BigInteger, nullable=False),
+    sa.Column("last_at", UtcTime),
 )
 
 # Deleted with their prediction.

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
 from prometheus_client import generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from service.db.feed import Count
 from service.monitoring.report import Comparison, Drift, Figures, Performance, Traffic, TrafficCheck
 
 MEANINGS = {
@@ -39,9 +40,28 @@ _STATUS = {"drift": 1, "degraded": 1, "stable": 0, "ok": 0, "too_little_data": -
 Sample = tuple[str, dict[str, str], float | None]
 
 
-def render(reports: Sequence[Figures], traffic: Mapping[tuple[str, str], Traffic]) -> bytes:
+def render(
+    reports: Sequence[Figures], traffic: Mapping[tuple[str, str], Traffic], feed: Sequence[Count]
+) -> bytes:
     """`traffic` is by model and version."""
-    return generate_latest(_Gauges(reports, traffic))
+    return generate_latest(_Gauges(reports, traffic)) + generate_latest(_Feed(feed))
+
+
+class _Feed(Collector):
+    def __init__(self, counts: Sequence[Count]) -> None:
+        self._counts = counts
+
+    def collect(self) -> Iterator[Metric]:
+        labels = ["stream", "outcome"]
+        messages = CounterMetricFamily("aminet_feed_messages", "HL7 messages.", labels=labels)
+        last = GaugeMetricFamily(
+            "aminet_feed_last_timestamp_seconds", "When one last came over the line.", labels=labels
+        )
+        for stream, outcome, count, last_at in self._counts:
+            messages.add_metric([stream, outcome], count)
+            if last_at:
+                last.add_metric([stream, outcome], last_at.timestamp())
+        yield from (messages, last)
 
 
 class _Gauges(Collector):

@@ -14,7 +14,7 @@ from aminet.model.manifest import Manifest
 from aminet.model.scorer import Model, read_manifest
 from aminet.model.store import Shadow
 from aminet.origins import unreal_origins
-from service.db import ids, monitoring, runs
+from service.db import feed, ids, monitoring, runs
 from service.db.database import MONITORING_SECONDS, Database
 from service.db.engine import Connection
 from service.db.logged import VersionLog, documents
@@ -55,6 +55,7 @@ class Monitor:
         self._cycles: Mapping[str, Mapping[str, runs.Cycle]] = {}
         self._left_by_runs: Mapping[tuple[str, str], Counter[str]] = {}
         self._broken: set[str] = set()
+        self.feed: list[feed.Count] = []
         self.tally = Tally(database)
 
     def count_unscored(
@@ -67,6 +68,7 @@ class Monitor:
     async def refresh_runs(self) -> None:
         with suppress(RefusalError):
             self._cycles = await self._database.reader.run(runs.cycles)
+            self.feed = await self._database.reader.run(feed.counts)
             if self._cycles:
                 self._left_by_runs = await self._database.reader.run(runs.unscored_counts)
         for model, cycles in self._cycles.items():
@@ -123,6 +125,7 @@ class Monitor:
             is_faulty=name in self._registry.faults,
             broken=self._broken,
             cycles=cycles,
+            feed=self.feed,
             left_by_runs={run: self._left_by_runs.get((name, run), Counter()) for run in cycles},
         )
 

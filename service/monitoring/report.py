@@ -30,7 +30,7 @@ class ReportPart(BaseModel):
 
 
 class Alarm(ReportPart):
-    check: DriftCheck | TrafficCheck | Literal["discrimination", "calibration"]
+    check: DriftCheck | TrafficCheck | Literal["discrimination", "calibration", "feed"]
     finding: str | None = None
     message: str
 
@@ -193,7 +193,7 @@ class Traffic(ReportPart):
 
 
 class ServiceHealth(ReportPart):
-    """What belongs to no model: the database, and requests whose model is not known."""
+    """What belongs to no model: the database, the feed, and requests whose model is not known."""
 
     status: Literal["ok", "down", "refusing"]
     alarms: list[Alarm] = Field(description="The gravest first.")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from aminet.errors import RefusalError
 from service.db import monitoring
+from service.db.feed import TAKEN, Count
 from service.db.monitoring import KEPT, UNASSIGNED, Refused
 from service.db.runs import Cycle
 from service.monitoring.report import Alarm, Scored, ServiceHealth, Traffic, TrafficStatus, Unscored
@@ -201,6 +202,7 @@ class Situation:
     broken: Collection[str] = ()  # The models, or `UNASSIGNED`, whose latest requests all failed.
     cycles: Mapping[str, Cycle] = field(default_factory=dict)  # By the run's name.
     left_by_runs: Mapping[str, Counter[str]] = field(default_factory=dict)  # Patients, by reason.
+    feed: Collection[Count] = ()
 
 
 def traffic(situation: Situation) -> Traffic:
@@ -225,10 +227,22 @@ def traffic(situation: Situation) -> Traffic:
 
 def service_health(situation: Situation) -> ServiceHealth:
     _, alarms = _refusals(situation, UNASSIGNED, situation.scored_by_all)
+    alarms += _feed_alarms(situation)
     if situation.is_database_down:
         down = Alarm(check="database", message=DATABASE_DOWN)
         return ServiceHealth(status="down", alarms=[down, *alarms])
     return ServiceHealth(status="refusing" if alarms else "ok", alarms=alarms)
+
+
+def _feed_alarms(situation: Situation) -> Iterator[Alarm]:
+    for stream, cause, count, last_at in situation.feed:
+        if cause not in TAKEN and last_at and situation.now - last_at < HOUR:
+            message = (
+                f"The HL7 feed rejects messages ({stream}: {cause.replace('_', ' ')}): {count:,} "
+                f"so far, the last at {last_at:%H:%M} UTC. Each answer names the fault. Have them "
+                "mended and sent again."
+            )
+            yield Alarm(check="feed", message=message)
 
 
 def _by_code(rows: list[Unscored]) -> dict[str, int]:
@@ -334,6 +348,3 @@ def _other_alarms(situation: Situation) -> Iterator[Alarm]:
     if last and (hours := (situation.now - last) / HOUR) > situation.silent_hours > 0:
         message = f"No patient has been scored for {hours:,.0f} hours. Check what sends them."
         yield Alarm(check="silence", message=message)
-
-
-# Who was refused, as this worker knows it. Counts wait in memory until the database takes them.

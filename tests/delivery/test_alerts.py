@@ -12,6 +12,7 @@ RULES = {rule["alert"]: rule for group in GROUPS for rule in group["rules"]}
 ACTIVE = 'model="m",version="1"'
 ANSWERED = 'aminet_http_requests_total{{route="/predict",method="POST",status="{}"}}'.format
 WITHIN = 'aminet_http_request_seconds_bucket{{route="/predict",le="{}"}}'.format
+FEED = 'aminet_feed_last_timestamp_seconds{{stream="{}",outcome="{}"}}'.format
 # A first value, and what is added each minute.
 HEALTHY = {
     'up{job="aminet"}': "1+0",
@@ -30,13 +31,16 @@ HEALTHY = {
     'aminet_refusal_alarm{cause="body_too_large"}': "0+0",
     **{
         f'aminet_traffic_alarm{{{ACTIVE},check="{check}"}}': "0+0"
-        for check in ("silence", "run_stopped", "run_failed", "run_unscored")
+        for check in ("silence", "run_stopped", "run_failed", "run_unscored", "run_alerts")
     },
     f'aminet_drift_status{{{ACTIVE},check="scores"}}': "-1+0",
     f'aminet_performance_alarm{{{ACTIVE},check="discrimination"}}': "0+0",
     f'aminet_performance_alarm{{{ACTIVE},check="calibration"}}': "0+0",
     f"aminet_live_predictions{{{ACTIVE}}}": "300+0",
     f"aminet_live_outcomes_known_ratio{{{ACTIVE}}}": "0.9+0",
+    FEED("results", "kept"): "0+60",
+    FEED("admissions", "kept"): "0+60",
+    FEED("results", "no_patient"): "-9000+0",
     'aminet_shadow_faulty{model="m",version="2"}': "0+0",
 }
 FAULTS = {
@@ -61,6 +65,9 @@ FAULTS = {
     "AminetRunStopped": ("run_stopped", "1+0"),
     "AminetRunFailed": ("run_failed", "1+0"),
     "AminetRunLeftPatients": ("run_unscored", "1+0"),
+    "AminetAlertsNotSent": ("run_alerts", "1+0"),
+    "AminetFeedQuiet": ('"results",outcome="kept"', "-1000+0"),
+    "AminetFeedRejecting": ("no_patient", "0+60"),
 }
 
 

@@ -18,7 +18,10 @@ ROOT = Path(__file__).parents[2]
 
 def test_ports_are_on_loopback_and_the_database_has_none():
     ports = {name: service["ports"] for name, service in SERVICES.items() if "ports" in service}
-    assert set(ports) == {"service", "prometheus", "grafana", "sign-in"}
+    assert set(ports) == {"service", "prometheus", "grafana", "sign-in", "feed"}
+    ports["feed"] = [
+        port.replace("${AMINET_FEED_ADDRESS:-127.0.0.1}", "127.0.0.1") for port in ports["feed"]
+    ]
     assert all(port.startswith("127.0.0.1:") for each in ports.values() for port in each)
 
 
@@ -44,8 +47,8 @@ def test_the_database_has_no_default_password(name):
 
 def test_each_container_gets_only_its_own_secrets():
     holders = {
-        "POSTGRES_PASSWORD": {"postgres", "migrate", "service"},
-        "AMINET_RUN_KEY": {"run"},
+        "POSTGRES_PASSWORD": {"postgres", "migrate", "service", "feed", "run-feed"},
+        "AMINET_RUN_KEY": {"run", "run-feed"},
         "SIGN_IN_CLIENT_SECRET": {"sign-in"},
         "SIGN_IN_COOKIE_SECRET": {"sign-in"},
     }
@@ -100,6 +103,7 @@ def test_every_mounted_file_exists():
     mounts = [m.split(":")[0] for service in SERVICES.values() for m in service.get("volumes", [])]
     mounted = {ROOT / path for path in mounts if path.startswith("./")}
     assert mounted == {
+        *(ROOT / "deploy" / name for name in ("ca", "feed.toml")),
         *ROOT.glob("deploy/*.yml"),
         *ROOT.glob("deploy/grafana/*"),
         ROOT / "deploy/cds",

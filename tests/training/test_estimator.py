@@ -35,7 +35,7 @@ def fitted():
 
 def test_its_parameters_are_the_options_of_fit():
     about_files = {"label", "sheet", "member", "encoding", "predictions", "dry_run", "parent"}
-    about_files |= {"silent"}
+    about_files |= {"silent", "table", "query", "schemas"}
     about_files |= {
         "at",
         "scheduler",

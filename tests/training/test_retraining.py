@@ -58,8 +58,13 @@ def test_a_rate_of_alerts_is_set_on_an_export_alone(serve, tmp_path, models):
     assert run("score", "m", "export.jsonl", "--out", "s.csv", cwd=tmp_path).returncode == 0
     lines = list(map(json.loads, (tmp_path / "export.jsonl").read_text().splitlines()))
     scores, alerts, last = cohorts.read_csv(tmp_path / "s.csv"), 0, {}
-    flagged = [line for line, row in zip(lines, scores, strict=True) if row["flagged"] == "true"]
-    for at, who in sorted((datetime.fromisoformat(e["as_of"]), e["patient_id"]) for e in flagged):
-        if who not in last or at - last[who] >= timedelta(hours=8):
-            alerts, last[who] = alerts + 1, at
+    flagged = [
+        (datetime.fromisoformat(line["as_of"]), line["patient_id"], float(row["probability"]))
+        for line, row in zip(lines, scores, strict=True)
+        if row["flagged"] == "true"
+    ]
+    for at, who, risk in sorted(flagged):
+        odds = risk / (1 - risk)
+        if who not in last or at - last[who][0] >= timedelta(hours=8) or odds >= 2 * last[who][1]:
+            alerts, last[who] = alerts + 1, (at, odds)
     assert 100 * alerts / (len(scores) / 4) == pytest.approx(20, abs=1)

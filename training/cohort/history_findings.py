@@ -14,12 +14,12 @@ import polars as pl
 
 from aminet.arrays import Array
 from aminet.codes import BIRTH, DEATH, matcher
-from aminet.events import Events
+from aminet.events import Events, Late
 from aminet.findings.interpreter import OTHER_UNIT, UNUSABLE
 from aminet.findings.plausibility import Span
 from aminet.findings.summariser import Summariser, in_any_window
 from aminet.findings.vocabulary import History
-from aminet.time import ALWAYS, DAY, UNDATED, Times
+from aminet.time import ALWAYS, DAY, NEVER, UNDATED, Times
 from training.cohort.billing import count_stays, known_after_stays
 from training.cohort.concepts import Usage, count_usage
 from training.cohort.samples import AppliedStudy
@@ -48,7 +48,21 @@ def as_columns(events: pl.DataFrame) -> tuple[pl.DataFrame, Events]:
         **{n: pl.when(is_blank).then(UNDATED).otherwise(c) for n, c in span.items()}
     )
     patients, numbers, ids = (column.to_numpy() for column in events["patient", "number", "label"])
-    return events, Events(patients, _times(times), numbers, ids, labels.rows())
+    return events, Events(patients, _times(times), numbers, ids, labels.rows(), _late(events))
+
+
+def _late(events: pl.DataFrame) -> Late | None:
+    """A diagnosis that is known late keeps that place in the order, as it does in a request."""
+    if not (events["known"].count() and "until" in events):
+        return None
+    is_fed = pl.col("until").is_not_null()
+    is_result = pl.any_horizontal(pl.col("number", "text").is_not_null())
+    columns = events.select(
+        taken=pl.when(is_fed | is_result).then(_TIME).otherwise(KNOWN),
+        aged_from=pl.when(is_fed).then(_TIME).otherwise(KNOWN),
+        until=pl.col("until").fill_null(NEVER),
+    )
+    return Late(*(column.to_numpy() for column in columns))
 
 
 def _times(spans: pl.DataFrame) -> Times:

@@ -83,6 +83,7 @@ class HistoryReader(Reader):
         self._cohort_tables: list[Location] = list(tables)
         options = options.model_copy(update={"at": [p for p in options.at if p not in tables]})
         earlier = model.history if model else None
+        options = options.beside(model) if model and earlier and not learns else options
         if model and not earlier and not learns:
             raise TableError("This model was trained on a table, so it cannot read a history.")
         if earlier and not learns and options.look_back not in (None, earlier.look_back_days):

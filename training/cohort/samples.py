@@ -14,12 +14,14 @@ from aminet.text import similar
 from aminet.time import ALWAYS, DAY, HOUR, NEVER, Clock, Time
 from training.cohort.study import (
     AS_OF,
+    AS_OF_END,
     DEAD,
     KNOWN,
     LOST,
     NO_INDEX,
     NO_STAY,
     NOT_OVER,
+    NOTHING_YET,
     SAME_DAY,
     UNOBSERVED,
     as_of_times,
@@ -217,6 +219,8 @@ class AppliedStudy:
                 end=pl.col("stay_end").fill_null(NEVER),
             )
         found = as_of_times(anchors, rule, self.clock, self.records_end, self.most_predictions)
+        if not rule.codes and rule.at != "end":  # As of a stay that began before a feed did.
+            found = leave_out(found, pl.col("known") > AS_OF_END, NOTHING_YET)
         found = found.select(*_PLACE, "as_of", "as_of_end", "excluded", "stay_start", "stay_end")
         others = events.select(_PLACE).unique("subject").join(found, on="subject", how="anti")
         others = others.with_columns(excluded=pl.lit(NO_INDEX))

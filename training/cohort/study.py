@@ -24,6 +24,7 @@ _START, _TIME, _CODE = pl.col("start"), pl.col("time"), pl.col("code")
 _END_START, _END = pl.col("end_start"), pl.col("end")
 IS_DATE = _START < _TIME
 KNOWN = pl.coalesce("known", "time")  # When an event became known.
+STANDS = pl.col("until").fill_null(NEVER) == NEVER  # It was never corrected.
 # A death is often timed a little after the discharge that it caused.
 DEATH_AFTER_DISCHARGE = 6 * HOUR
 # Why a prediction is left out, in the order in which that is decided.
@@ -50,7 +51,7 @@ STEPS = (
 
 def affirmed(events: pl.DataFrame, codes: Collection[str]) -> pl.DataFrame:
     """The events with these codes whose value is no denial, and is not a result still unknown."""
-    own = events.filter(pl.col("code").is_in(list(codes)), pl.col("number").ne_missing(0))
+    own = events.filter(pl.col("code").is_in(list(codes)), pl.col("number").ne_missing(0), STANDS)
     return own.filter(*(each(own[name], affirms, pl.Boolean) for name in ("text", "answer")))
 
 
@@ -153,7 +154,7 @@ def find_stays(
     stays = stays.with_columns(pl.col("end_start", "end").max().over("number"))
     what = "stays start before an earlier one has ended. Each is joined to that one."
     stays = problems.without(stays, pl.col("overlaps"), what)
-    return stays.select("subject", "source", "line", "time", "start", "end_start", "end")
+    return stays.select("subject", "source", "line", "time", "start", "end_start", "end", "known")
 
 
 def _with_ends(
@@ -164,12 +165,15 @@ def _with_ends(
     stays = stays.join(ended.group_by(row).agg(own=_TIME.max()), row, "left")
     stays = stays.join(_day_cases(stays, ended, clock), ["subject", "time"], "left")
     following = nearest(stays, ended, "time", _TIME, ">", to=_TIME)
-    stays = stays.with_columns(end=pl.coalesce("own", "same_day", following))
+    is_loose = pl.col("is_paired").is_null()
+    stays = stays.with_columns(
+        end=pl.coalesce("own", pl.when(is_loose).then(pl.coalesce("same_day", following)))
+    )
     spans = ended.group_by("subject", end=_TIME).agg(end_start=_START.min())
     stays = stays.drop("end_start").join(spans, ["subject", "end"], "left")
     unused = ended.join(stays.select("subject", time=_END), ["subject", "time"], "anti")
     what = "ends of a stay have no start before them, so they end nothing."
-    problems.without(unused.sort("source", "line"), pl.lit(True), what)
+    problems.without(unused.sort("source", "line"), is_loose, what)
     return stays
 
 

@@ -21,6 +21,7 @@ from training.cli.client import ServiceError
 from training.cohort.samples import AppliedStudy
 from training.cohort.study import AS_OF
 from training.options import RunOptions, for_scoring
+from training.running.codes import unmatched
 from training.running.due import KEY, Period, changed, findings_of
 from training.running.export import Export
 from training.running.log import LOGGED, LastCycle, RunLog, iso
@@ -76,6 +77,12 @@ def run_cycle(
             recent = min(period.as_of, period.since or period.as_of) - RECENT - horizon
             window = _window(options, period.as_of, recent, others)
             export = Export(paths, options, manifest, period.as_of, scratch, window)
+            if feed := export.feed:
+                export.problems.remarks += unmatched(feed, export.codes, manifest, options)
+                others = {feed.merged.get(id, id) for id in others}
+                last = last._replace(
+                    stays=last.stays.remove(pl.col("subject").is_in(list(feed.merged)))
+                )
             cycle = _Cycle(log, store, manifest, options, export, last)
             summary, problem = cycle.run(period, recent, others)
     except (AminetError, OSError, pl.exceptions.PolarsError) as error:
@@ -126,7 +133,7 @@ def _options(manifest: Manifest, given: Mapping[str, Any]) -> RunOptions:
         # Names and beds are added to the version's files, and replace none.
         own = manifest.options.get("events", {})
         given = {**given, "events": own | {key: own.get(key, {}) | files[key] for key in files}}
-    options = RunOptions.of(stored | dict(given))
+    options = RunOptions.of(stored | dict(given)).beside(manifest.vocabulary)
     if not (options.index and options.outcome):
         raise AminetError("This version has no study. Give [index] and [outcome] in a --config.")
     if options.look_back not in (None, history.look_back_days):
@@ -157,6 +164,7 @@ def _window(options: RunOptions, as_of: int, recent: int, patients: Collection[s
         patients=patients,
         # Outside stays, a study may repeat for patients who have not been seen for years.
         is_by_patient=options.predicts_in_stays or not options.interval_days,
+        as_of=as_of,
         look_back_start=None if needs_all else in_utc(start).date(),
     )
 
@@ -187,8 +195,8 @@ class _Cycle:
         logged = logged.filter(as_of >= AS_OF).sort("id")
         survey = Survey(self._manifest, options, export, period, self._studies(logged))
         survey.take(logged, self._last, known)
-        roll = Roll(survey, self._last, options, recent)
-        problem = " ".join([*export.faults, *survey.faults(), *roll.faults(export.name)]) or None
+        roll = Roll(survey, self._last, options, recent, export)
+        problem = " ".join([*export.faults, *survey.faults(), *roll.faults()]) or None
 
         # What has no results now may have them once the export is mended, and is made up then.
         made, refused = self._predict(survey, survey.due.remove(pl.col("is_blind") & bool(problem)))
@@ -196,7 +204,7 @@ class _Cycle:
         outcomes = self._outcomes(survey, logged.remove("interim"), are_wanted=not problem)
         unreported = self._log.report(outcomes)
 
-        stays, unscored, patients = roll.lists(logged, refused, export, is_faulty=bool(problem))
+        stays, unscored, patients = roll.lists(logged, refused, is_faulty=bool(problem))
         self._log.end_cycle(
             as_of,
             fault=problem and problem[:MAX_TEXT],
@@ -239,7 +247,12 @@ class _Cycle:
             for own in options.events.values()
         )
         followed = survey.followed.filter(are_wanted and bool(codes["[outcome]"]))
-        return changed(followed, logged, self._export.as_of, is_in_stays_row=is_in_stays_row)
+        return changed(
+            followed,
+            logged,
+            self._export.as_of,
+            absence_tells=is_in_stays_row or bool(self._export.feed),
+        )
 
     def _predict(self, survey: Survey, due: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """What was logged, as `LOGGED`, and what was refused, with its `code`."""

@@ -113,11 +113,11 @@ def stays_of(followed: pl.DataFrame, *, first_only: bool) -> pl.DataFrame:
 
 
 def changed(
-    followed: pl.DataFrame, logged: pl.DataFrame, as_of: int, *, is_in_stays_row: bool
+    followed: pl.DataFrame, logged: pl.DataFrame, as_of: int, *, absence_tells: bool
 ) -> pl.DataFrame:
     """The outcomes that differ from the log's, with each prediction's `id`.
 
-    Only where the event `is_in_stays_row` does its absence show that it was taken back.
+    An event's `absence_tells` that it was taken back only in a stay's own row, or in a feed.
     """
     both = followed.join(logged, KEY, nulls_equal=True, suffix="_logged")
     observed_at, was = pl.col("observed_at"), pl.col("outcome_logged")
@@ -125,7 +125,7 @@ def changed(
     differs |= observed_at.is_not_null() & observed_at.ne_missing(pl.col("observed_at_logged"))
     # A run as of an earlier time knows less, and must not take back what a later one reported.
     is_later = (pl.col("observed_at_logged") > as_of) & observed_at.is_null() & _EXCLUDED.is_null()
-    is_absent = was & pl.col("event").is_null() & _EXCLUDED.is_null() & (not is_in_stays_row)
+    is_absent = was & pl.col("event").is_null() & _EXCLUDED.is_null() & (not absence_tells)
     is_absent |= _EXCLUDED.is_in([UNKNOWN, NOTHING_YET, NO_AGE, TOO_NEW, LACKING])
     stands = (is_later | is_absent).fill_null(False)
     return both.filter(differs & ~stands).select("id", "outcome", "observed_at", "competing")

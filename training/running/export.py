@@ -24,6 +24,7 @@ from training.cohort.study import KNOWN
 from training.options import CohortOptions, RunOptions
 from training.runtime.progress import Progress
 from training.sources.event_tables import is_named
+from training.sources.feed import Feed
 from training.sources.files import JSON_LINES
 from training.sources.history import find_sources, source_names
 from training.sources.shards import Shards
@@ -69,6 +70,15 @@ class Export:
         self.sources = source_names(self._sources, options)
         parts = map(self._without_shown, events_of(self._sources, self.problems))
         self._shards = Shards(scratch, parts, times, options.lag_hours, Progress())
+        self.codes = self._shards.codes
+        self.feed = next((source for source in self._sources if isinstance(source, Feed)), None)
+        if self.feed and self.feed.hours_ahead and not options.as_of:
+            self.faults.append(
+                f"The feed's times are {self.feed.hours_ahead:.1f} hours ahead of this clock, so "
+                "its results count late. Check both clocks, and the --timezone of aminet feed."
+            )
+        # Nothing can be expected of a feed from before it began.
+        self.began_at = self.feed.began_at if self.feed else ALWAYS
         if _stamps(paths) != before:
             raise TableError(f"{self.name} is half written: it changed while it was being read.")
         self._check_complete(options, self._shards.sources)
@@ -81,6 +91,12 @@ class Export:
         newest = dated.filter(pl.col("start") <= as_of).group_by("source", "resource")
         newest = newest.agg(pl.max("start")).group_by(name=source_of(self.sources))
         self.records_until: dict[str, int] = dict(newest.agg(pl.max("start")).collect().rows())
+
+    @property
+    def cancelled_at(self) -> pl.Expr:
+        """By `subject`, when a feed last said that their admission was a mistake."""
+        times = self.feed.cancelled if self.feed else {}
+        return pl.col("subject").replace_strict(times, default=None, return_dtype=pl.Int64)
 
     def shown(self) -> pl.DataFrame:
         """Each `subject`'s `name`, `ward` and `bed`, as last recorded."""

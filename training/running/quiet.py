@@ -170,8 +170,8 @@ class Streams:
                 yield f"{where} has {', '.join(rare)} for far fewer patients than usual. {_ADVICE}"
 
     def _is_quiet(self, times: Array, per_day: float, stays: Array, limit: float) -> bool:
-        if not self._in_stays:
-            per_day = len(times) / max(np.ptp(times) / DAY, 7) if len(times) else 0
+        if not self._in_stays:  # Over the silence too, or a few events by chance would set a pace.
+            per_day = len(times) / max((self._as_of - times.min(initial=self._as_of)) / DAY, 7)
 
         def surprise(last: int, until: int) -> float:
             return per_day * (_days(stays, last, until) if self._in_stays else (until - last) / DAY)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from aminet.fields import MAX_NAME
-from aminet.time import HOUR
+from aminet.time import DAY, HOUR
 from training.cohort import study
 from training.options import RunOptions
 from training.running.due import KEY, NOT_YET, STARTED_AT, stays_of
@@ -37,7 +37,9 @@ _STAY, _IS_IN = KEY[:2], pl.col("open") & pl.col("ended_at").is_null()
 
 
 class Roll:
-    def __init__(self, survey: Survey, last: LastCycle, options: RunOptions, recent: int) -> None:
+    def __init__(
+        self, survey: Survey, last: LastCycle, options: RunOptions, recent: int, export: Export
+    ) -> None:
         """Stays that ended before `recent` are forgotten."""
         assert options.outcome is not None
         self._survey, self._last, self._options = survey, last.stays, options
@@ -45,19 +47,29 @@ class Roll:
         stays = stays_of(survey.followed, first_only=options.outcome.first)
         self._stays = stays.filter(_IS_IN | (pl.max_horizontal("as_of", "ended_at") >= recent))
         missing = last.stays.filter(_IS_IN).join(stays, _STAY, "anti", nulls_equal=True)
-        self._missing = missing.join(self._current, "subject", "anti")
+        missing = missing.join(self._current, "subject", "anti")
+        at = export.cancelled_at
+        missing = missing.with_columns(
+            ended_at=pl.when(at >= STARTED_AT.fill_null(0) - DAY).then(at)
+        )
+        self._missing, self._cancelled = missing.filter(_IS_IN), missing.remove(_IS_IN)
+        self._recent, self._export = recent, export
         # Those who had left, and are in again with no sign of life since.
         back = last.stays.drop_nulls("ended_at").join(self._current, _STAY, nulls_equal=True)
         self._back = back.filter("open_right", pl.col("newest").fill_null(0) <= pl.col("ended_at"))
         self._back = self._back.join(stays.filter(_IS_IN), _STAY, "semi", nulls_equal=True)
+        self._back = self._back.filter(
+            not export.feed
+        )  # That loses an end only when it is told to.
 
-    def faults(self, name: str) -> Iterator[str]:
+    def faults(self) -> Iterator[str]:
         """A file that was cut between two rows shows only in the patients that it lacks."""
         options, usual = self._options, self._survey.pace.usual_age_hours
+        name = self._export.name
         gone = pl.concat([self._missing["subject"], self._survey.unplaced["subject"]]).n_unique()
         quiet, hours = 0, 2 * (usual or 0) + usual_delay(options) / HOUR
         if usual and options.interval_days:
-            last_heard = pl.max_horizontal("newest", STARTED_AT)
+            last_heard = pl.max_horizontal("newest", STARTED_AT, self._export.began_at)
             quiet = len(self._current.filter("open", last_heard < self._as_of - hours * HOUR))
         everyone = len(self._current) + gone
         if gone + quiet > max(1, options.most_missing * everyone):
@@ -70,7 +82,7 @@ class Roll:
             yield f"{name} looks stale: it has lost the ends of {len(self._back):,} stays."
 
     def lists(
-        self, logged: pl.DataFrame, refused: pl.DataFrame, export: Export, *, is_faulty: bool
+        self, logged: pl.DataFrame, refused: pl.DataFrame, *, is_faulty: bool
     ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
         """The stays, the unscored and the patients, as the service takes them."""
         ended = self._last.join(self._back, _STAY, "semi", nulls_equal=True).filter(is_faulty)
@@ -81,7 +93,8 @@ class Roll:
             self._stays,
             current.select(*_STAY, "open"),
             self._missing.with_columns(is_missing=True),
-            self._last.filter(pl.col("ended_at") > self._as_of - 2 * LEFT_SHOWN),
+            self._cancelled.with_columns(open=False, ended_by=pl.lit("cancellation")),
+            self._last.filter(pl.col("ended_at") >= self._recent),
         ]
         stays = pl.concat(everyone, how="diagonal").unique(_STAY, keep="first").drop("as_of")
         stays = stays.with_columns(pl.col("is_missing").fill_null(False), started_at=STARTED_AT)
@@ -95,7 +108,7 @@ class Roll:
             ),
         ]
         patients = pl.concat(shown).unique("subject", keep="first")
-        patients = patients.join(export.shown(), "subject", "left")
+        patients = patients.join(self._export.shown(), "subject", "left")
         # An id that is too long for the service must not cost everyone else their cycle.
         fits = pl.col("subject").str.len_chars() <= MAX_NAME
         unscored = unscored.with_columns(pl.col("subject").str.head(MAX_NAME))

@@ -127,9 +127,9 @@ class Survey:
         stays = study.stays(events, Problems())
         keys = ["[stay] start", "[stay] end"] if study.rules.stay else ["[index]"]
         of_stays = dated(events, [code for key in keys for code in study.codes.get(key, ())])
-        self._streams.add(
-            results, of_stays.select("subject", "source", "resource", at=KNOWN), stays
-        )
+        of_stays = of_stays.select("subject", "source", "resource", at=KNOWN)
+        watched = stays.select(pl.col("start", "end").clip(self._export.began_at))
+        self._streams.add(results, of_stays, watched)
         yield "unplaced", self._unplaced(events, results, stays)
 
         results = results.filter(is_wanted)
@@ -167,9 +167,8 @@ class Survey:
         start = pl.col("start")
         found = outside.group_by("subject").agg(since=start.min(), last=start.max())
         last_stay = pl.lit(by_patient(found, stays, pl.col("end").max())).fill_null(ALWAYS)
-        found = found.filter(
-            pl.col("last") > pl.max_horizontal(last_stay, self._period.as_of - CHARTED_WITHIN)
-        )
+        since = last_stay, self._export.cancelled_at, self._period.as_of - CHARTED_WITHIN
+        found = found.filter(pl.col("last") > pl.max_horizontal(since))
         return found.join(dated(events, [DEATH]), "subject", "anti").drop("last")
 
     def _check_reach(self) -> None:

@@ -147,6 +147,9 @@ class Snapshot:
                 self._names[schema] += inspector.get_materialized_view_names(schema)
         return self._names[schema]
 
+    def has(self, name: str) -> bool:
+        return any(name in self._tables_in(schema) for schema in self._schemas or [None])
+
     def find(self, pattern: str) -> list[Relation]:
         """In the first of --schema that has any. With none, in the usual schema, or else in the
         only other. It may be written `schema.table`, in any case."""

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from aminet.codes import birth_or_death, canonical, matcher
 from aminet.errors import TableError, no_such
+from aminet.feed.statements import MERGES, NOTICES, RESULTS, survivors
 from aminet.model.options import EventColumns
 from aminet.text import normalise
 from training.address import Address
@@ -28,6 +29,7 @@ from training.sources.database import (
     untyped,
 )
 from training.sources.event_tables import USUAL_COLUMNS, code_in
+from training.sources.feed import NAMES
 from training.sources.files import FORMATS
 from training.sources.omop import ALSO_COVERED
 from training.sources.omop_tables import CLINICAL, SYSTEMS_OF_OMOP, VISITS
@@ -66,6 +68,8 @@ def extract(
     """All of it, or what lies in a run's `window`. The keys of [events] `elsewhere` are files."""
     with snapshot(address, options.schemas) as database:
         copier = _Copier(database, Path(tempfile.mkdtemp(dir=scratch)))
+        if not (options.table or options.query or options.schemas) and _has_feed(database):
+            return _feed(copier, options, window)
         keys = [key for key, own in options.events.items() if own.query or key not in elsewhere]
         if options.table or options.query:
             relation = given_relation(database, options)
@@ -73,8 +77,12 @@ def extract(
         else:
             omop = _Omop(copier, options) if options.schemas or not keys else None
             omop = omop if omop and omop.tables.keys() >= {"person", "concept"} else None
+            if database.has(NOTICES) and not any(own.query for own in options.events.values()):
+                keys = keys if any(_tables_of(database, key) for key in keys) else []
             needs = [need for key in keys for need in _configured(database, key, options)]
             needs += omop.needs() if omop else []
+        if not needs and database.has(NOTICES):
+            raise TableError(f"{address} is the service's own, and its feed has had no message.")
         if not needs:
             raise TableError(
                 f"{address} has no OMOP tables PERSON and CONCEPT. Say where they are with "
@@ -89,20 +97,48 @@ def extract(
         return files + (omop.vocabulary(files) if omop else [])
 
 
+def _has_feed(database: Snapshot) -> bool:
+    """The hospital's own tables may lie beside those of a service that has no feed."""
+    found = database.find(NOTICES) if database.has(NOTICES) else []
+    return any(database.sample(table, _column(table, "kind")) for table in found)
+
+
+def _feed(copier: "_Copier", options: CohortOptions, window: Window | None) -> list[File]:
+    """Every message has a notice of its patient, so those say who is wanted."""
+    tables = {name: copier.database.find(name)[0] for name in NAMES}
+    needs = {
+        name: Need(table, name, table.columns.keys() - {"digest", "day"}, "patient_id")
+        for name, table in tables.items()
+    }
+    needs[NOTICES] = needs[NOTICES]._replace(times=["day"])
+    is_studied = matcher(options.studied_codes)
+    needs[RESULTS] = needs[RESULTS]._replace(aged_by="day", code="code", lasts=is_studied)
+    files, patients = [copier.copy(needs.pop(MERGES), None, None)], None
+    window = window and window._replace(until=date.max)  # A statement may have been sent again.
+    if window and (patients := copier.patients([needs[NOTICES]], window)) is not None:
+        merges = pl.read_parquet(files[0].path, glob=False).sort("last_sent", "received")
+        merged = survivors(merges["patient_id", "into_id"].rows())
+        patients |= {merged.get(id, id) for id in patients}
+        patients |= {old for old, new in merged.items() if new in patients}
+    files += [copier.copy(need, window, patients) for need in needs.values()]
+    return [file._replace(name=NAMES[str(file.key)]) for file in files]
+
+
 def _column(relation: Relation, name: str) -> sa.ColumnClause[Any]:
     if (column := relation.column(name)) is None:
         raise no_such("column", name, relation.columns.values(), where=relation.name)
     return column
 
 
-def _configured(database: Snapshot, key: str, options: CohortOptions) -> Iterator[Need]:
+def _tables_of(database: Snapshot, key: str) -> list[Relation]:
     """A version that learned from flowsheet.csv reads the table `flowsheet`."""
+    stem = re.sub(rf"(?i)({'|'.join(map(re.escape, FORMATS))})(\.gz)?$", "", key)
+    return database.find(key) or database.find(stem)
+
+
+def _configured(database: Snapshot, key: str, options: CohortOptions) -> Iterator[Need]:
     about = options.events[key]
-    if about.query:
-        found = [database.query(key, about.query)]
-    else:
-        stem = re.sub(rf"(?i)({'|'.join(map(re.escape, FORMATS))})(\.gz)?$", "", key)
-        found = database.find(key) or database.find(stem)
+    found = [database.query(key, about.query)] if about.query else _tables_of(database, key)
     if not found:
         raise database.missing(key)
     for relation in found:

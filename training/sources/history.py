@@ -21,6 +21,7 @@ from training.address import Address, Location
 from training.options import CohortOptions
 from training.sources import event_tables, meds, omop, omop_tables
 from training.sources.atlas import Cohorts, is_cohort_table
+from training.sources.feed import NAMES, Feed
 from training.sources.fhir import Fhir
 from training.sources.files import FORMATS, MAX_UNPACKED
 from training.sources.source import File, Problems, Source, Window
@@ -178,13 +179,15 @@ def find_sources(
 
     Of an event's several codes, one that `knows` accepts is chosen.
     """
-    fhir, cdm, own, metadata, cohorts, flat, unread = [], [], [], [], [], [], []
+    feed, fhir, cdm, own, metadata, cohorts, flat, unread = [], [], [], [], [], [], [], []
     at = [path.resolve() for path in options.at]
     for path, files in _files_of(paths, options, scratch, window).items():
         files = [f for f in files if not any(f.path.resolve().is_relative_to(each) for each in at)]
         strangers = []
         for file in files:
-            if _is_fhir(file):
+            if file.key in NAMES:
+                feed.append(file)
+            elif _is_fhir(file):
                 fhir.append(file)
             elif not is_table(file):
                 strangers.append(file)
@@ -217,6 +220,7 @@ def find_sources(
             )
         )
     sources += [omop.Omop(cdm, options, problems, knows, times)] if cdm else []
+    sources += [Feed(feed, options, times, window and window.as_of)] if feed else []
     sources += [Fhir(fhir, options, problems, knows, times)] if fhir else []
     sources += [Cohorts(cohorts, options, problems, times)] if options.cohorts and sources else []
     return sources, flat
@@ -259,6 +263,7 @@ def source_names(sources: Sequence[Source], options: CohortOptions) -> dict[str,
     names = {}
     for file in (f for source in sources if not isinstance(source, Fhir) for f in source.files):
         keys = (key for key in options.events if event_tables.is_named(file, key))
-        names[file.name] = next(keys, re.sub(r"\d[\d_.:T-]*(?=\.)|\d+", "*", file.path.name))
+        stem = re.sub(r"\d[\d_.:T-]*(?=\.)|\d+", "*", file.path.name)
+        names[file.name] = NAMES.get(file.key or "") or next(keys, stem)
     loose = set(names.values()).difference(options.events)
     return {f: n for f, n in names.items() if n not in loose or len(loose) <= MOST_NAMED}

@@ -31,10 +31,14 @@ SCHEMA = pl.Schema(
         "subject": pl.String,
         **dict.fromkeys(TIME_COLUMNS, pl.Int64),
         "known": pl.Int64,  # When it became known, where the records or [lag_hours] say.
+        # A feed's event stood until then, which is `NEVER` unless it was corrected. It ages from
+        # its own time, where any other ages from when it was known.
+        "until": pl.Int64,
         "code": pl.String,
         "number": pl.Float64,
         **dict.fromkeys(("text", "unit", "name", "answer", "resource", "source"), pl.String),
         "line": pl.Int64,
+        "is_paired": pl.Boolean,  # Whether a stay's start goes only with an end on its own line.
         "lasts": pl.Boolean,  # Whether it holds from its time on, past any look-back.
         # The span in which an event that lasts, such as a visit, ended. It is never a finding.
         **dict.fromkeys(("end_start", "end"), pl.Int64),
@@ -59,6 +63,7 @@ class Window(NamedTuple):
     patients: Collection[str]  # and so are these.
     is_by_patient: bool  # Otherwise everyone is.
     look_back_start: date | None  # Older results are not, if there is such a day.
+    as_of: int
 
 
 class Problems:

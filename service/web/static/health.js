@@ -177,6 +177,7 @@ function health(report) {
   const { model, version, computed_at: time, traffic, performance: live, drift, shadow } = report;
   const ofVersion = traffic.alarms.filter(({ check }) => check === "version");
   const ofService = report.service.alarms.filter(({ check }) => check === "unassigned");
+  const ofFeed = report.service.alarms.filter(({ check }) => check === "feed");
   const own = traffic.alarms.filter((each) => !ofVersion.includes(each));
   // Drift is judged on those who were scored, so it is no good news while others are not.
   const isPartial = own.length + ofService.length > 0 && drift.status === "stable";
@@ -216,6 +217,7 @@ function health(report) {
     ),
     banner("Patients are not being scored", own),
     banner("The service is refusing requests, which may be for any model", ofService),
+    banner("Some of the hospital's messages cannot be read", ofFeed),
     banner("The promoted version is faulty", ofVersion),
     report.is_stale && notice("warning", `The figures could not be renewed since ${when(time)}.`),
     banner("The model does worse than in its report", live.alarms),

@@ -175,7 +175,8 @@ def test_an_event_whose_time_is_blank_is_left_out_unless_its_code_never_had_one(
 
 
 def test_an_earlier_version_tells_its_dated_codes_by_their_kind(ask):
-    answer = ask(on_ward(sign("Temperature", 39, None), sign("age", 80, None)))
+    request = on_ward(sign("Temperature", 39, None), sign("age", 80, None))
+    answer = ask(request | {"version": "20261229-012717-03268a"})
     assert left_out(answer) == ["Temperature"]
     assert "age" in [each["name"] for each in answer["findings"]]
 

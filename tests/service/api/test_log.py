@@ -14,7 +14,12 @@ def test_a_prediction_reads_back_as_sent_after_a_restart(serve, database_url):
     first.close()
     logged = serve(database_url=database_url).get(f"/predictions/{sent['id']}").json()
     added = {"request": request, "outcome": None, "caller": None, "as_of": "2026-03-01T07:30:00Z"}
-    assert logged == sent | added | {"origin": "api", "outcome_history": [], "feedback": []}
+    assert logged == sent | added | {
+        "origin": "api",
+        "outcome_history": [],
+        "feedback": [],
+        "interim": False,
+    }
 
 
 def test_filters_and_paging(serve, database_url):

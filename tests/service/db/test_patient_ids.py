@@ -48,7 +48,9 @@ def test_erase_and_audit_take_the_same_and_name_the_similar(serve, database_url)
     theirs, kept = sent_as(server, SAME), sent_as(server, SIMILAR + OTHERS)
     theirs.update(send(server, {"values": PATIENT["values"] | {"mrn": "Patient/A1 "}}))
     kept.update(send(server, {"values": PATIENT["values"] | {"mrn": "A_1"}}))
-    query(database_url, "INSERT INTO run_unscored VALUES ('trial', ' Patient/A1', 'None.', true)")
+    query(
+        database_url, "INSERT INTO run_unscored VALUES ('trial', '', ' Patient/A1', 'None.', true)"
+    )
     server.get("/predictions").raise_for_status()
 
     trail, erased = server.run(["audit", "--patient-id", URL]), server.run(["erase", " A1"])

@@ -43,7 +43,8 @@ def test_silence_and_refusals_that_reach_no_model_are_alarmed(serve):
     traffic = watched(server)["traffic"]
     assert traffic["last_scored_at"] == made
     assert traffic["unassigned"] == {"model_not_found": 10, "invalid_json": 10}
-    assert [alarm["check"] for alarm in traffic["alarms"]] == ["unassigned"] * 2 + ["silence"]
+    assert [alarm["check"] for alarm in traffic["alarms"]] == ["silence"]
+    assert [alarm["check"] for alarm in watched(server)["service"]["alarms"]] == ["unassigned"] * 2
 
 
 def test_present_and_denied_are_counted_apart(serve):

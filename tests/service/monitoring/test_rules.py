@@ -84,4 +84,4 @@ def test_each_cause_has_its_tolerance(cause, count, scored, hours_later, status)
     [(None, 0.9, "ok"), (15, 1.1, "incomplete"), (1440, 30, "ok"), (1440, 37, "incomplete")],
 )
 def test_a_run_is_overdue_by_its_own_interval(every, hours, status):
-    assert judged(hours, cycle=Cycle(ids.now(), every_minutes=every)).status == status
+    assert judged(hours, cycles={"": Cycle(ids.now(), every_minutes=every)}).status == status

@@ -244,7 +244,7 @@ def test_health_gives_a_next_step_renews_itself_and_can_be_retried(page, visit, 
     health.get_by_role("button", name="Try again").click()
     expect(health.locator(".notice.error")).to_have_count(2)
     expect(health.locator(".state.bad")).to_have_text("Refused")
-    expect(health.locator(".state.good")).to_have_count(0)
+    expect(health.locator(".state.good")).to_have_count(1)  # The service as a whole.
     expect(health.get_by_role("row", name="fever present")).to_contain_text("17%")
     expect(health.get_by_role("row", name="fever denied")).to_contain_text("38%")
 

@@ -204,7 +204,7 @@ def test_a_long_table_keeps_its_old_stays_and_births_for_a_run(url, tmp_path):
         frame.select("subject_id", "code", time=pl.datetime("year", 3, 1, 9), secret=1),
     )
     study = {"events": {"all": {"query": "SELECT * FROM events"}}, "stay": {"start": "IN"}}
-    window = Window(date(2025, 2, 1), date(2025, 3, 2), [], True, date(2025, 1, 1))
+    window = Window(date(2025, 2, 1), date(2025, 3, 2), [], True, date(2025, 1, 1), 0)
     (file,) = extract(Address(url), CohortOptions.of(study), tmp_path, window, ())
     found = pl.read_parquet(file.path)
     assert (set(found["subject_id"]), "secret" in found) == ({"A"}, False)

@@ -1,0 +1,1 @@
+"""The listener for a hospital's HL7 v2 feed."""
