@@ -91,3 +91,16 @@ def sex_coded_by(code: str) -> str | None:
 
 def sex_stated_by(finding: str) -> str | None:
     return finding.removeprefix(SEX_FINDING) if finding.startswith(SEX_FINDING) else None
+
+
+def is_age(finding: str) -> bool:
+    return bool(
+        re.fullmatch(
+            r"(patient )?age( in)?( \(?(years?|yrs?|y)\)?)?(, last)?", text.normalise(finding)
+        )
+    )
+
+
+def is_personal(finding: str) -> bool:
+    """Whether it is an age or a sex."""
+    return is_age(finding) or bool(sex_stated_by(finding)) or text.normalise(finding) in SEX_COLUMNS

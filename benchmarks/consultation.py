@@ -49,7 +49,7 @@ Rule = Callable[[Prediction, list[str]], str]
 
 def trained(store: ModelStore, name: str, cohort: Cohort) -> Model:
     if name not in store.names():
-        scoring, onnx = learn(cohort, FitOptions(label="diagnosis"), progress=Progress())
+        scoring, onnx, _ = learn(cohort, FitOptions(label="diagnosis"), progress=Progress())
         manifest = new_manifest(scoring, onnx, cohort, name=name)
         store.publish(manifest, {ONNX_FILE: onnx, REPORT_FILE: b""}, promote=True)
     return store.load(name)

@@ -60,7 +60,7 @@ def split(study: Study, cohort: Cohort, seed: int) -> tuple[Array, Array]:
 
 def trained(store: ModelStore, name: str, cohort: Cohort) -> Model:
     if name not in store.names():
-        scoring, onnx = learn(cohort, FitOptions(), progress=Progress())
+        scoring, onnx, _ = learn(cohort, FitOptions(), progress=Progress())
         manifest = new_manifest(scoring, onnx, cohort, name=name)
         store.publish(manifest, {ONNX_FILE: onnx, REPORT_FILE: b""})
     return store.load(name)

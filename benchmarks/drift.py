@@ -70,7 +70,7 @@ def _trials(study: Study) -> Iterator[Trial]:
         options = FitOptions(seed=seed, steps=STEPS)
         learned, _ = cross_validate(cohort[~test], options, [], Progress(), final=True)
         assert learned is not None
-        manifest = new_manifest(*learned, cohort[~test], name="trial")
+        manifest = new_manifest(*learned[:2], cohort[~test], name="trial")
         yield Trial(Model(Path(), manifest, learned.onnx), cohort[test])
 
 

@@ -96,6 +96,26 @@ def true_logit(row: dict[str, str]) -> float:
     return INTERCEPT + PER_ADMISSION * int(row["admissions"]) + planted
 
 
+def make_threshold_cohort(patients: int, seed: int) -> list[dict[str, str]]:
+    """About 6% have an event that thresholds on several skewed results decide, but for a few
+    wrong labels. Six results, age and the symptoms say nothing."""
+    random = np.random.default_rng([seed, 4])
+    normal = random.normal(size=(patients, 12)) * 0.85 + random.normal(size=(patients, 1)) * 0.53
+    a, b, c, d, e, f, *_ = results = np.round(np.exp(normal.T / 2) * 10, 1)
+    events = ((a < 4.9) & (b > 5.5) & (c < 13)) | ((d > 30) & (e < 19)) | ((f > 22) & (b < 9))
+    events ^= random.random(patients) < np.where(events, 0.03, 0.002)
+    return [
+        {"patient": f"P{number:06}", "age": str(random.integers(18, 91))}
+        | {f"result {name}": f"{value:g}" for name, value in zip("abcdefghijkl", own, strict=True)}
+        | {
+            name: "yes" if random.random() < share else "no"
+            for name, (share, _) in SYMPTOMS.items()
+        }
+        | {"event": "yes" if event else "no"}
+        for number, (own, event) in enumerate(zip(results.T, events, strict=True), start=1)
+    ]
+
+
 def make_followed_cohort(patients: int, seed: int) -> list[dict[str, str]]:
     """Half of each planted weight is a log hazard ratio of relapse, and age raises that of death.
 

@@ -76,8 +76,8 @@ class Encoded(NamedTuple):
 class Encoder:
     """Unless it `doubts`, it takes every number and every blank time as it stands."""
 
-    def __init__(self, vocabulary: Vocabulary, *, doubts: bool = True) -> None:
-        self.vocabulary, self._doubts = vocabulary, doubts
+    def __init__(self, vocabulary: Vocabulary, *, doubts: bool = True, most: int = MAX_BAG) -> None:
+        self.vocabulary, self._doubts, self._most = vocabulary, doubts, most
         self._findings = {
             text.normalise(finding.name): (finding, first)
             for finding, first in zip(vocabulary.findings, vocabulary.first_tokens, strict=False)
@@ -184,6 +184,7 @@ class Encoder:
             for outcome, why in UNUSABLE.items()
             for code in {read[i].code for i in np.flatnonzero(summary.outcomes == outcome)}
             if (concept := self.summariser.concept(code)) and (name := concept.name)
+            if name not in self.vocabulary.unused_concepts
         ]
         births = Times.of(clock.place(event.time) for event in read if event.code == BIRTH)
         if len(set(clock.walls(births.ends[births.ends <= clock.place(now).start]) // DAY)) > 1:
@@ -237,9 +238,9 @@ class Encoder:
             raise RefusalError(
                 "no_known_findings", "The model knows none of these findings.", unknown=unknown
             )
-        if len(instances) > MAX_BAG and self.summariser:
+        if len(instances) > self._most and self.summariser:
             instances = sorted(instances, key=lambda each: self._ranks[each.token])[:MAX_BAG]
-        if len(instances) > MAX_BAG:
+        if len(instances) > self._most:
             raise RefusalError("too_many_findings", f"A bag holds at most {MAX_BAG} findings.")
         asked = _named(unread, unknown, set(named)) if unread else ()
         return Bag(sorted(instances), unknown, tuple(cautions), meanings, 0, asked)
@@ -266,7 +267,7 @@ class Encoder:
         order = np.argsort(keys, kind="stable")
         keys, ids = keys[order], ids[order]
         sizes = np.bincount(rows[tokens[ids] > 0], minlength=size)
-        is_odd = sizes > MAX_BAG
+        is_odd = sizes > self._most
         is_repeat = (np.diff(keys, prepend=-1) == 0) & (subjects[ids] > 0)
         is_odd[rows[is_repeat | is_unread[ids]]] = True
         is_plain = (tokens[ids] > 0) & ~is_odd[rows]

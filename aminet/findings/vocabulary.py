@@ -1,13 +1,13 @@
 """The findings that a model knows, as stored in its manifest."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from itertools import accumulate
-from typing import Annotated, Literal, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from aminet.codes import BIRTH
+from aminet.codes import BIRTH, is_age
 from aminet.findings.plausibility import Limits, Span, limits_of
 from aminet.findings.summaries import SUMMARIES, SummaryName
 from aminet.text import normalise, similar
@@ -127,7 +127,7 @@ class History(Stored):
         """The one that training had as a number of years, if it had no births."""
         numbers = (c for c in self.concepts if c.kind == "number" and c.unit in _YEARS)
         has_births = any(BIRTH in concept.codes for concept in self.concepts)
-        return None if has_births else next((c for c in numbers if c.name.lower() == "age"), None)
+        return None if has_births else next((c for c in numbers if is_age(c.name)), None)
 
     def as_of(self, when: When) -> Time:
         """Midnight is a date, but in a study of hours."""
@@ -157,6 +157,22 @@ class Vocabulary(Stored):
     @cached_property
     def lists_denials(self) -> bool:
         return any("absent" in finding.states for finding in self.findings)
+
+    @cached_property
+    def unused_concepts(self) -> frozenset[str]:
+        """Those of a history that give no finding of the model."""
+        names, concepts = (
+            {f.name for f in self.findings},
+            self.history.concepts if self.history else (),
+        )
+        return frozenset(c.name for c in concepts if names.isdisjoint(c.findings))
+
+    def only(self, names: Collection[str]) -> Self:
+        """With its other findings as unused."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        others = {finding.name for finding in self.findings}.difference(names)
+        fields["findings"] = [finding for finding in self.findings if finding.name not in others]
+        return type(self)(**fields | {"unused": sorted({*self.unused, *others})})
 
     @cached_property
     def result_spans(self) -> dict[str, Span]:

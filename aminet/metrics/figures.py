@@ -118,15 +118,16 @@ class CalibrationSlope(Figure):
     def _fit(self, weights: Array) -> tuple[float, Array]:
         x, events = self._logits, self._events
         intercept, slope = logit(dot(weights, events) / weights.sum()), 0.0
-        for _ in range(25):  # Newton's method.
+        for _ in range(60):  # Newton's method, in steps short enough not to overshoot.
             fitted = np.exp(-np.logaddexp(0, -(intercept + slope * x)))
             spread, error = weights * fitted * (1 - fitted), weights * (events - fitted)
             a, b, c = spread.sum(), dot(spread, x), dot(spread, x * x)
             if not (determinant := a * c - b * b) > 1e-9:
                 break
             influence = error * (a * x - b) / determinant
-            intercept += dot(error, c - b * x) / determinant
-            slope += influence.sum()
+            shift = dot(error, c - b * x) / determinant
+            length = max(abs(shift) + abs(influence.sum()) * x.std(), 1)
+            intercept, slope = intercept + shift / length, slope + influence.sum() / length
             if abs(influence.sum()) < 1e-6 and abs(error.sum()) < 1e-6 * a:
                 return float(slope), influence
         return np.nan, weights * np.nan

@@ -233,6 +233,11 @@ class TrainingOptions(ValidationOptions):
         5, "N", "Cross-validation for the report. Default 5; 0 skips it."
     )
     folds_by: str | None = option(None, "COLUMN", "Hold out each site or year in turn instead.")
+    most_findings: Annotated[int | None, Field(gt=0)] = option(
+        None,
+        "N",
+        "Keep the N that matter most. Default: all of a table's, and what a history needs.",
+    )
     steps: Annotated[int | None, Field(gt=0)] = option(
         None, "N", "Steps of training. Default: chosen by the recipe."
     )

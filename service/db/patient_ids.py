@@ -160,6 +160,8 @@ def held_by(engine: sa.Engine, patient_ids: Collection[str], others: Iterable[st
 
 _LOCK_ID = 0x657261736564  # "erased"
 OWN = "log"
+# Built once, as the feed asks for every message.
+_SHARED_LOCK, _SALTS = sa.select(sa.func.pg_advisory_xact_lock_shared(_LOCK_ID)), deletions.select()
 
 
 class Tombstones(NamedTuple):
@@ -170,8 +172,8 @@ class Tombstones(NamedTuple):
 def among(connection: sa.Connection, patient_ids: Iterable[str]) -> Tombstones:
     """For a writer. No tombstone is added until its transaction ends."""
     if connection.dialect.name == "postgresql":
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(_LOCK_ID)))
-    rows, erased = connection.execute(deletions.select()).all(), set[str]()
+        connection.execute(_SHARED_LOCK)
+    rows, erased = connection.execute(_SALTS).all(), set[str]()
     by_digest = defaultdict(list)
     for row, each in product(rows, patient_ids):
         by_digest[digest(row.salt, each)].append(each)

@@ -124,7 +124,7 @@ class _Walk:
         self._sent = max(span.start, min(span.end, received))
         self._at, self._patient, self._account = Time(self._sent, self._sent), "", ""
         self._visit = ""
-        self._order: Segment | None = None
+        self._order: tuple[str, Time | None] = ("", None)  # Its id and its time.
         self._notices, self._results = list[Notice](), list[Result]()
         self._merges, self._seen = list[tuple[str, str]](), Counter[object]()
 
@@ -145,7 +145,7 @@ class _Walk:
 
     def _pid(self, person: Segment) -> None:
         self._patient, self._account = self._id(person), _text(person["account"])
-        self._visit, self._order, says = "", None, Says()
+        self._visit, self._order, says = "", ("", None), Says()
         if name := " ".join(filter(None, (person["given"], person["family"]))):
             says["name"] = _text(name)[:MAX_NAME] or None
         if (sex := person["sex"].upper()) in ("F", "M", DELETE):
@@ -190,16 +190,15 @@ class _Walk:
         self._notices.append(Notice(self._patient, self._visit, kind, says))
 
     def _obr(self, order: Segment) -> None:
-        self._order = order
+        self._order = _text(order["order"] or order["placer's order"]), self._time(order, "time")
 
     def _obx(self, result: Segment) -> None:
-        order, (code, name), value = self._order, _coded(result, "code"), _value(result)
+        (order_id, time), (code, name), value = self._order, _coded(result, "code"), _value(result)
         status = STATUSES.get(result["status"].upper(), FINAL)
         status = DELETED if value == DELETE else status
         if not (code and status and (value or status == DELETED)):
             return
-        time = self._time(result, "time") or (self._time(order, "time") if order else None)
-        order_id = _text(order["order"] or order["placer's order"]) if order else ""
+        time = self._time(result, "time") or time
         # Lines of one text, or two readings at one time, do not replace each other.
         self._seen[key := (self._patient, order_id, code, result["sub-id"], time)] += 1
         sub_id = f"{result['sub-id']}#{self._seen[key]}".removesuffix("#1")
@@ -278,15 +277,17 @@ def _when(segment: Segment, name: str) -> When | None:
 
 def _coded(segment: Segment, name: str, system: str = "") -> tuple[str, str]:
     """A code and its words. Of its two codings, one in a known system is preferred."""
-    codings = [[_text(segment.part(name, after=at + n)) for n in range(3)] for at in (0, 3)]
-    for code, words, written in codings:
+    codings = []
+    for at in (0, 3):
+        code, words, written = (_text(segment.part(name, after=at + n)) for n in range(3))
+        codings.append((code, words))
         written = (written or system).upper()
         known = CODING_SYSTEMS.get(
             "LN" if written == "LOINC" and _LOINC.fullmatch(code) else written
         )
         if code and known:
             return f"{known}|{code}", words or codings[0][1]
-    (code, words, _), (other, _, _) = codings
+    (code, words), (other, _) = codings
     return code or other or words, words
 
 

@@ -15,7 +15,7 @@ import polars as pl
 from aminet.arrays import Array
 from aminet.errors import TableError, listed
 from aminet.findings.bags import Bags
-from aminet.findings.encoder import MAX_BAG, Encoded, Encoder
+from aminet.findings.encoder import Encoded, Encoder
 from aminet.findings.vocabulary import FEWEST_PATIENTS, Kind, Subjects, Vocabulary
 from aminet.model.manifest import Scoring
 from aminet.model.targets import FollowUpTarget
@@ -55,6 +55,7 @@ class Cohort:
     rare: list[str] = field(default_factory=list)  # For the terminal alone: never stored.
     whole: "Cohort | None" = None  # Every prediction, with no findings, if these are a sample.
     paths: list[Location] = field(default_factory=list)  # To read it again.
+    chosen: Vocabulary | None = None  # In place of all that these records could teach.
 
     def __len__(self) -> int:
         return len(self.table)
@@ -116,6 +117,8 @@ class Cohort:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """Learned from these records alone."""
+        if self.chosen:
+            return self.chosen
         if self.representative is not self:
             return self.representative.vocabulary
         return learn_vocabulary(self.table, self.columns, self.options, self.blank)
@@ -127,6 +130,11 @@ class Cohort:
     @property
     def bags(self) -> Bags:
         return self.encoded.bags
+
+    def keeping(self, vocabulary: Vocabulary) -> Self:
+        known = {*self.columns_left_out, *self.blank.unused}
+        dropped = dict.fromkeys(set(vocabulary.unused) - known, "it adds too little")
+        return replace(self, chosen=vocabulary, columns_left_out=self.columns_left_out | dropped)
 
     def kind_of(self, name: str) -> Kind | None:
         return column.kind if (column := self.columns.get(normalise(name))) else None
@@ -352,11 +360,6 @@ def _grouped(cohort: Cohort, encoded: Encoded, vocabulary: Vocabulary) -> Cohort
             is_repeat = cohort.options.long and refusal.code == "conflicting_findings"
             hint = " With --date COLUMN, the latest is used." if is_repeat else ""
             raise TableError(f"{table.place_of_fault(row, Encoder(vocabulary))}: {refusal}{hint}")
-    if full := int((encoded.bags.sizes == MAX_BAG).sum()) * bool(vocabulary.history):
-        cohort.notes.append(
-            f"{full:,} records have {MAX_BAG} findings or more. Only the {MAX_BAG} that are "
-            "commonest are used, here and in the service. --summaries and --keep make fewer."
-        )
     # An empty bag is a patient with none of the findings, unless the row is blank.
     is_recorded = np.array([reading is not None for reading in encoded.readings], bool)
     blank = np.bincount(table.rows[is_recorded[table.statement_ids]], minlength=len(table)) == 0

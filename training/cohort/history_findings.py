@@ -18,7 +18,7 @@ from aminet.events import Events, Late
 from aminet.findings.interpreter import OTHER_UNIT, UNUSABLE
 from aminet.findings.plausibility import Span
 from aminet.findings.summariser import Summariser, in_any_window
-from aminet.findings.vocabulary import History
+from aminet.findings.vocabulary import History, Vocabulary
 from aminet.time import ALWAYS, DAY, NEVER, UNDATED, Times
 from training.cohort.billing import count_stays, known_after_stays
 from training.cohort.concepts import Usage, count_usage
@@ -205,7 +205,7 @@ class Plan:
         cls,
         study: AppliedStudy,
         history: History,
-        spans: Mapping[str, Span],
+        model: Vocabulary | None,
         options: CohortOptions,
         *,
         learns: bool = False,
@@ -213,6 +213,18 @@ class Plan:
         # A source is read on its own clock, which need not be the one that training had.
         history = history.model_copy(update={"timezone": study.clock.name})
         dropped = [each for each in options.drop if each not in options.breakdowns]
+        if model and not learns:  # What is of no use is not summarised, and raises no warning.
+            is_shown, names = matcher(options.breakdowns), {f.name for f in model.findings}
+            concepts = []
+            for concept in history.concepts:
+                if not any(map(is_shown, [concept.name, *concept.codes, *concept.findings])):
+                    used = [part.summary for part in concept.parts if part.name in names]
+                    dropped += [concept.name] * (not used)
+                    own = {"summaries": used} if used and concept.summaries else {}
+                    concept = concept.model_copy(update=own)
+                concepts.append(concept)
+            history = history.model_copy(update={"concepts": concepts})
+        spans = model.result_spans if model else {}
         return cls(study, history, options.aliases, spans, [] if learns else dropped, not learns)
 
     def summariser(self) -> Summariser:

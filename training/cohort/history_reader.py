@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -102,7 +102,7 @@ class HistoryReader(Reader):
         self._samples, self._share, self._interim = samples, share, interim
         self._given, self._progress = options, progress
         self._labelled, self._learns = labelled, learns
-        self._spans = model.result_spans if model else {}
+        self._model = model
         named: dict[str, Any] = {"label": options.label or AT_COLUMNS["label"]}
         if self._finds_labels:
             named = FOUND_LABELS | ({} if self._in_stay else FOUND_FOLLOW_UP)
@@ -189,7 +189,7 @@ class HistoryReader(Reader):
         history = provenance.history or History(look_back_days=None, concepts=[])
         if not self._learns:
             history = with_score(history, getattr(options, "against", None))
-        plan = history_findings.Plan.of(study, history, self._spans, options, learns=self._learns)
+        plan = history_findings.Plan.of(study, history, self._model, options, learns=self._learns)
         if self._learns:
             plan = self._with_concepts(plan, jobs, sources)
             provenance.pace = None if at else self._pace(plan, jobs, sources)
@@ -284,12 +284,11 @@ class HistoryReader(Reader):
         plan: history_findings.Plan,
         jobs: history_findings.ShardJobs,
         sources: Sequence[Source],
-    ) -> Pace:
+    ) -> Callable[[Vocabulary], Pace]:
         findings = {name for concept in plan.history.concepts for name in concept.findings}
         concepts = results.dated_concepts(plan.history, findings - self.provenance.left_out.keys())
-        measure = partial(results.measure, concepts, source_names(sources, self._given))
-        shards = islice(jobs.shards_here(), results.SHARDS_MEASURED)
-        return results.pace_of(plan, [measure(plan, shard) for shard in shards])
+        names, shard = source_names(sources, self._given), next(jobs.shards_here())
+        return partial(results.pace_of, plan, results.measure(concepts, names, plan, shard))
 
     def _listed(self, splits: Mapping[str, str]) -> Table:
         labelled = self._labelled and not self._finds_labels

@@ -3,11 +3,11 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from aminet.errors import TableError
-from aminet.findings.vocabulary import Answer, History
+from aminet.findings.vocabulary import Answer, History, Vocabulary
 from aminet.study.pace import Pace
 from aminet.text import normalise
 from training.cohort.follow_up import with_censoring, with_follow_up
@@ -62,7 +62,7 @@ class Provenance:
     # Of a history: how its events became findings, its rare codes, and how much it held.
     has_events: bool = False
     history: History | None = None
-    pace: Pace | None = None
+    pace: Callable[[Vocabulary], Pace] | None = None  # Of the findings that a model keeps.
     rare: list[str] = field(default_factory=list)
     counts: list[str] = field(default_factory=list)
     rows_left_out: Counter[str] = field(default_factory=Counter)  # Those that gave no record.

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from aminet.codes import BIRTH, is_diagnosis
-from aminet.findings.vocabulary import FEWEST_PATIENTS, Concept, History
+from aminet.findings.vocabulary import FEWEST_PATIENTS, Concept, History, Vocabulary
 from aminet.study.pace import Arrivals, Pace
 from aminet.time import ALWAYS, DAY, HOUR, NEVER
 from training.cohort.history_findings import Plan, Shard, as_columns
@@ -16,7 +16,6 @@ from training.sources.source import Problems
 
 NEARLY_ALL, HARDLY_ANY = 0.95, 0.01
 REACH_QUANTILES = (0.5, 0.8)
-SHARDS_MEASURED = 3
 AT = pl.col("at")
 
 
@@ -79,14 +78,15 @@ def in_a_stay(results: pl.DataFrame, stays: pl.DataFrame, margin: int = 0) -> pl
 
 
 class Measures(NamedTuple):
-    """Of one shard."""
+    """Of one shard, which is a random sample of the patients."""
 
     results: pl.DataFrame  # By `concept` and `source`: its `patients`, `moments` and `inside`.
     rates: pl.DataFrame  # For each patient and `concept`, the events `per_day` of their stays.
     patients: int  # Who have a stay.
     days: float  # In stays.
     stay_events: int
-    predictions: pl.DataFrame  # The `age` of each one's newest result, and its `reach`.
+    predictions: pl.DataFrame
+    events: pl.DataFrame  # As `results_in` gives them.
 
 
 def measure(
@@ -109,10 +109,8 @@ def measure(
         len(days),
         float(days["days"].sum()),
         len(stays) + int((stays["end"] != NEVER).sum()),
-        found.select(
-            age=(AS_OF - newest_results(plan, found, results)).clip(0) / HOUR,
-            reach=reach_of(plan, found, results),
-        ),
+        found["subject", "as_of", "as_of_end", "stay_start"],
+        results["subject", "concept", "start", "at", "is_result"],
     )
 
 
@@ -122,10 +120,12 @@ def source_of(sources: Mapping[str, str]) -> pl.Expr:
     return pl.coalesce(named, "resource", pl.lit("events"))
 
 
-def pace_of(plan: Plan, parts: Sequence[Measures]) -> Pace:
-    days = sum(part.days for part in parts) if plan.study.rules.predicts_in_stays else 0
-    counts = pl.concat(part.results for part in parts).group_by("concept", "source").sum()
-    counts = counts.filter(pl.col("patients") >= FEWEST_PATIENTS).sort("patients", "source")
+def pace_of(plan: Plan, seen: Measures, model: Vocabulary) -> Pace:
+    days = seen.days if plan.study.rules.predicts_in_stays else 0
+    is_used = ~pl.col("concept").is_in(list(model.unused_concepts))
+    counts = seen.results.filter(is_used, pl.col("patients") >= FEWEST_PATIENTS).sort(
+        "patients", "source"
+    )
     counts = counts.group_by("concept").agg(pl.last("source"), pl.sum("inside", "moments"))
     # Coders add these days after their time, so the latest are always missing.
     billed = [
@@ -133,20 +133,25 @@ def pace_of(plan: Plan, parts: Sequence[Measures]) -> Pace:
         for concept in (plan.history.concepts if plan.history.billing else ())
         if any(is_diagnosis(code, concept.resources) for code in concept.codes)
     ]
-    ages, reach = pl.concat(part.predictions for part in parts)
+    found, results = seen.predictions, seen.events.filter(is_used)
+    results = results.with_columns(is_result=pl.col("is_result") | ~pl.col("is_result").any())
+    ages, reach = found.select(
+        age=(AS_OF - newest_results(plan, found, results)).clip(0) / HOUR,
+        reach=reach_of(plan, found, results),
+    )
     has_results = len(ages) and ages.count() >= NEARLY_ALL * len(ages)
     cuts = {_rounded(reach.quantile(share) or 0) for share in REACH_QUANTILES} - {0}
     return Pace(
         concepts={
             name: Arrivals(
                 source=source,
-                per_day=_rounded(_typical_rate(parts, name, days)),
+                per_day=_rounded(_typical_rate(seen, name, days)),
                 only_in_stays=bool(days) and inside >= NEARLY_ALL * moments,
             )
             for name, source, inside, moments in counts.sort("concept").rows()
             if name not in billed
         },
-        stay_events_per_day=_rounded(sum(p.stay_events for p in parts) / days) if days else 0,
+        stay_events_per_day=_rounded(seen.stay_events / days) if days else 0,
         usual_age_hours=(
             max(_rounded(ages.quantile(1 - HARDLY_ANY) or 0), 1) if has_results else None
         ),
@@ -154,11 +159,11 @@ def pace_of(plan: Plan, parts: Sequence[Measures]) -> Pace:
     )
 
 
-def _typical_rate(parts: Sequence[Measures], concept: str, days: float) -> float:
+def _typical_rate(seen: Measures, concept: str, days: float) -> float:
     """The median patient's, since a few who are tested hourly would make the mean too high for a
     small ward. Where most have none, each of the others counts once."""
-    rates = pl.concat(part.rates.filter(concept=concept) for part in parts)["per_day"].to_numpy()
-    untested = np.zeros(sum(part.patients for part in parts) - len(rates))
+    rates = seen.rates.filter(concept=concept)["per_day"].to_numpy()
+    untested = np.zeros(seen.patients - len(rates))
     return max(float(np.median(np.r_[rates, untested])), len(rates) / days) if days else 0
 
 

@@ -149,7 +149,7 @@ class SummingNet(FindingsNet):
         contributions = contributions * self.scale
         logits = self.body.bias + contributions.sum(dim=1)
         if self.body.outputs > 1:
-            weights = gates * _size(_leads(effects, logits), spreads)
+            weights = gates * size(leads(effects, logits), spreads)
         attention = weights / weights.sum(dim=1, keepdim=True).clamp(min=1e-20)
         return Explained(logits, attention.squeeze(-1), contributions)
 
@@ -157,7 +157,7 @@ class SummingNet(FindingsNet):
         """From (bag, slot) tokens and fractions, as `Bags` has them. Before `scale`."""
         mask = tokens != PADDING
         effects, spreads = self.main(tokens, fractions).split([self.body.outputs, 1], dim=-1)
-        sizes = _size(effects, spreads)
+        sizes = size(effects, spreads)
         hidden, pooled = self.body.score(self.embed(tokens, fractions), mask)
         assert isinstance(self.body.attend, GatedAttention)
         gates = (self.body.attend.scores(hidden).exp() * mask).unsqueeze(-1)
@@ -170,12 +170,12 @@ class SummingNet(FindingsNet):
         self.body.bias.mul_(scale).add_(offsets)
 
 
-def _size(effects: Tensor, spreads: Tensor) -> Tensor:
+def size(effects: Tensor, spreads: Tensor) -> Tensor:
     mean_square = (effects * effects).mean(dim=-1, keepdim=True)
     return (mean_square + spreads * spreads + LEAST_SIZE**2).sqrt()
 
 
-def _leads(effects: Tensor, logits: Tensor) -> Tensor:
+def leads(effects: Tensor, logits: Tensor) -> Tensor:
     first = (logits == logits.amax(dim=1, keepdim=True)).float()
     against = first - (logits + MASKED * first).softmax(dim=1)
     return effects @ against.unsqueeze(-1)

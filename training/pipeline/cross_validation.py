@@ -92,7 +92,7 @@ def _job(shared: _Shared, number: int, fold: Fold | None) -> tuple[int, Learned 
     progress.say("testing, beside the baselines")
     held = predict_held_out(learned.predictor(), cohort, fold.test, seed=options.seed)
     if options.repeats:
-        held = replace(held, models=(learned,))
+        held = replace(held, models=((learned.scoring, learned.onnx),))
     vocabulary = learned.scoring.vocabulary
     return number, with_baselines(
         held, vocabulary, cohort, fold, seed=options.seed, threads=threads

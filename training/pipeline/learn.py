@@ -9,20 +9,24 @@ import numpy as np
 import torch
 
 from aminet.arrays import Array
+from aminet.codes import is_personal
 from aminet.errors import AminetError, ModelError
 from aminet.findings.bags import Bags
-from aminet.findings.encoder import MAX_BAG
+from aminet.findings.encoder import MAX_BAG, Encoder
 from aminet.model.manifest import Scoring, Uncertainty
 from aminet.model.network import Predictor
 from aminet.model.runtime import OnnxNetwork
 from aminet.model.targets import Target
+from aminet.text import normalise
 from training.cohort.cohort import Cohort
-from training.nets.ami_net import Explained, FindingsNet
+from training.nets.ami_net import Explained, FindingsNet, SummingNet
+from training.nets.fused import Fused
 from training.options import FitOptions
 from training.recipes import default, paper
 from training.recipes.additive import error_draws
 from training.recipes.augment import Consultations
 from training.recipes.calibration import calibrate, with_curve
+from training.recipes.selection import FEWEST, Selection, select
 from training.recipes.training_set import Trained, TrainingSet
 from training.runtime.progress import Progress
 from training.runtime.torch_state import training_state
@@ -40,10 +44,13 @@ def export(network: FindingsNet) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.filterwarnings(
+            "ignore", ".*might cause the trace|torch.tensor results"
+        )  # Weights are fixed.
         # The tracing exporter: the newer one takes longer than training a small cohort, and writes
         # the source's paths into the file.
         torch.onnx.export(
-            network,
+            Fused(network) if isinstance(network, SummingNet) else network,
             example,
             buffer,  # type: ignore[arg-type]
             input_names=["tokens", "fractions"],
@@ -115,6 +122,7 @@ def for_consultations(predictor: Predictor, bags: Bags, classes: Array, seed: in
     return scoring.model_copy(update={"target": wider})
 
 
+SELECTED_ON = 25_000  # Records of the commonest class.
 RECIPES = {"default": default.train, "paper": paper.train}
 # The variance of the model's own error, chosen on made-up cohorts: a share of that between models
 # of other forms, and the bias that shrinkage leaves when events are few.
@@ -124,6 +132,7 @@ MISFIT, SHRINKAGE = 0.8, 14.0
 class Learned(NamedTuple):
     scoring: Scoring
     onnx: bytes
+    selection: Selection | None = None
 
     def predictor(self) -> Predictor:
         return Predictor(self.scoring, self.onnx)
@@ -147,19 +156,42 @@ def learn(
 ) -> Learned:
     if options.recipe == "paper":  # It is calibrated on a part that it picks itself.
         cohort = cohort.representative
+    cohort, selection = selected(cohort, options, progress, threads)
     data = training_set(cohort, options, progress, threads)
     with training_state(options.seed, torch_threads):
-        return calibrated(RECIPES[options.recipe](data), cohort, options)
+        trained = RECIPES[options.recipe](data)
+        return calibrated(trained, cohort, options)._replace(selection=selection)
+
+
+def selected(
+    cohort: Cohort, options: FitOptions, progress: Progress, threads: int
+) -> tuple[Cohort, Selection | None]:
+    """With only the findings that matter. Those by which figures are broken down stay too."""
+    vocabulary, most = cohort.vocabulary, options.most_findings
+    if len(vocabulary.findings) <= (most or (FEWEST if vocabulary.history else np.inf)):
+        return cohort, None
+    progress.say("choosing the findings")
+    # Every event, since they are what is scarce.
+    step, is_common = -(-len(cohort) // SELECTED_ON), cohort.y == cohort.labels.counts.argmax()
+    sample = cohort.keeping(vocabulary)[~is_common | (np.arange(len(cohort)) % step == 0)]
+    bags = sample.table.encode(Encoder(vocabulary, most=len(vocabulary.findings))).bags
+    data = training_set(sample, options, progress, threads, bags)
+    named = set(map(normalise, options.groupings))
+    wanted = [
+        f.name for f in vocabulary.findings if is_personal(f.name) or normalise(f.name) in named
+    ]
+    selection = select(data, most, wanted)
+    return cohort.keeping(vocabulary.only(selection.kept)), selection
 
 
 def training_set(
-    cohort: Cohort, options: FitOptions, progress: Progress, threads: int
+    cohort: Cohort, options: FitOptions, progress: Progress, threads: int, bags: Bags | None = None
 ) -> TrainingSet:
-    if not cohort.bags.tokens.any():
+    if not (bags := bags or cohort.bags).tokens.any():
         raise AminetError("Too few patients differ in their findings to train on a part of them.")
     return TrainingSet(
         vocabulary=cohort.vocabulary,
-        bags=cohort.bags,
+        bags=bags,
         labels=cohort.labels,
         groups=cohort.groups,
         seed=options.seed,

@@ -43,6 +43,7 @@ def train(
     learned, held = cross_validate(cohort, options, folds, progress, final=True)
     assert learned is not None
     watched = _watch(cohort, options, folds, learned, held, progress)
+    cohort = cohort.keeping(learned.scoring.vocabulary)
     if watched and options.alert_rate:
         threshold = watched.timeline.threshold_for(watched.risks, options.alert_rate)
         scoring = learned.scoring.model_copy(update={"threshold": threshold})
@@ -50,7 +51,7 @@ def train(
     progress.say("writing the report")
     fields = options.model_dump(include={"demo", "source"}) | {"name": options.name or "unsaved"}
     fields["sketch"] = cohort_sketch(cohort.bags, cohort.table)
-    fields["pace"] = cohort.provenance.pace
+    fields["pace"] = cohort.provenance.pace and cohort.provenance.pace(cohort.vocabulary)
     cohort = cohort.representative
     fields |= options.stored(exclude=cohort.lasting_exclusions)
     manifest = new_manifest(learned.scoring, learned.onnx, cohort, **fields)
@@ -64,6 +65,7 @@ def train(
         warnings,
         active=active,
         watched=watched,
+        selection=learned.selection,
     )
     draft = Draft(manifest, learned.onnx, report)
     if held is None:
@@ -96,5 +98,8 @@ def _watch(
         risks_of = by_one_model(final.predictor())
         return watch(cohort, options, vocabulary, risks_of, "apparent", progress, FOR_A_THRESHOLD)
     predictors = [Predictor(*model) for model in held.models]
+    models = (final.predictor(), *predictors)  # Each fold has chosen its own findings.
+    names = {finding.name for each in models for finding in each.scoring.vocabulary.findings}
+    vocabulary = cohort.vocabulary.only(names)
     risks_of = already(held, cohort, out_of_fold(cohort, folds, predictors, options.folds_by))
     return watch(cohort, options, vocabulary, risks_of, "out of fold", progress)

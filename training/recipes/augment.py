@@ -11,6 +11,7 @@ from training.recipes.matrix import Columns
 CHUNK_CELLS = 4_000_000
 MOST_SWAPPED = 0.45
 SAME_CLASS = 0.7
+RARE_SHARE = 0.3  # Of the synthetic patients, who start from one with the rarer outcome.
 FEWEST_BAGS, MOST_BAGS = 8, 200  # In a batch.
 
 
@@ -29,11 +30,17 @@ def swap_findings(
     class_size = np.bincount(labels)
     class_start = np.cumsum(class_size) - class_size
     turns = random.permutation(len(bags))
+    if len(class_size) == 2 and (rare := class_size.min()) < RARE_SHARE * len(bags):
+        # Where a rare event is decided is what the network must learn best.
+        copies = round(RARE_SHARE / (1 - RARE_SHARE) * class_size.max() / rare)
+        turns = random.permutation(
+            np.repeat(turns, np.where(labels[turns] == class_size.argmin(), copies, 1))
+        )
     sizes, tokens, fractions = [], [], []
     step = max(1, CHUNK_CELLS // max(findings, 2 * bags.tokens.shape[1]))
     for start in range(0, count, step):
         size = min(step, count - start)
-        first = turns[np.arange(start, start + size) % len(bags)]
+        first = turns[np.arange(start, start + size) % len(turns)]
         own = labels[first]
         alike = by_class[class_start[own] + random.integers(class_size[own])]
         second = np.where(

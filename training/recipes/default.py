@@ -19,12 +19,13 @@ from training.nets.blocks import log_probabilities
 from training.recipes.augment import Consultations, drop_findings, swap_findings
 from training.recipes.calibration import fit_calibration
 from training.recipes.distillation import fit_deep_sets, fit_student
+from training.recipes.finishing import finish
 from training.recipes.matrix import Columns
 from training.recipes.teacher import Teacher
 from training.recipes.training_set import Trained, TrainingSet
 
-BAGS_PER_STEP, MOST_FINDINGS = 64, 5_000_000  # How many synthetic bags are made.
-STUDENT_STEPS = 0.45  # For each step of Deep Sets.
+BAGS_PER_STEP, MOST_FINDINGS = 48, 5_000_000  # How many synthetic bags are made.
+STUDENT_STEPS = 0.42  # For each step of Deep Sets.
 THINNED_SHARE, THINNING_BETA = 0.25, (1.2, 2.0)
 USUALLY_RECORDED = 0.99
 CENTRED_RECORDS = 2000
@@ -87,6 +88,8 @@ def distil(teacher: Teacher, transfer: TransferSet, data: TrainingSet) -> Traine
     steps = ceil(STUDENT_STEPS * steps * min(data.copies, 2))  # Hourly bags are large and alike.
     network = fit_student(summed, bags, steps, data.seed, ticks(SUMMED, 1))
     network.rescale(spread, data.tensor(mean))
+    if data.outputs == 1:
+        finish(network, data, teacher.held_out_logits, calibration, *transfer)
     if data.vocabulary.denial_tokens and data.outputs == 1:
         # The network allows for symptoms that were withheld, which the training records have not.
         rows = slice(None, None, ceil(len(data.bags) / CENTRED_RECORDS))

@@ -131,6 +131,7 @@ BATCH = 256
 RATE, CODE_RATE, OUT_RATE, MATRIX_RATE = 0.01, 0.05, 0.003, 0.02
 RIDGE = 0.025
 COSINES = 5  # A number's code is a smooth curve over its rank.
+CURVE = 2.0  # The weight of its main effect beside them.
 MOST_COLUMNS = 1000  # The rarest findings interact only through the sum of the main effects.
 
 
@@ -154,7 +155,10 @@ def fit_deep_sets(
     layers = DeepSets(tokens=data.vocabulary.size, outputs=data.outputs).to(data.device)
     main = tensor(main_effects(data.vocabulary, bags, logits))
     intercept, main[0] = main[0].clone(), 0
-    design, basis = design_matrix(data.vocabulary, bags), _basis(data.vocabulary)
+    design, basis = (
+        design_matrix(data.vocabulary, bags),
+        _basis(data.vocabulary, main.cpu().numpy()),
+    )
     basis = basis[:, np.argsort(-(design.getnnz(axis=0) @ abs(basis)))[:MOST_COLUMNS]]
     features, additive = design @ basis, tensor(design @ main.cpu().numpy())
     means = np.ravel(features.mean(axis=0))
@@ -182,13 +186,16 @@ def fit_deep_sets(
     return layers
 
 
-def _basis(vocabulary: Vocabulary) -> csr_matrix:
-    """(token, column). A state or category has a column of its own; a number has a few cosines."""
+def _basis(vocabulary: Vocabulary, main: Array) -> csr_matrix:
+    """(token, column). A state or category has a column of its own. A number has a few cosines, and
+    the curve of its (token, output) `main` effect, which is sharp at a teacher's threshold."""
     basis, column = lil_matrix((vocabulary.size + 1, vocabulary.size), dtype=np.float32), 0
     for finding, first in zip(vocabulary.findings, vocabulary.first_tokens, strict=False):
         if len(finding.knots) > COSINES:
             ranks, waves = mid_ranks(np.array(finding.shares) + 1e-9), np.arange(COSINES)
             block = np.cos(np.pi * np.outer(ranks, waves)) / np.maximum((1 + waves) / 2, 1)
+            curve = main[first : first + finding.size, :1]
+            block = np.hstack([block, CURVE * (curve - np.median(curve))])
         else:
             block = np.eye(finding.size)
         basis[first : first + finding.size, column : column + block.shape[1]] = block
@@ -203,6 +210,7 @@ STUDENT_RATE, BIAS_RATE = 0.01, 0.002
 STEADY_BATCH = 80
 # The weights of the losses, beside that on the contributions.
 LOGITS, ATTENTION, SPILLOVER = 3.0, 50.0, 1.5
+SPILLOVER_EVERY = 3
 NOISE = 0.05  # In standard deviations of the logit.
 
 
@@ -237,8 +245,10 @@ def fit_student(
         weight_errors = _weight_errors(ours.weights, wanted, inputs[0] != PADDING)
         loss = (errors.square().mean(dim=-1) + ATTENTION * weight_errors).sum(dim=1).mean()
         loss += LOGITS * logit_errors.square().mean()
-        some = (each[::3] for each in (*inputs, ours.contributions, wanted))  # Enough, and quicker.
-        optimiser.step(loss + SPILLOVER * typical * _spillover_loss(network, teacher, *some), pace)
+        if step % SPILLOVER_EVERY == 0:  # Enough, and quicker.
+            some = (each[::2] for each in (*inputs, ours.contributions, wanted))
+            loss += SPILLOVER_EVERY * SPILLOVER * typical * _spillover_loss(network, teacher, *some)
+        optimiser.step(loss, pace)
         tick(step / steps)
     return network
 

@@ -49,6 +49,7 @@ class Columns:
         self._first[list(vocabulary.denial_tokens)] = PADDING
         tokens, self._column = np.unique(self._first, return_inverse=True)
         self.count, self.holds_number = len(tokens), self.is_number[tokens]
+        self.finding_by_column = self.finding_of[tokens]
 
     def matrix(self, bags: Bags, encoding: Encoding) -> Any:
         """(bag, column). Numbers are standardised values for "linear", standardised ranks for

@@ -29,7 +29,7 @@ from training.recipes.training_set import TrainingSet
 
 # Its cost is the cube of the patients, and in larger cohorts the trees need no help.
 MOST_PATIENTS = 5000
-KERNEL_TREES = 40
+KERNEL_TREES = 24
 # With the columns' variances summing to 1.
 GAMMA = 1.1
 # Keeps a rare finding from being stretched without bound.

@@ -17,6 +17,7 @@ from training.cohort.cautions import describe_finding
 from training.cohort.cohort import Cohort
 from training.options import ReportOptions
 from training.recipes.calibration import describe_threshold
+from training.recipes.selection import Selection
 from training.report import against, alerts, participants, wording
 from training.report.against import active_verdict, against_active
 from training.report.participants import withheld_classes
@@ -88,6 +89,7 @@ def build_report(
     active: Model | None = None,
     overlap: Overlap | None = None,
     watched: ScoredTimeline | None = None,
+    selection: Selection | None = None,
 ) -> dict[str, Any]:
     encoded = cohort.table.encode(predictor.encoder)
     target, trained_with = manifest.target, manifest.training
@@ -130,6 +132,7 @@ def build_report(
             cohort, manifest.vocabulary, encoded, options.groupings
         ),
         "overlap": overlap,
+        "selection": selection and selection._asdict(),
         "influence": influential_findings(predictor, encoded.bags, cohort.table.patients),
     }
     # Of an event that a few patients had, every figure would give their number away.

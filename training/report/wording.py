@@ -52,7 +52,7 @@ def verdict(report: dict[str, Any]) -> list[str]:
         found = ["Cross-validation was skipped, so this model's accuracy was not measured."]
     else:
         found = [f"No figure is shown, as an outcome has under {FEWEST_PATIENTS} patients."]
-    return [*found, *_threshold(report), *_independence(report)]
+    return [*found, *_selection(report), *_threshold(report), *_independence(report)]
 
 
 def own_warnings(report: dict[str, Any]) -> list[str]:
@@ -102,6 +102,15 @@ def _interval(figure: dict[str, Any], form: str) -> str:
     if figure["low"] is None:
         return ""
     return f" (95% interval {figure['low']:{form}} to {figure['high']:{form}})"
+
+
+def _selection(report: dict[str, Any]) -> Iterator[str]:
+    if (choice := report["selection"]) and len(choice["kept"]) < choice["candidates"]:
+        yield (
+            f"It keeps {len(choice['kept']):,} of {choice['candidates']:,} findings. The trees "
+            f"that chose them had an AUC of {choice['auc_of_kept']:.3f} with those, and "
+            f"{choice['auc_of_all']:.3f} with all."
+        )
 
 
 def _threshold(report: dict[str, Any]) -> Iterator[str]:

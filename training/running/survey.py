@@ -65,9 +65,7 @@ class Survey:
         self._studies, self._version = studies, manifest.version
         vocabulary, study = manifest.vocabulary, studies[manifest.version]
         assert vocabulary.history is not None
-        self.plan = history_findings.Plan.of(
-            study, vocabulary.history, vocabulary.result_spans, options
-        )
+        self.plan = history_findings.Plan.of(study, vocabulary.history, vocabulary, options)
         is_dropped, names = matcher(options.drop), {f.name for f in vocabulary.findings}
         self._concepts = [
             concept
