@@ -7,16 +7,19 @@ Example:
 
 import argparse
 import copy
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 import torch
 from joblib import Parallel, delayed
 
 from aminet.arrays import Array
 from aminet.findings.encoder import Encoder
+from aminet.metrics.figures import average_precision
 from aminet.model.runtime import OnnxNetwork
 from benchmarks.cohorts import Study, studies
 from benchmarks.measure import print_table
@@ -24,9 +27,9 @@ from training.cohort.cohort import Cohort
 from training.cohort.folds import Fold, held_out_folds
 from training.nets.ami_net import FindingsNet
 from training.nets.blocks import GatedAttention
-from training.options import FitOptions
+from training.options import CohortOptions, FitOptions
 from training.pipeline.cores import LARGE_COHORT
-from training.pipeline.learn import calibrated, export, training_set
+from training.pipeline.learn import calibrated, export, selected, training_set
 from training.recipes.additive import design_matrix, main_effects
 from training.recipes.default import distil, transfer_set
 from training.recipes.matrix import Columns
@@ -34,6 +37,7 @@ from training.recipes.teacher import Teacher
 from training.report.performance import performance
 from training.runtime.progress import Progress
 from training.runtime.torch_state import training_state
+from training.synthetic import make_threshold_cohort
 from training.validation.baselines import BASELINES
 from training.validation.held_out import NETWORK, HeldOut, predict_held_out, with_baselines
 from training.validation.scorecards import scorecard
@@ -65,6 +69,9 @@ def measure(study: Study, *, tune: bool) -> Figures:
         taught = np.concatenate([each["teacher"] for each in logits])[order]
         figures = _figures(performance(tested, held, seed=seed))
         figures["teacher"] = scorecard(tested.labels, held).headline(taught)(np.ones(len(tested)))
+        if not tested.labels.classes:
+            precision = average_precision(taught[:, 0], tested.y == 1)
+            figures["teacher_precision"] = precision(np.ones(len(tested)))
         for name in ("main effects", "network", *ABLATIONS):
             figures[name] = float(np.mean([_distance(x[name], x["teacher"]) for x in logits]))
         runs.append(figures)
@@ -74,6 +81,7 @@ def measure(study: Study, *, tune: bool) -> Figures:
 def _tested(cohort: Cohort, fold: Fold, options: FitOptions) -> tuple[HeldOut, dict[str, Array]]:
     """One fold, trained as `fit` does. Also its test rows' calibrated logits, by model."""
     own, seed = cohort[fold.train], options.seed
+    own, _ = selected(own, options, Progress(), 1)
     data, vocabulary = training_set(own, options, Progress(), 1), own.vocabulary
     with training_state(seed):
         teacher = Teacher(data, Columns(vocabulary))
@@ -116,6 +124,7 @@ def _figures(report: dict[str, Any]) -> Figures:
     slope = {key: np.nan if x is None else x for key, x in metrics["calibration_slope"].items()}
     return {
         **{name: each["score"]["value"] for name, each in models.items()},
+        "precision": metrics.get("average_precision", {"value": np.nan})["value"],
         "removed": models[NETWORK]["with_findings_removed"],
         "forest_removed": models[FOREST]["with_findings_removed"],
         **{f"slope_{key}": value for key, value in slope.items()},
@@ -134,6 +143,7 @@ def _row(name: str, f: Figures) -> list[str]:
         name,
         f"{f[NETWORK]:.3f}",
         f"{f['teacher']:.3f}",
+        f"{f['precision']:.3f} / {f['teacher_precision']:.3f}" if "teacher_precision" in f else "",
         " / ".join(f"{f[each]:.3f}" for each in REPORTED),
         f"{f['removed']:.3f} / {f['forest_removed']:.3f}",
         f"{f['slope_value']:.2f} ({f['slope_low']:.2f} to {f['slope_high']:.2f})",
@@ -149,6 +159,11 @@ def _ablation_row(name: str, f: Figures) -> list[str]:
     return [name, f"{f['main effects']:.3f}", f"{f['network']:.3f}", *ablated]
 
 
+def thresholds(folder: Path) -> Study:
+    pl.DataFrame(make_threshold_cohort(4000, 0)).write_csv(path := folder / "thresholds.csv")
+    return Study([path], CohortOptions(label="event", id="patient"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -158,14 +173,16 @@ def main() -> None:
     parser.add_argument("--tune", action="store_true", help="Use the seeds kept for tuning.")
     parser.add_argument("--denials", default="evidence", help="As for `fit`.")
     arguments = parser.parse_args()
+    folder = Path((scratch := tempfile.TemporaryDirectory()).name)
     every = {
         name: replace(
             study, options=study.options.model_copy(update={"denials": arguments.denials})
         )
-        for name, study in studies(arguments.data).items()
+        for name, study in (studies(arguments.data) | {"thresholds": thresholds(folder)}).items()
     }
     chosen = {name: every[name] for name in arguments.cohorts or every}
-    header = ["Cohort", "AMI-Net+", "Its teacher", "LR / forest / XGBoost"]
+    header = ["Cohort", "AMI-Net+", "Its teacher", "Average precision: ours / teacher"]
+    header += ["LR / forest / XGBoost"]
     header += ["30% removed: ours / forest", "Slope", "Mean / rate", "Spearman", "Signs"]
     figures: dict[str, Figures] = {}
     measured = (
@@ -175,6 +192,7 @@ def main() -> None:
     header = ["Distance from the teacher", "Main effects", "The network"]
     header += ["Gate fixed at 1 (gain undone)", "No self-attention (gain undone)"]
     print_table(header, (_ablation_row(*each) for each in figures.items()))
+    scratch.cleanup()
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ class Encoder:
     """Unless it `doubts`, it takes every number and every blank time as it stands."""
 
     def __init__(self, vocabulary: Vocabulary, *, doubts: bool = True, most: int = MAX_BAG) -> None:
-        self.vocabulary, self._doubts, self._most = vocabulary, doubts, most
+        self.vocabulary, self._doubts, self.most = vocabulary, doubts, most
         self._findings = {
             text.normalise(finding.name): (finding, first)
             for finding, first in zip(vocabulary.findings, vocabulary.first_tokens, strict=False)
@@ -108,6 +108,7 @@ class Encoder:
         spans = vocabulary.result_spans if doubts else None
         self.summariser = Summariser(history, vocabulary.aliases, spans) if history else None
         self._may_be_empty = bool(history and history.may_be_empty)
+        self._key_of = lru_cache(maxsize=8192)(text.normalise)
         self._remembered = lru_cache(maxsize=8192)(self.read)
         self.suggester = Suggester(vocabulary)
         self._unknown_name = lru_cache(maxsize=1024)(self.suggester.unknown)
@@ -238,9 +239,9 @@ class Encoder:
             raise RefusalError(
                 "no_known_findings", "The model knows none of these findings.", unknown=unknown
             )
-        if len(instances) > self._most and self.summariser:
+        if len(instances) > self.most and self.summariser:
             instances = sorted(instances, key=lambda each: self._ranks[each.token])[:MAX_BAG]
-        if len(instances) > self._most:
+        if len(instances) > self.most:
             raise RefusalError("too_many_findings", f"A bag holds at most {MAX_BAG} findings.")
         asked = _named(unread, unknown, set(named)) if unread else ()
         return Bag(sorted(instances), unknown, tuple(cautions), meanings, 0, asked)
@@ -267,7 +268,7 @@ class Encoder:
         order = np.argsort(keys, kind="stable")
         keys, ids = keys[order], ids[order]
         sizes = np.bincount(rows[tokens[ids] > 0], minlength=size)
-        is_odd = sizes > self._most
+        is_odd = sizes > self.most
         is_repeat = (np.diff(keys, prepend=-1) == 0) & (subjects[ids] > 0)
         is_odd[rows[is_repeat | is_unread[ids]]] = True
         is_plain = (tokens[ids] > 0) & ~is_odd[rows]
@@ -349,7 +350,9 @@ class Encoder:
     def read(self, statement: Statement) -> Reading | None:
         """What one statement means, or None where it records nothing."""
         name, state, value = statement
-        decode = self._codes.get(key := text.normalise(name))
+        decode = self._codes.get(
+            key := self._key_of(name) if len(name) < 200 else text.normalise(name)
+        )
         key = self.subject.of_aliases.get(key, key)
         if not isinstance(value, str):
             finding, first = self._findings.get(key, (None, 0))

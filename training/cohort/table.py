@@ -12,7 +12,7 @@ from aminet.arrays import Array
 from aminet.errors import RefusalError
 from aminet.findings.bags import Findings
 from aminet.findings.encoder import Encoded, Encoder
-from aminet.findings.vocabulary import Statement
+from aminet.findings.vocabulary import Statement, Vocabulary
 from aminet.text import MISSING, normalise, written
 
 
@@ -136,7 +136,15 @@ class Table(Findings):
         return by_record
 
     def encode(self, encoder: Encoder) -> Encoded:
-        return encoder.bags(self, len(self))
+        """The last is kept, as each step of a fit asks for it again."""
+        key = encoder.vocabulary, encoder.most
+        if not (self._encoded and self._encoded[0][0] is key[0] and self._encoded[0][1] == key[1]):
+            self._encoded[:] = [(*key, encoder.bags(self, len(self)))]
+        return self._encoded[0][2]
+
+    @cached_property
+    def _encoded(self) -> list[tuple[Vocabulary, int, Encoded]]:
+        return []
 
     def merged(self, encoder: Encoder) -> Self:
         """With one statement where a record has a merged finding under several names."""

@@ -1,6 +1,7 @@
 """Scores all of a repeating study's predictions, since a snooze cannot be applied to a sample."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 import numpy as np
@@ -27,7 +28,7 @@ from training.validation.held_out import (
 )
 
 MOST_PREDICTIONS = 1_000_000
-FOR_A_THRESHOLD = 200_000  # Enough where nothing is reported.
+FOR_A_THRESHOLD = 100_000  # With no folds. It sets a rate of alerts to within about a twentieth.
 _ID = pl.col("id").str.to_lowercase()
 
 RisksOf = Callable[[Table], Array]
@@ -53,7 +54,13 @@ def already(held: HeldOut, cohort: Cohort, others: RisksOf) -> RisksOf:
 
 
 def by_one_model(predictor: Predictor) -> RisksOf:
-    return lambda table: predictor.probabilities(table.encode(predictor.encoder).bags)[:, 0]
+    def risks_of(table: Table) -> Array:
+        bags, threads = table.encode(predictor.encoder).bags, pl.thread_pool_size()
+        with ThreadPoolExecutor(threads) as pool:  # onnxruntime releases the GIL.
+            parts = (bags[rows] for rows in np.array_split(np.arange(len(bags)), threads))
+            return np.concatenate(list(pool.map(predictor.probabilities, parts)))[:, 0]
+
+    return risks_of
 
 
 def out_of_fold(

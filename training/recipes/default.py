@@ -85,7 +85,7 @@ def distil(teacher: Teacher, transfer: TransferSet, data: TrainingSet) -> Traine
         return _distillation_loss(ours, theirs, scale, offsets)
 
     summed = fit_deep_sets(data, bags, standard, loss_of, steps, ticks(LABELLED, SUMMED))
-    steps = ceil(STUDENT_STEPS * steps * min(data.copies, 2))  # Hourly bags are large and alike.
+    steps = ceil(STUDENT_STEPS * steps * min(data.copies, 1.3))  # Hourly bags are alike.
     network = fit_student(summed, bags, steps, data.seed, ticks(SUMMED, 1))
     network.rescale(spread, data.tensor(mean))
     if data.outputs == 1:
@@ -101,7 +101,7 @@ def distil(teacher: Teacher, transfer: TransferSet, data: TrainingSet) -> Traine
 
 def _steps(data: TrainingSet) -> int:
     """A larger cohort's teacher knows more, and takes longer to distil."""
-    return data.steps or int(np.clip(1500 * (len(data.bags) / 2500) ** 0.3, 800, 3000))
+    return data.steps or int(np.clip(1500 * (len(data.bags) / 2500) ** 0.3, 800, 2600))
 
 
 def _absence_means_unrecorded(vocabulary: Vocabulary) -> Array:

@@ -30,7 +30,7 @@ def finish(
     logits: Array,
 ) -> None:
     """Only where a rare event is all but decided by the findings. Elsewhere the labels are too noisy
-    to learn from directly. The teacher's `logits` for `synthetic` bags anchor the network.
+    to learn from directly. The teacher's `logits` for `synthetic` bags anchor it.
 
     Args:
         held_out: (record, 1) the teacher's out-of-fold logits, which `calibration` is for.
