@@ -103,4 +103,8 @@ def is_age(finding: str) -> bool:
 
 def is_personal(finding: str) -> bool:
     """Whether it is an age or a sex."""
-    return is_age(finding) or bool(sex_stated_by(finding)) or text.normalise(finding) in SEX_COLUMNS
+    return (
+        is_age(finding)
+        or bool(sex_stated_by(finding))
+        or text.normalise(finding) in (*SEX_COLUMNS, *SEXES)
+    )

@@ -68,9 +68,9 @@ def _trials(study: Study) -> Iterator[Trial]:
     for seed in range(SPLITS):
         test = held_out_folds(cohort.y, cohort.groups, 3, seed)[0].test
         options = FitOptions(seed=seed, steps=STEPS)
-        learned, _ = cross_validate(cohort[~test], options, [], Progress(), final=True)
+        learned = cross_validate(cohort[~test], options, [], Progress(), final=True).final
         assert learned is not None
-        manifest = new_manifest(*learned[:2], cohort[~test], name="trial")
+        manifest = new_manifest(learned.scoring, learned.onnx, cohort[~test], name="trial")
         yield Trial(Model(Path(), manifest, learned.onnx), cohort[test])
 
 

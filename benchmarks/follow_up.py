@@ -74,7 +74,9 @@ def rows(folder: Path) -> Iterator[list[str]]:
     for name, cohort in cohorts.items():
         folds, others = held_out_folds(cohort.y, cohort.groups, 5, 0), np.zeros((len(cohort), 2))
         options, is_source = OPTIONS.get(name, MADE_UP), name == "breast_rotterdam"
-        learned, held = cross_validate(cohort, options, folds, PrintedProgress(), final=is_source)
+        learned, held, _ = cross_validate(
+            cohort, options, folds, PrintedProgress(), final=is_source
+        )
         assert held is not None
         for fold in folds:
             others[fold.test] = peers(cohort[fold.train], cohort.table[fold.test])

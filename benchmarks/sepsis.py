@@ -18,7 +18,6 @@ from sklearn.metrics import roc_auc_score
 
 from aminet.arrays import Array
 from aminet.model.scorer import Model
-from benchmarks.load import source_at
 from benchmarks.measure import Cost, cost_of, print_table
 from benchmarks.peers import sepsis_script
 from service import load_model
@@ -29,7 +28,7 @@ from training.recipes.matrix import Columns
 STUDY = Path(__file__).with_suffix(".toml")
 FILES = ("sepsis_hours.parquet", "sepsis_stays.csv")
 PARTS = ("accuracy", "speed", "size")
-RELEASE, SNOOZE_HOURS, COPIES = "74d1f34", 8, 10
+SNOOZE_HOURS, COPIES = 8, 10
 
 
 def split(data: Path, folder: Path, *, tune: bool) -> tuple[Path, Path]:
@@ -84,10 +83,11 @@ def utility(risks: Array, hours_to_onset: Array) -> float:
 
 def _alerts_per_100_days(scores: pl.DataFrame) -> float:
     """Counted plainly here, to check the product's own rule."""
-    last, alerts = dict[int, float](), 0
-    for patient, hour in scores.filter("flagged")["patient", "hour"].iter_rows():
-        if hour - last.get(patient, -np.inf) >= SNOOZE_HOURS:
-            last[patient], alerts = hour, alerts + 1
+    last, alerts = dict[int, tuple[float, float]](), 0
+    for patient, hour, risk in scores.filter("flagged")["patient", "hour", "probability"].rows():
+        (alerted, odds_then), odds = last.get(patient, (-np.inf, 0)), risk / (1 - risk)
+        if hour - alerted >= SNOOZE_HOURS or odds >= 2 * odds_then:
+            last[patient], alerts = (hour, odds), alerts + 1
     return 100 * alerts / (len(scores) / 24)
 
 
@@ -111,25 +111,6 @@ def accuracy(train: Path, test: Path) -> Iterator[list[str]]:
             risks.mean() / events.mean(),
         )
         yield [name, f"{len(events):,}", *(f"{each:.3f}" for each in figures), alerts]
-
-
-def _by_release(test: Path, folder: Path) -> Cost:
-    """It needs the events in rows and the predictions listed. Its model is only there to time."""
-    hours = pl.read_parquet(test / FILES[0]).rename({"patient": "subject_id"})
-    events = hours.unpivot(
-        index=["subject_id", "time"], variable_name="code", value_name="numeric_value"
-    )
-    events.drop_nulls().write_parquet(path := folder / "events.parquet")
-    at = pl.read_csv(
-        test / "scores.csv", columns=["subject_id", "prediction_time", "boolean_value"]
-    )
-    at.write_csv(folder / "at.csv")
-    at.gather_every(30).write_csv(folder / "some.csv")
-    models, source = ("--models-dir", folder / "released"), source_at(RELEASE, folder)
-    quick = ("--look-back-days", 2, "--folds", 0, "--steps", 20, "--name", "m", *models)
-    cost_of("training.fit", path, "--at", folder / "some.csv", *quick, source=source)
-    own = ("--at", folder / "at.csv", "--out", folder / "released.csv", *models)
-    return cost_of("training.score", "m", path, *own, source=source)
 
 
 def size(data: Path, folder: Path, flags: list[str]) -> Iterator[tuple[str, Cost]]:
@@ -163,10 +144,9 @@ def main() -> None:
             for step, own in (("fit", train), ("score", test)):
                 cost = cost_of(sepsis_script.__name__, step, own, folder / "peer.json")
                 costs[f"The plain script's {step}"] = cost
-            costs[f"`score` of {RELEASE}"] = _by_release(test, folder)
         if "size" in arguments.parts:
             costs |= size(arguments.data, folder, flags)
-        rows = ((name, f"{c.seconds:.0f} s", f"{c.megabytes:,.0f} MB") for name, c in costs.items())
+        rows = ((name, f"{c.seconds:.1f} s", f"{c.megabytes:,.0f} MB") for name, c in costs.items())
         print_table(["Step", "Time", "Peak memory"], rows)
 
 

@@ -36,7 +36,8 @@ def main() -> None:
         print(*data.summary(), sep="\n", flush=True)
     else:
         data = read_cohort(paths, options)
-        print(*summary(data, cautions(data)), sep="\n", flush=True)
+        warnings = (f"Warning: {each}" for each in cautions(data))
+        print(*summary(data, in_full=False), *warnings, sep="\n", flush=True)
     splits = make_splits(data, folds=options.folds, repeats=options.repeats, seed=options.seed)
     saved = options.out / "jobs"
     saved.mkdir(parents=True, exist_ok=True)

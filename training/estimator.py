@@ -132,6 +132,8 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     aliases: Mapping[str, str] | None = None
     threshold: str = "youden"
     subgroups: Columns = None
+    most_findings: int | None = None
+    later_from: datetime.date | str | None = None
     against: str | None = None
     source: str | None = None
     about: Mapping[str, str] | None = None
@@ -187,7 +189,8 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(names, object)
         self._reading = options.model_dump(include={"decimal", "date_format"})
         self.threshold_ = self._draft.manifest.threshold
-        self.summary_ = _reworded("\n".join(summary(cohort, found)))
+        lines = [*summary(cohort, in_full=True), *(f"Warning: {each}" for each in found)]
+        self.summary_ = _reworded("\n".join(lines))
         self.warnings_ = list(map(_reworded, found + own_warnings(self._draft.report)))
         return self
 

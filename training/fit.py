@@ -32,7 +32,7 @@ def main() -> None:
         if not (options.folds or options.folds_by):
             raise AminetError("--predictions are out of fold, so --folds cannot be 0.")
 
-    from training.cohort.cautions import cautions, summary
+    from training.cohort.cautions import cautions, reach_cautions, summary
     from training.cohort.cohort import read_cohort
     from training.pipeline.retrain import read_for_retraining
 
@@ -46,8 +46,10 @@ def main() -> None:
 
         check_options(cohort, options, cohort.blank.history)
     warnings = cautions(cohort.representative)
-    print(*summary(cohort, warnings), sep="\n", flush=True)
+    print(*summary(cohort, in_full=options.dry_run), sep="\n", flush=True)
     if options.dry_run:
+        for warning in (*reach_cautions(cohort.vocabulary), *warnings):
+            print(f"Warning: {warning}")
         return
 
     from training.pipeline.cores import share_cores
@@ -59,15 +61,14 @@ def main() -> None:
     with starting(share_cores(cohort, options, jobs).workers, "training.pipeline.cross_validation"):
         from training.pipeline.score_sheet import write_rows
         from training.pipeline.train import train
-        from training.report.wording import own_warnings
+        from training.report.wording import conclusions, own_warnings
 
     with shown_progress() as progress:
         draft, out_of_fold = train(cohort, options, warnings, progress, active)
         draft.publish(options.store, promote=options.promote, silent=options.silent)
         progress.say("done")
-    late = (f"Warning: {each}" for each in own_warnings(draft.report))
-    print("", *draft.report["verdict"], *late, sep="\n")
     command.announce(options.store, draft.manifest)
+    print("", *conclusions(draft.report, [*warnings, *own_warnings(draft.report)]), sep="\n")
     if options.predictions and out_of_fold is not None:
         with replacing(options.predictions) as path, path.open("wb") as file:
             write_rows(out_of_fold, file, dict(options))

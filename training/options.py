@@ -1,5 +1,6 @@
 """Each command's options. Its flags and config keys are generated from their fields."""
 
+import datetime
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,11 +14,13 @@ from aminet.dates import typed_time
 from aminet.errors import TableError
 from aminet.findings.prediction import OnUnknown
 from aminet.findings.vocabulary import Vocabulary
+from aminet.metrics.subgroups import usual_subgroups
 from aminet.model.manifest import NAME_PATTERN, Manifest, typed_options
 from aminet.model.options import PER_FILE, ReadingOptions, TrainingOptions, ValidationOptions
 from aminet.model.store import DEFAULT_MODELS_DIR, ModelStore
 from aminet.options import Names, Options, option, split_commas
 from aminet.study.definition import LAST_EVENT, Study
+from aminet.text import normalise
 from aminet.time import When
 
 
@@ -116,6 +119,11 @@ class ReportOptions(ValidationOptions, CohortOptions):
     def breakdowns(self) -> list[str]:
         return [*self.groupings, *filter(None, [self.against])]
 
+    def with_usual_subgroups(self, model: Vocabulary) -> Self:
+        own = set(map(normalise, self.groupings))
+        usual = [name for name in usual_subgroups(model) if normalise(name) not in own]
+        return self.model_copy(update={"subgroups": [*self.subgroups, *usual]})
+
     def check_alert_rate(self) -> None:
         """For a command that sets a threshold, before it reads anything."""
         if not self.alert_rate:
@@ -147,6 +155,11 @@ class FitOptions(TrainingOptions, ReportOptions, ModelOptions):
         None, "MODEL[@VERSION]", "Retrain with that version's options and kinds of findings."
     )
     predictions: Path | None = option(None, "FILE.csv", "Write the out-of-fold predictions.")
+    later_from: datetime.date | None = option(
+        None,
+        "YYYY-MM-DD",
+        "The first day of the test on later patients. Default: the latest fifth.",
+    )
     device: str = option("cpu", "NAME", "Where torch trains, such as cuda. Default: cpu.")
     demo: bool = option(False, "", "Mark the model, and every answer, as not for clinical use.")
     silent: bool = option(False, "", "Start a silent trial of the model, for all its versions.")
@@ -158,6 +171,8 @@ class FitOptions(TrainingOptions, ReportOptions, ModelOptions):
         """Neither a held-out site nor the score that the model is compared with is a finding."""
         dropped = split_commas(given.get("drop", []))
         aside = [n for n in map(given.get, ("folds_by", "against")) if n and n not in dropped]
+        if given.get("later_from") and str(given.get("folds")) == "0" and not given.get("folds_by"):
+            raise ValueError("--later-from is a part of cross-validation, so --folds cannot be 0")
         return given | {"drop": [*dropped, *aside]} if aside else given
 
     @property
@@ -172,6 +187,7 @@ class FitOptions(TrainingOptions, ReportOptions, ModelOptions):
 class EvaluateOptions(ReportOptions, ModelOptions):
     out: Path = option(..., "DIR", "Where to write report.html and report.json.")
     recalibrate: bool = option(False, "", "Also write a new version, recalibrated to this data.")
+    name: str | None = option(None, "MODEL", "With --recalibrate: a second site's own model.")
 
 
 def lasting(manifest: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:

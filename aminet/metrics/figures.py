@@ -12,6 +12,7 @@ import numpy as np
 from aminet.arrays import Array
 
 Statistic = Callable[[Array], float]
+SLOPE_RANGE = (0.8, 1.25)  # Of a calibration that needs no mending.
 
 
 def dot(weights: Array, values: Array) -> float:

@@ -97,11 +97,18 @@ class Measured(NamedTuple):
     def minus(self, other: "Measured") -> "Measured":
         return Measured(self.value - other.value, self.influence - other.influence)
 
+    def variance(self, patients: Array) -> float:
+        """`patients` numbers each row's cluster, from 0."""
+        sums, count = np.bincount(patients, self.influence), len(np.unique(patients))
+        return float(sums @ sums) * count / max(count - 1, 1)
+
+    def estimate(self, patients: Array) -> Estimate:
+        low, high = self.interval(patients)
+        return Estimate(value=self.value, low=low, high=high)
+
     def interval(self, patients: Array, z: float = Z) -> tuple[float, float]:
-        """`patients` numbers each row's cluster, from 0. `z` is the normal quantile."""
-        sums = np.bincount(patients, self.influence)
-        count = len(np.unique(patients))
-        variance = float(sums @ sums) * count / max(count - 1, 1)
+        """`z` is the normal quantile."""
+        variance = self.variance(patients)
         if self.among is None:
             return self.value - z * math.sqrt(variance), self.value + z * math.sqrt(variance)
         # Wilson's interval, at the effective sample size that gives this variance.

@@ -3,16 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from aminet import text
 from aminet.arrays import Array
-from aminet.findings.vocabulary import FEWEST_PATIENTS, Kind
+from aminet.codes import is_personal, sex_stated_by
+from aminet.findings.vocabulary import FEWEST_PATIENTS, Kind, Vocabulary
 
 # Smaller groups are not shown: their figures mean little, and could point to a person.
 FEWEST_SHOWN = 20
 MOST_LEVELS = 12
+STAY_BANDS = (0, 24, 48, 96, 168, np.inf)  # Hours.
 NOT_RECORDED = "not recorded"
 
 
@@ -51,8 +54,34 @@ def disclosable(
     return [rule(level) if count >= FEWEST_SHOWN else None for level, count in enumerate(patients)]
 
 
-def levels_of(cells: Array, patients: Array, kind: Kind | None) -> Iterator[tuple[str, Array]]:
-    """The commonest of (row,) normalised cells or, if they are many amounts, their thirds."""
+def is_stay_clock(name: str) -> bool:
+    return text.normalise(name) in ("hours in the stay", "days in the stay")
+
+
+def is_obvious(finding: str) -> bool:
+    """Whether it is an age, a sex or the time in the stay."""
+    return is_personal(finding) or is_stay_clock(finding)
+
+
+def usual_subgroups(vocabulary: Vocabulary) -> list[str]:
+    """Those of its findings that are obvious. A history's sexes are one column."""
+    names = (f.name for f in vocabulary.findings if is_obvious(f.name))
+    return list(dict.fromkeys("sex" if sex_stated_by(name) else name for name in names))
+
+
+def levels_of(
+    cells: Array, patients: Array, kind: Kind | None, name: str = ""
+) -> Iterator[tuple[str, Array]]:
+    """The commonest of (row,) normalised cells or, if they are many amounts, their thirds. The time
+    in a stay has bands of its own."""
+    if is_stay_clock(name):
+        unit = 24 if text.normalise(name).startswith("days") else 1
+        hours = np.array([float(cell or "nan") for cell in cells.tolist()]) * unit
+        for low, high in pairwise(STAY_BANDS):
+            level = f"{low} to {high:g} hours" if high < np.inf else f"over {low} hours"
+            if (chosen := (hours <= high) & ((hours > low) | (low == 0))).any():
+                yield level, chosen
+        return
     if set(cells.tolist()) == {"present", ""}:  # A listed finding, which others simply lack.
         yield "yes", cells != ""
         yield "no", cells == ""

@@ -153,7 +153,9 @@ class Manifest(Scoring):
     sketch: Sketch | None = None  # Of all the patients that it was fitted to.
     patterns: Patterns | None = None
     pace: Pace | None = None  # Of a study.
-    performance: dict[str, float] = {}
+    # `later` holds the same figures on the latest records.
+    performance: dict[str, float | dict[str, float]] = {}
+    measured_patients: int | None = None  # If those are of other patients than the `profile`'s.
     reading: ReadingOptions = Field(ReadingOptions(), exclude=True)
     study: Study = Field(Study(), exclude=True)
     training: TrainingOptions = Field(TrainingOptions(), exclude=True)

@@ -35,6 +35,7 @@ class Change(Stored):
     model: str
     version: str | None  # None stops a shadow.
     replaced: str | None
+    reason: str | None = None
 
 
 def operator() -> str:
@@ -46,7 +47,11 @@ def operator() -> str:
 
 
 def record_change(
-    folder: Path, action: ChangeKind, version: str | None, replaced: str | None
+    folder: Path,
+    action: ChangeKind,
+    version: str | None,
+    replaced: str | None,
+    reason: str | None = None,
 ) -> None:
     change = Change(
         at=datetime.now(UTC),
@@ -55,6 +60,7 @@ def record_change(
         model=folder.name,
         version=version,
         replaced=replaced,
+        reason=reason,
     )
     path = folder / CHANGES_FILE
     earlier = path.read_bytes() if path.exists() else b""
@@ -78,6 +84,14 @@ def read_changes(folder: Path) -> list[Change]:
         return []
     except ValueError:
         raise ModelError(f"{path} is damaged. Mend or remove the line that is no change.") from None
+
+
+def went_live_at(folder: Path) -> datetime | None:
+    """When its last silent trial ended, unless it is in one."""
+    with suppress(ModelError):
+        last = [change for change in read_changes(folder) if "silence" in change.action][-1:]
+        return next((change.at for change in last if change.action == "unsilence"), None)
+    return None
 
 
 STATE_FILE = "state.json"
@@ -210,12 +224,14 @@ class ModelStore:
                     record_change(folder.parent, "promote", manifest.version, replaced)
         return folder
 
-    def promote(self, name: str, version: str) -> None:
+    def promote(self, name: str, version: str, reason: str | None = None) -> None:
         self.load(name, version)
         with self._lock(name):
-            record_change(self.root / name, "promote", version, self._activate(name, version))
+            record_change(
+                self.root / name, "promote", version, self._activate(name, version), reason
+            )
 
-    def rollback(self, name: str) -> str:
+    def rollback(self, name: str, reason: str | None = None) -> str:
         """Make the version before the active one active again, and return it."""
         self.state(name)
         with self._lock(name):
@@ -225,7 +241,7 @@ class ModelStore:
             *earlier, version = state.previous
             self.load(name, version)
             self._save(name, _moved(state, version, earlier))
-            record_change(self.root / name, "rollback", version, state.active)
+            record_change(self.root / name, "rollback", version, state.active, reason)
         return version
 
     def shadow(self, name: str, version: str | None) -> None:
@@ -247,15 +263,19 @@ class ModelStore:
             replaced = state.shadow.version if state.shadow else None
             record_change(self.root / name, "shadow", version, replaced)
 
-    def silence(self, name: str, *, stop: bool = False) -> None:
+    def silence(self, name: str, *, stop: bool = False, reason: str | None = None) -> None:
         """Start a silent trial, or end it. It outlasts promotions and rollbacks."""
         self.state(name)
         with self._lock(name):
-            self._silence(name, self.state(name), is_silent=not stop)
+            self._silence(name, self.state(name), is_silent=not stop, reason=reason)
 
-    def _silence(self, name: str, state: ModelState, *, is_silent: bool) -> None:
+    def _silence(
+        self, name: str, state: ModelState, *, is_silent: bool, reason: str | None = None
+    ) -> None:
         self._save(name, state.model_copy(update={"silent": is_silent}))
-        record_change(self.root / name, "silence" if is_silent else "unsilence", state.active, None)
+        record_change(
+            self.root / name, "silence" if is_silent else "unsilence", state.active, None, reason
+        )
 
     def _activate(self, name: str, version: str) -> str | None:
         """Returns the version that was active."""

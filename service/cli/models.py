@@ -8,14 +8,19 @@ import typer
 
 from aminet.errors import ModelError, listed
 from aminet.model.manifest import Manifest
-from aminet.model.scorer import ONNX_FILE, REPORT_FILE, read_manifest
+from aminet.model.scorer import ONNX_FILE, REPORT_FILE, Model, read_manifest
 from aminet.model.store import ModelStore, load_model, store_of, stores_in
+from aminet.origins import unreal_origins
 from service.cli.common import database, group, print_table
-from service.db import runs
+from service.db import ids, runs
 from service.db.engine import writing
+from service.db.logged import VersionLog
 from service.ehr.mapping import read_mapping, remapped
+from service.monitoring.threshold import with_notice, with_threshold
+from service.outcomes import visits
 from service.settings import load_settings
 
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="For the audit trail.")]
 app = group("List models, and choose the active versions. Example: aminet models list")
 
 
@@ -35,24 +40,24 @@ def list_models() -> None:
 
 
 @app.command()
-def promote(model: str, version: str) -> None:
+def promote(model: str, version: str, reason: Reason = None) -> None:
     """Check a version and make it active. Running services follow within seconds.
 
     Example: aminet models promote relapse 20260301-093000-1a2b3c
     """
     store = store_of(model, load_settings().models_dir)
-    store.promote(model, version)
+    store.promote(model, version, reason)
     _announce(store, model, version)
 
 
 @app.command()
-def rollback(model: str) -> None:
+def rollback(model: str, reason: Reason = None) -> None:
     """Go back to the version that was active before.
 
     Example: aminet models rollback relapse
     """
     store = store_of(model, load_settings().models_dir)
-    _announce(store, model, store.rollback(model))
+    _announce(store, model, store.rollback(model, reason))
 
 
 @app.command()
@@ -73,13 +78,15 @@ def shadow(
 
 @app.command()
 def silence(
-    model: str, stop: Annotated[bool, typer.Option("--stop", help="End the trial.")] = False
+    model: str,
+    stop: Annotated[bool, typer.Option("--stop", help="End the trial.")] = False,
+    reason: Reason = None,
 ) -> None:
     """Start a silent trial: the model scores and logs, but only the scope `read` sees its risks.
 
     Example: aminet models silence sepsis
     """
-    store_of(model, load_settings().models_dir).silence(model, stop=stop)
+    store_of(model, load_settings().models_dir).silence(model, stop=stop, reason=reason)
     print(f"{model} is shown to clinicians." if stop else f"{model} is in a silent trial.")
 
 
@@ -111,10 +118,37 @@ def aliases(
     folder = load_settings().models_dir
     parent = load_model(model, models_dir=folder)
     manifest = remapped(parent.manifest, read_mapping(file))
-    files = {name: (parent.folder / name).read_bytes() for name in (ONNX_FILE, REPORT_FILE)}
+    report, what = (parent.folder / REPORT_FILE).read_bytes(), len(manifest.vocabulary.aliases)
+    _publish(manifest, parent, report, f"{what:,} aliases", promote=promote)
+
+
+@app.command()
+def threshold(
+    model: Annotated[str, typer.Argument(metavar="MODEL[@VERSION]")],
+    rule: Annotated[str, typer.Argument(help="As for fit's --threshold.")],
+    promote: Annotated[bool, typer.Option("--promote", help="Make it active.")] = False,
+) -> None:
+    """Write a version that differs only in its threshold, set on the logged predictions.
+
+    Example: aminet models threshold sepsis alerts=20
+    """
+    settings = load_settings()
+    parent = load_model(model, models_dir=settings.models_dir)
+    old, left_out = parent.manifest, unreal_origins(replays_count=settings.monitor_replays)
+    with database() as engine, engine.connect() as connection:
+        log = VersionLog(connection, old.name, old.version, left_out)
+        labelled = visits.labelled(log, old, ids.now(), settings.performance_days)
+    manifest = with_threshold(old, rule, labelled)
+    report = with_notice((parent.folder / REPORT_FILE).read_bytes(), manifest)
+    what = f"a threshold of {manifest.threshold:.2%} in place of {old.threshold:.2%}"
+    _publish(manifest, parent, report, what, promote=promote)
+
+
+def _publish(manifest: Manifest, parent: Model, report: bytes, what: str, *, promote: bool) -> None:
+    files = {ONNX_FILE: (parent.folder / ONNX_FILE).read_bytes(), REPORT_FILE: report}
     name, version = manifest.name, manifest.version
-    store_of(name, folder).publish(manifest, files, promote=promote)
-    print(f"Wrote {name}@{version}, with {len(manifest.vocabulary.aliases):,} aliases.")
+    store_of(name, load_settings().models_dir).publish(manifest, files, promote=promote)
+    print(f"Wrote {name}@{version}, with {what}.")
     print("It is active." if promote else f"To serve it: aminet models promote {name} {version}")
     if promote:
         _warn_if_unmeasured(manifest)
@@ -146,7 +180,7 @@ def _describe(store: ModelStore, name: str, version: str) -> tuple[str, str]:
     except ModelError as error:
         role = f" It is the {roles[version]} version." if version in roles else ""
         return "faulty", f"damaged: {error}{role}"
-    notes = [f"{manifest.profile.patients:,} patients"]
+    notes = [f"{manifest.measured_patients or manifest.profile.patients:,} patients"]
     notes += [f"{k} {v:.3f}" for k, v in manifest.performance.items() if k in ("auc", "accuracy")]
     notes += ["not measured"] * (not manifest.performance) + ["demo"] * manifest.demo
     notes += ["silent"] * (state.silent and version == state.active)

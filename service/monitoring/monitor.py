@@ -12,7 +12,7 @@ from itertools import chain
 from aminet.errors import ModelError, RefusalError
 from aminet.model.manifest import Manifest
 from aminet.model.scorer import Model, read_manifest
-from aminet.model.store import Shadow
+from aminet.model.store import Shadow, went_live_at
 from aminet.origins import unreal_origins
 from service.db import feed, ids, monitoring, runs
 from service.db.database import MONITORING_SECONDS, Database
@@ -21,7 +21,7 @@ from service.db.logged import VersionLog, documents
 from service.logs import describe, log
 from service.metrics import Metrics
 from service.monitoring.drift import Window, drift
-from service.monitoring.performance import performance, subgroups
+from service.monitoring.performance import performance, since_live, subgroups
 from service.monitoring.report import (
     Comparison,
     Figures,
@@ -261,13 +261,19 @@ class Monitor:
                 log.error("shadow_failed", model=manifest.name, **describe(error))
                 comparison = Comparison(version=shadow.version, since=shadow.since, status="faulty")
         groups = subgroups(connection, labelled.visits, model)
+        live = went_live_at(model.folder.parent)
+        measured = performance(labelled, manifest, live).model_copy(update={"subgroups": groups})
+        moved = drift(window, recent, labelled, manifest)
+        if (measured.observed_rate or 0) < manifest.target.base_rates[0]:
+            for alarm in (each for each in moved.alarms if each.check == "event_rate"):
+                alarm.message += since_live(live)
         report = Figures(
             model=manifest.name,
             version=manifest.version,
             computed_at=now,
             scored=self._scored(logged, now),
-            performance=performance(labelled, manifest).model_copy(update={"subgroups": groups}),
-            drift=drift(window, recent, labelled, manifest),
+            performance=measured,
+            drift=moved,
             shadow=comparison,
             other_versions=list(self._other_versions(model, connection)),
         )

@@ -1,7 +1,8 @@
 """How a version's predictions have turned out."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from datetime import datetime, timedelta
 from itertools import compress
 from typing import Any
 
@@ -10,12 +11,10 @@ import numpy as np
 from aminet import text
 from aminet.arrays import Array
 from aminet.codes import SEX_COLUMNS, sex_stated_by
-from aminet.findings.vocabulary import FEWEST_PATIENTS
-from aminet.metrics.alerts import SECONDS_AN_HOUR, Timeline
 from aminet.metrics.figures import (
+    SLOPE_RANGE,
     Mean,
     Share,
-    Statistic,
     brier,
     calibration,
     decisions,
@@ -23,20 +22,27 @@ from aminet.metrics.figures import (
     macro_auc,
     risk_groups,
 )
-from aminet.metrics.intervals import Measured, resample
+from aminet.metrics.intervals import Measured
 from aminet.metrics.subgroups import (
     disclosable,
+    is_stay_clock,
     levels_of,
 )
+from aminet.metrics.thresholds import threshold_table
 from aminet.model.manifest import Manifest
 from aminet.model.scorer import Model
 from aminet.origins import Origin
-from aminet.study.labels import Horizon
-from aminet.time import DAY, HOUR, instant
 from service.db.engine import Connection
-from service.db.logged import Logged, documents
-from service.monitoring.report import Alarm, CalibrationBin, Interval, Performance, Subgroup
-from service.outcomes.reports import label_of
+from service.db.logged import documents
+from service.monitoring.alerts import Watched, alert_figures, alerts_at, timeline_of
+from service.monitoring.report import (
+    Alarm,
+    AtThreshold,
+    CalibrationBin,
+    Performance,
+    Period,
+    Subgroup,
+)
 from service.outcomes.visits import (
     MOSTLY_KNOWN,
     Labelled,
@@ -46,124 +52,6 @@ from service.outcomes.visits import (
     visit_of,
     weights,
 )
-
-Estimated = tuple[float, Interval]
-
-
-def alert_figures(labelled: Labelled, manifest: Manifest) -> dict[str, Estimated]:
-    """By name, with 95% intervals over patients. One that rests on a few patients is left out."""
-    study = manifest.study
-    # A replay moves a stay's hours into one day. What was sent twice counts once.
-    real = (row for row in sorted(labelled.watched) if row.origin != Origin.REPLAY)
-    moments = {(patient_of(row), row.as_of, row.origin == Origin.INTERIM): row for row in real}
-    rows = [moments[key] for key in sorted(moments)]
-    if not (rows and study.interval_days) or manifest.threshold is None:
-        return {}
-    hours, is_dated = _hours_to_event(rows, manifest.horizon, study.interval_days)
-    # Events are reported sooner than their absence, so an alert is judged only past its horizon.
-    judged = {row.id for row, label in labelled.visits if label.outcome is not None}
-    risks, is_known = (
-        np.array([r.probability for r in rows]),
-        np.array([r.id in judged for r in rows]),
-    )
-    is_interim = np.array([row.origin == Origin.INTERIM for row in rows])
-    _lend_outcomes(rows, is_interim, hours, is_known, manifest.horizon.days)
-    timeline = Timeline(
-        patients=patient_numbers(rows),
-        seconds=np.array([row.as_of.timestamp() for row in rows]).astype(np.int64),
-        hours_to_event=hours,
-        is_known=is_known,
-        interval_days=study.interval_days,
-        snooze_hours=study.snooze_hours or 0,
-        risks=risks,
-        is_interim=is_interim,
-    )
-    raised = timeline.alerts(risks >= manifest.threshold)
-    every, settled = timeline.tally(raised), timeline.tally(raised, timeline.is_known)
-    is_reviewed = _reviewed(timeline, raised, np.array([r.id in labelled.reviewed for r in rows]))
-    reviewed = np.bincount(timeline.patients[raised], is_reviewed, len(every.days))
-    found, patients = {}, len(every.days)
-    if patients >= FEWEST_PATIENTS and (_is_enough(every.alerts) or not len(raised)):
-        found["alert_rate"] = _bootstrap(every.alert_rate, patients)
-    if _is_enough(every.events) and (_is_enough(every.caught) or not every.caught.any()):
-        found["events_caught"] = _share(every.caught, every.events)
-    if _is_enough(every.caught) and is_dated:
-        lead, (low, high) = _bootstrap(every.lead_hours, patients)
-        # An event with only a date is at its day's start, which may be before the alert.
-        found["lead_hours"] = max(lead, 0), (max(low, 0), max(high, 0))
-    if _is_enough(settled.true):
-        found["alerts_per_true"] = _bootstrap(settled.alerts_per_true, patients)
-    if _is_enough(every.alerts):
-        found["alerts_reviewed"] = _share(reviewed, every.alerts)
-    return found
-
-
-def _lend_outcomes(
-    rows: Sequence[Logged], is_interim: Array, hours: Array, is_known: Array, days: float | None
-) -> None:
-    """An interim prediction has no outcome, so its alert is judged by its stay's nearest ones."""
-    regular = np.flatnonzero(~is_interim)
-    for place in np.flatnonzero(is_interim).tolist():
-        row, after = rows[place], int(np.searchsorted(regular, place))
-        hours[place] = np.nan
-        for other in regular[max(after - 1, 0) : after + 1]:
-            if visit_of(rows[other]) == visit_of(row):
-                is_known[place] = is_known[other]
-                left = hours[other] + (rows[other].as_of - row.as_of).total_seconds() / 3600
-                if 0 < left <= 24 * (days or np.inf):
-                    hours[place] = left
-
-
-def _hours_to_event(
-    rows: Sequence[Logged], horizon: Horizon, interval_days: float
-) -> tuple[Array, bool]:
-    """(row,) NaN where there is no event within the horizon, and whether all events are dated.
-
-    An undated one is put just after the last of a run of predictions that have it.
-    """
-    hours, is_dated, event_at = np.full(len(rows), np.nan), True, 0
-    for place in reversed(range(len(rows))):
-        row = rows[place]
-        if row.observed.outcome is not True or not label_of(row.observed, row, horizon).outcome:
-            continue
-        later = place + 1
-        goes_on = later < len(rows) and patient_of(rows[later]) == patient_of(row)
-        if row.observed.at or not goes_on or np.isnan(hours[later]):
-            at = row.observed.at or instant(row.as_of) + round(interval_days * DAY)
-            event_at = horizon.clock.place(at).start
-        is_dated &= row.observed.at is not None
-        hours[place] = (event_at - instant(row.as_of)) / HOUR
-    return hours, is_dated
-
-
-def _reviewed(timeline: Timeline, raised: Array, has_review: Array) -> Array:
-    """(alert,) whether it, or a prediction during its snooze, has a review. The worklist shows a
-    patient's latest prediction, which is soon a later one than the alert."""
-    places = np.flatnonzero(has_review)
-    if not len(places):
-        return np.zeros(len(raised), bool)
-    following = places[np.searchsorted(places, raised).clip(max=len(places) - 1)]
-    waited = timeline.seconds[following] - timeline.seconds[raised]
-    is_theirs = (following >= raised) & (timeline.patients[following] == timeline.patients[raised])
-    return np.asarray(is_theirs & (waited < max(timeline.snooze_hours * SECONDS_AN_HOUR, 1)))
-
-
-def _is_enough(by_patient: Array) -> bool:
-    return bool(np.count_nonzero(by_patient) >= FEWEST_PATIENTS)
-
-
-def _share(counts: Array, totals: Array) -> Estimated:
-    """Of (patient,) counts. Wilson's interval has a width even at 0 and 1, unlike a bootstrap's."""
-    figure = Measured.of(Share(counts / np.maximum(totals, 1)), totals)
-    assert figure is not None
-    return figure.value, figure.interval(np.arange(len(totals)))
-
-
-def _bootstrap(statistic: Statistic, patients: int) -> Estimated:
-    drawn = resample({"": statistic}, np.arange(patients), seed=0)[""]
-    low, high = np.nanquantile(drawn[1:], [0.025, 0.975]).tolist()
-    return float(drawn[0]), (low, high)
-
 
 FEWEST_OF_EACH = 5  # Patients with the event, and without it.
 # An alarm needs the whole 99% interval to be past these.
@@ -219,14 +107,24 @@ class ScoredVisits:
         return {name: own for name, own in measured.items() if own and name != "npv"}
 
 
-def performance(labelled: Labelled, manifest: Manifest) -> Performance:
+def performance(
+    labelled: Labelled, manifest: Manifest, went_live_at: datetime | None = None
+) -> Performance:
     sample = ScoredVisits(labelled.visits, manifest, manifest.target.horizon_days)
-    training = {_RENAMED.get(name, name): value for name, value in manifest.performance.items()}
+    training = {
+        _RENAMED.get(name, name): value
+        for name, value in manifest.performance.items()
+        if not isinstance(value, dict)
+    }
     measured: dict[str, Any] = {"intervals": {}}
     if figures := sample.figures():
         alarms = list(
             _alarms(sample, manifest.target.headline, figures, training, caveat(labelled))
         )
+        alarms = [
+            each.model_copy(update={"message": each.message + _since_live(figures, went_live_at)})
+            for each in alarms
+        ]
         measured = {
             **{name: figure.value for name, figure in figures.items()},
             "intervals": {name: each.interval(sample.patients) for name, each in figures.items()},
@@ -234,11 +132,17 @@ def performance(labelled: Labelled, manifest: Manifest) -> Performance:
             "status": "degraded" if alarms else "ok",
             "alarms": alarms,
         }
-    for name, (value, interval) in alert_figures(labelled, manifest).items():
-        measured[name], measured["intervals"][name] = value, interval
+    watched, threshold = timeline_of(labelled, manifest), manifest.threshold
+    if watched and threshold is not None:
+        for name, (value, interval) in alert_figures(watched, threshold).items():
+            measured[name], measured["intervals"][name] = value, interval
+    if figures and threshold is not None:
+        measured["thresholds"] = list(_thresholds(sample, watched, threshold))
     return Performance(
         version=manifest.version,
         since=labelled.since,
+        went_live_at=went_live_at,
+        periods=list(_periods(labelled.visits, manifest, went_live_at)),
         predictions=labelled.predictions,
         waiting=labelled.waiting,
         outcomes=labelled.outcomes,
@@ -246,13 +150,62 @@ def performance(labelled: Labelled, manifest: Manifest) -> Performance:
         records=len(labelled.visits),
         is_sample=labelled.is_sample,
         patients=sample.count,
-        events=None if manifest.target.classes else int(sample.hits.sum()),
+        events=None if manifest.target.classes else _cases(labelled.visits, manifest),
         censored=sum(visit.label.counts_as == "censored" for visit in labelled.visits),
         not_counted=labelled.not_counted,
         replayed=sum(visit.row.origin == Origin.REPLAY for visit in labelled.visits),
         training={k: v for k, v in training.items() if k in Performance.model_fields},
         **measured,
     )
+
+
+def _cases(visits: Sequence[Visit], manifest: Manifest) -> int:
+    """In a study that repeats, many predictions come before the same event."""
+    rows = [visit.row for visit in visits if visit.label.outcome is True]
+    if not manifest.study.interval_days:
+        return len(rows)
+    return len({(patient_of(row), row.observed.at or row.encounter_id) for row in rows})
+
+
+def since_live(went_live_at: datetime | None) -> str:
+    """For an alarm that fewer events could have raised."""
+    if went_live_at is None:
+        return ""
+    return (
+        f" The model went live on {went_live_at:%Y-%m-%d}. Care that its flags prompt may prevent "
+        "events, so this need not be its fault: compare the months before and after."
+    )
+
+
+def _since_live(figures: dict[str, Measured], went_live_at: datetime | None) -> str:
+    has_fallen = figures["observed_rate"].value < figures["mean_probability"].value
+    return since_live(went_live_at) * has_fallen
+
+
+def _periods(
+    visits: Sequence[Visit], manifest: Manifest, went_live_at: datetime | None
+) -> Iterator[Period]:
+    zone = manifest.clock.zone
+    months = np.array([f"{visit.row.as_of.astimezone(zone):%Y-%m}" for visit in visits])
+    levels = {month: months == month for month in sorted(set(months.tolist()))}
+    for each in _measured("month", levels, visits, manifest) if levels else ():
+        is_live = went_live_at and each.level >= f"{went_live_at.astimezone(zone):%Y-%m}"
+        yield Period(**dict(each), month=each.level, is_live=bool(is_live))
+
+
+def _thresholds(
+    sample: ScoredVisits, watched: Watched | None, chosen: float
+) -> Iterator[AtThreshold]:
+    for row in threshold_table(sample.risks, sample.hits, sample.weights, sample.patients, chosen):
+        figures: dict[str, Any] = alerts_at(watched, row["threshold"]) if watched else {}
+        own = {
+            "flagged": row["flagged"],
+            "sensitivity": row["sensitivity"],
+            "false_per_true": row["false_per_true"],
+        }
+        figures |= {name: each["value"] for name, each in own.items() if each}
+        figures["intervals"] = {n: (each["low"], each["high"]) for n, each in own.items() if each}
+        yield AtThreshold(threshold=row["threshold"], is_chosen=row["is_chosen"], **figures)
 
 
 def share_known(labelled: Labelled) -> float | None:
@@ -300,6 +253,12 @@ def _alarms(
             f"The model says {predicted.value:.1%} on average, and {seen.value:.1%} was observed."
         )
         yield Alarm(check="calibration", message=message + doubt)
+    if slope := figures.get("calibration_slope"):
+        low, high = slope.interval(sample.patients)
+        if low > SLOPE_RANGE[1] or high < SLOPE_RANGE[0]:
+            fault = "timid" if slope.value > 1 else "extreme"
+            message = f"Its risks are too {fault}: the calibration slope is {slope.value:.2f}."
+            yield Alarm(check="calibration", message=message + doubt)
 
 
 def subgroups(connection: Connection, visits: Sequence[Visit], model: Model) -> list[Subgroup]:
@@ -314,9 +273,27 @@ def subgroups(connection: Connection, visits: Sequence[Visit], model: Model) -> 
     cells, found = _cells(connection, list(firsts.values()), model), list[Subgroup]()
     for name in manifest.training.subgroups:
         values = np.array([cells[name].get(firsts[stay], "") for stay in stays], object)
-        levels = levels_of(values, patients, getattr(model.encoder.finding(name), "kind", None))
+        if is_stay_clock(name):
+            values = _clock_cells(name, values, stays, visits)
+        kind = getattr(model.encoder.finding(name), "kind", None)
+        levels = levels_of(values, patients, kind, name)
         found += _measured(name, dict(levels), visits, manifest)
     return found
+
+
+def _clock_cells(
+    name: str, firsts: Array, stays: Sequence[Hashable], visits: Sequence[Visit]
+) -> Array:
+    """The time in the stay goes on from that of its first prediction."""
+    unit = timedelta(**{name.split()[0].lower(): 1})
+    began = {stay: visit.row.as_of for stay, visit in zip(stays, visits, strict=True)}
+    since = (
+        (visit.row.as_of - began[stay]) / unit for stay, visit in zip(stays, visits, strict=True)
+    )
+    return np.array(
+        [first and str(float(first) + more) for first, more in zip(firsts, since, strict=True)],
+        object,
+    )
 
 
 def _cells(connection: Connection, wanted: list[str], model: Model) -> dict[str, dict[str, str]]:

@@ -58,12 +58,32 @@ class Subgroup(ReportPart):
     intervals: dict[str, Interval] = Field({}, description="95%, for each figure above.")
 
 
+class Period(Subgroup):
+    month: str = Field(description="As 2026-03, of the predictions' as-of times.")
+    is_live: bool = Field(description="Whether the silent trial ended in it, or before it.")
+
+
+class AtThreshold(ReportPart):
+    """A figure is null where it rests on a few patients. Only a study that repeats has alerts."""
+
+    threshold: float
+    is_chosen: bool
+    flagged: float | None = None
+    sensitivity: float | None = None
+    false_per_true: float | None = Field(None, description="False flags for each true one.")
+    alert_rate: float | None = None
+    events_caught: float | None = None
+    alerts_per_true: float | None = None
+    intervals: dict[str, Interval] = Field({}, description="95%, for the first three figures.")
+
+
 class Performance(ReportPart):
     """With several classes, calibration is the likeliest class's and `auc` a mean over classes."""
 
     version: str
     status: Literal["ok", "degraded", "too_little_data"] = "too_little_data"
     since: datetime
+    went_live_at: datetime | None = Field(None, description="When its silent trial ended.")
     predictions: int = Field(description="Made since then, and past their horizon.")
     waiting: int = Field(description="Made since then, and still within their horizon.")
     outcomes: int = Field(description="How many of `predictions` have one.")
@@ -73,7 +93,7 @@ class Performance(ReportPart):
     )
     is_sample: bool = Field(False, description="Whether they are a sample of whole patients.")
     patients: int
-    events: int | None
+    events: int | None = Field(description="Each once, however many predictions came before it.")
     censored: int = Field(description="How many of `records` were lost before their horizon ended.")
     not_counted: int = Field(description="Reports dated at or before their prediction.")
     replayed: int
@@ -94,6 +114,8 @@ class Performance(ReportPart):
     intervals: dict[str, Interval] = Field({}, description="95%, for each figure above.")
     calibration: list[CalibrationBin] = []
     subgroups: list[Subgroup] = Field([], description="Only of the active version.")
+    periods: list[Period] = []
+    thresholds: list[AtThreshold] = []
     training: dict[str, float] = Field(description="The same figures, from the version's report.")
     alarms: list[Alarm] = []
 

@@ -186,7 +186,7 @@ def test_a_tables_score_is_compared_where_it_is_recorded_and_in_its_own_directio
     cohort = read_cohort([frame.fill_nan(None)], options)
     assert [finding.name for finding in cohort.vocabulary.findings] == ["age"]
     risks, rows = {NETWORK: frame["age"].to_numpy()[:, None] / 200}, np.arange(300)
-    held = HeldOut(rows, 0 * rows, risks, risks, ill, rows[:0], rows[:0])
+    held = HeldOut(rows, 0 * rows, risks, risks, ill, np.full(len(rows), ""), rows[:0], rows[:0])
     found = against("Braden", cohort_scores(cohort, "Braden", None), cohort, held, seed=0)
     assert (found["direction"], found["missing_share"]) == (-1, pytest.approx(0.2))
     for name, values in {"score": -braden, "model": risks[NETWORK][:, 0]}.items():

@@ -57,6 +57,18 @@ def test_another_site_is_measured_and_recalibrated_to(models, trial, tmp_path):
     assert store.state("trial").active == renewed.manifest.parent == trial.manifest.version
 
 
+def test_a_second_site_gets_a_model_of_its_own_name(trial, tmp_path):
+    store = ModelStore(cohorts.copy_model(trial, tmp_path / "own"))
+    before = store.state("trial"), store.versions("trial")
+    write_csv(tmp_path / "site.csv", cohorts.trial(700, seed=7))
+    flags = "--out out --recalibrate --name north --models-dir own"
+    result = run("evaluate", "trial", "site.csv", *flags.split(), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    north = store.load("north").manifest
+    assert (north.parent, north.measured_patients) == (trial.manifest.version, 700)
+    assert (store.state("trial"), store.versions("trial")) == before
+
+
 def test_several_classes_of_which_the_site_lacks_one(models, tmp_path):
     rows = [row for row in cohorts.diagnoses(90, seed=1) if row["dx"] != "flu"]
     write_jsonl(tmp_path / "site.jsonl", rows)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
@@ -133,8 +133,10 @@ def parameters_of(vocabulary: Vocabulary) -> int:
 def sample_size_cautions(cohort: Cohort) -> list[str]:
     """Of several classes, every pair must be large enough to be told apart."""
     parameters, counts = parameters_of(cohort.vocabulary), cohort.labels.counts
+    if cohort.options.interval_days and not cohort.labels.classes:
+        counts = np.array([max(cohort.patients - cohort.cases, 1), cohort.cases])
     needed = max(
-        math.ceil(patients_needed(parameters, one / (one + other)) * (len(cohort) / (one + other)))
+        math.ceil(patients_needed(parameters, one / (one + other)) * (counts.sum() / (one + other)))
         for one, other in combinations(counts[np.flatnonzero(counts)].tolist(), 2)
     )
     if cohort.patients >= needed:
@@ -185,9 +187,8 @@ def _has_system(code: str) -> bool:
 
 def cautions(cohort: Cohort) -> list[str]:
     vocabulary, bags = cohort.vocabulary, cohort.bags
-    found = [*leaks(cohort), *cohort.labels.cautions()]
+    found = [*leaks(cohort), *cohort.labels.cautions(cohort.cases)]
     found += [*sample_size_cautions(cohort), *cohort.notes, *doubts(cohort)]
-    found += reach_cautions(vocabulary)
     if slips := cohort.encoded.implausible(cohort.table):
         found.append(
             f"{len(slips):,} rows have an impossible value, which counts as not recorded. The "
@@ -228,7 +229,7 @@ def cautions(cohort: Cohort) -> list[str]:
     return found
 
 
-MOST_LISTED = 300
+MOST_LISTED, ON_A_SCREEN = 5000, 12
 REMINDER = (
     "Callers must have every one of these findings at the time of prediction. Leave out, with "
     "--drop, any that is recorded only later."
@@ -248,8 +249,8 @@ def by_reason(left_out: dict[str, str]) -> dict[str, list[str]]:
     return dict(sorted(reasons.items()))
 
 
-def summary(cohort: Cohort, warnings: Sequence[str]) -> Iterator[str]:
-    vocabulary = cohort.vocabulary
+def summary(cohort: Cohort, *, in_full: bool) -> Iterator[str]:
+    vocabulary, most = cohort.vocabulary, MOST_LISTED if in_full else ON_A_SCREEN
     yield f"Read {', '.join(cohort.sources)}"
     yield from cohort.read
     if history := vocabulary.history:
@@ -261,7 +262,12 @@ def summary(cohort: Cohort, warnings: Sequence[str]) -> Iterator[str]:
     ids = (repr(name) for name, reason in cohort.columns_left_out.items() if reason == "the id")
     if not history:
         yield f"A patient is each {next(ids, 'row')} (--id changes this)"
-    yield whole.labels.describe(cohort.options.label)
+    described = whole.labels.describe(cohort.options.label)
+    if cohort.options.interval_days and not cohort.labels.classes:
+        described = (
+            f"{cohort.cases:,} events. They follow {described.replace('events', 'records', 1)}"
+        )
+    yield described
     if cohort.whole:
         yield (
             f"A patient's records are near copies, so training uses an even sample of "
@@ -273,13 +279,13 @@ def summary(cohort: Cohort, warnings: Sequence[str]) -> Iterator[str]:
     count = len(vocabulary.findings)
     yield f"\n{count:,} findings (--numeric, --categorical, --codes and --drop change one)"
     # Values first: a long list of symptoms must not hide a column of the wrong kind.
-    shown = sorted(vocabulary.findings, key=lambda f: f.kind == "symptom")[:MOST_LISTED]
+    shown = sorted(vocabulary.findings, key=lambda f: f.kind == "symptom")[:most]
     width = min(40, max(len(finding.name) for finding in shown))
     for finding in shown:
         share = f"in {min(sum(finding.shares), 1):4.0%}"
         yield f"  {finding.name:{width}}  {finding.kind:8}  {share}  {describe_finding(finding)}"
     if more := len(vocabulary.findings) - len(shown):
-        yield f"  and {more:,} more"
+        yield f"  and {more:,} more, which --dry-run lists"
     for name, column in vocabulary.list_columns.items():
         yield f"  {name!r} lists findings that are {column} (--symptoms, --absent)"
     for name, codes in vocabulary.codes.items():
@@ -289,8 +295,5 @@ def summary(cohort: Cohort, warnings: Sequence[str]) -> Iterator[str]:
         yield f"  {len(cohort.rare):,} left out as too rare: {listed(cohort.rare, 12)}"
     yield "\nColumns left out (--numeric or --categorical keeps one that was misjudged)"
     for reason, names in by_reason(cohort.columns_left_out).items():
-        yield f"  {reason}: {listed(names, MOST_LISTED)}"
-    yield ""
-    for warning in warnings:
-        yield f"Warning: {warning}"
-    yield REMINDER
+        yield f"  {reason}: {listed(names, most)}"
+    yield f"\n{REMINDER}"

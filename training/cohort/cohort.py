@@ -108,6 +108,16 @@ class Cohort:
     def patients(self) -> int:
         return int(self.table.patients.max(initial=-1)) + 1
 
+    @cached_property
+    def cases(self) -> int:
+        """Events, each once. In a study that repeats, many records come before the same one."""
+        whole = self.whole or self
+        if not self.options.interval_days:
+            return int(whole.labels.counts[-1])
+        at = pl.col("date").dt.epoch("s") + pl.col("days") * 86_400
+        own = whole.table.records.with_columns(patient=whole.table.patients).filter(whole.y == 1)
+        return own.select("patient", at=(at / 60).round()).n_unique()
+
     @property
     def period(self) -> tuple[date, date] | None:
         """The first and the last day of the records."""

@@ -76,8 +76,8 @@ class FollowUpLabels(EventLabels):
             f"{_rounded(np.median(follow_up.days), days)} or more (--follow-up-unit changes this)"
         )
 
-    def cautions(self) -> list[str]:
-        found = super().cautions()
+    def cautions(self, cases: int) -> list[str]:
+        found = super().cautions(cases)
         if self.followed < FEW_FOLLOWED:
             found.append(
                 f"Only {self.followed:.0%} of patients could be followed to the horizon, so the "

@@ -259,9 +259,17 @@ class HistoryReader(Reader):
             synonyms,
         )
         if options.stay and not any(concept.is_clock for concept in concepts):
-            starts = [*options.stay.start, *plan.study.codes["[stay] start"]]
-            concepts.append(stay_clock(options, [*starts, *chain(*map(synonyms, starts))]))
+            codes = [*options.stay.start, *plan.study.codes["[stay] start"]]
+            concepts.append(stay_clock(options, [*codes, *chain(*map(synonyms, codes))]))
         provenance.left_out |= chosen(concepts, provenance.rare, options)
+        if options.predicts_in_stays and len(starts := plan.study.codes["[stay] start"]) == 1:
+            # Every prediction has this one, and the time in the stay says when.
+            own = (
+                c
+                for c in concepts
+                if not (c.is_clock or c.summaries) and set(starts) <= set(c.codes)
+            )
+            provenance.left_out |= {c.name: "the time in the stay says it" for c in own}
         shown = matcher(options.breakdowns)  # A report needs these, even if they are no findings.
         concepts = [
             concept
@@ -336,7 +344,7 @@ class HistoryReader(Reader):
             none = pl.lit(None, pl.String)
             if not self._finds_labels:
                 found = found.with_columns(label=none, days=pl.lit(None, pl.Float64))
-            marks = ("truth", "is_sampled", "is_extra", "is_interim", LEFT_OUT)
+            marks = ("truth", "stay_end", "is_sampled", "is_extra", "is_interim", LEFT_OUT)
             more = [name for name in marks if name in found]
             records = found.select(
                 "source", "line", *more, id="subject", encounter=none, label="label",

@@ -60,7 +60,7 @@ class Labels(ABC):
         """A line for the analyst to check."""
 
     @abstractmethod
-    def cautions(self) -> list[str]:
+    def cautions(self, cases: int) -> list[str]:
         """Whether there are too few events to trust the figures."""
 
 
@@ -88,8 +88,8 @@ class EventLabels(Labels):
             f"{listed(self.positive, 12)}, against {listed(self.negative, 12)}"
         )
 
-    def cautions(self) -> list[str]:
-        without, events = self.counts
+    def cautions(self, cases: int) -> list[str]:
+        without, events = self.counts[0], cases
         caution = (
             f"Too few events for firm figures: {events:,} with the event and {without:,} without. "
             f"About {ENOUGH_EVENTS} of each is the usual least."
@@ -118,7 +118,7 @@ class ClassLabels(Labels):
         sizes = (f"{name} ({n:,})" for name, n in zip(self.classes, self.counts, strict=True))
         return f"{len(self.classes)} classes: {', '.join(sizes)}"
 
-    def cautions(self) -> list[str]:
+    def cautions(self, cases: int) -> list[str]:
         rare = [self.classes[index] for index in np.flatnonzero(self.counts < ENOUGH_IN_CLASS)]
         return [f"Too few events: under {ENOUGH_IN_CLASS} patients in {listed(rare)}."] * bool(rare)
 

@@ -124,9 +124,9 @@ class Table(Findings):
     def cells_of(self, name: str, missing: Sequence[str]) -> Array:
         """By record, the normalised cell under this name, or "" where there is none."""
         key, blank = normalise(name), MISSING | set(map(normalise, missing))
+        own = {n for n in {n for n, _, _ in self.statements} if normalise(n) == key}
         cells = [
-            normalise(written(c) or state) if normalise(n) == key else ""
-            for n, state, c in self.statements
+            normalise(written(c) or state) if n in own else "" for n, state, c in self.statements
         ]
         stated = np.array(["" if cell in blank else cell for cell in cells], object)[
             self.statement_ids

@@ -40,6 +40,9 @@ def plan_folds(cohort: Cohort, options: FitOptions) -> list[Fold]:
     return folds
 
 
+_Job = tuple[Fold | None, bool]  # And whether the baselines are fitted too.
+
+
 class _Shared(NamedTuple):
     cohort: Cohort
     options: FitOptions
@@ -47,29 +50,50 @@ class _Shared(NamedTuple):
     send: Callable[[News], None]
 
 
+class Validated(NamedTuple):
+    final: Learned | None
+    held: HeldOut | None
+    later: HeldOut | None
+
+
 def cross_validate(
-    cohort: Cohort, options: FitOptions, folds: Sequence[Fold], progress: Progress, *, final: bool
-) -> tuple[Learned | None, HeldOut | None]:
-    """A model for each fold, and with `final` one trained on everyone."""
+    cohort: Cohort,
+    options: FitOptions,
+    folds: Sequence[Fold],
+    progress: Progress,
+    *,
+    final: bool,
+    later: Fold | None = None,
+) -> Validated:
+    """A model for each fold, with `final` one trained on everyone, and one for `later`."""
     names = [f"fold {i + 1} of {len(folds)}" for i in range(len(folds))] + ["final model"] * final
-    parts, results = Parts(names, progress), {}
-    for number, result in _run(cohort, options, [*folds, *[None] * final], parts, progress):
+    jobs = [
+        *((fold, True) for fold in folds),
+        *[(None, False)] * final,
+        *[(later, False)] * bool(later),
+    ]
+    parts, results = Parts(names + ["later patients"] * bool(later), progress), {}
+    for number, result in _run(cohort, options, jobs, parts, progress):
         results[number] = result
         parts.finish(number)
     held = [results[number] for number in range(len(folds))]
-    return results.get(len(folds)), HeldOut.join(held) if held else None
+    return Validated(
+        results[len(folds)] if final else None,
+        HeldOut.join(held) if held else None,
+        results[len(jobs) - 1] if later else None,
+    )
 
 
 def _run(
     cohort: Cohort,
     options: FitOptions,
-    jobs: Sequence[Fold | None],
+    jobs: Sequence[_Job],
     parts: Parts,
     progress: Progress,
 ) -> Iterator[tuple[int, Any]]:
     # A cluster's workers get this machine's numbers of threads, so that results are equal.
     cores = share_cores(cohort, options, len(jobs))
-    if (address := options.scheduler) and any(jobs):
+    if (address := options.scheduler) and any(fold for fold, _ in jobs):
         from training.runtime.cluster import cluster_news, on_cluster
 
         with cluster_news(address, parts.hear) as send:
@@ -80,9 +104,10 @@ def _run(
             yield from on_cores(cores.workers, _job, _Shared(cohort, options, cores, send), jobs)
 
 
-def _job(shared: _Shared, number: int, fold: Fold | None) -> tuple[int, Learned | HeldOut]:
+def _job(shared: _Shared, number: int, job: _Job) -> tuple[int, Learned | HeldOut]:
     """With no fold, the final model."""
     cohort, options, (_, threads, torch_threads), send = shared
+    fold, has_baselines = job
     progress = Relay(number, send, LEARNING_SHARE if fold else 1.0)
     known = cohort[fold.train] if fold else cohort
     learned = learn(known, options, progress=progress, threads=threads, torch_threads=torch_threads)
@@ -91,6 +116,8 @@ def _job(shared: _Shared, number: int, fold: Fold | None) -> tuple[int, Learned 
     fold = fold._replace(test=fold.test & ~cohort.is_extra)
     progress.say("testing, beside the baselines")
     held = predict_held_out(learned.predictor(), cohort, fold.test, seed=options.seed)
+    if not has_baselines:
+        return number, held
     if options.repeats:
         held = replace(held, models=((learned.scoring, learned.onnx),))
     vocabulary = learned.scoring.vocabulary

@@ -43,12 +43,13 @@ def validate(
 ) -> Validation:
     if options.recalibrate:
         check_options(cohort, options, model.manifest.vocabulary.history)
+    options = options.with_usual_subgroups(model.manifest.vocabulary)
     manifest, bags = model.manifest, cohort.table.encode(model.encoder).bags
     coverage = _coverage(model, cohort, cohort.table)
     shared = _overlap(model, cohort, bags, coverage.missing_columns)
     if manifest.sketch:
         shared = with_ids_and_dates(shared, manifest.sketch, cohort.table)
-    cautions = [*cohort.labels.cautions(), *cohort.notes]
+    cautions = [*cohort.labels.cautions(cohort.cases), *cohort.notes]
     warnings = _coverage(model, cohort, _without_rare_names(cohort.table)).warnings()
     # The caution about an event counts both outcomes, and either count gives the other.
     is_withheld = not cohort.labels.classes and withheld_classes(cohort).any()
@@ -83,10 +84,12 @@ def validate(
         scoring = scoring.model_copy(update={"threshold": threshold})
         crossed = crossed.flagged_from(threshold)
     scoring = for_consultations(Predictor(scoring, onnx), bags, cohort.y, options.seed)
-    kept = manifest.model_dump(include={"name", "demo", "source"})
+    name = options.name or manifest.name
+    kept = manifest.model_dump(include={"demo", "source"}) | {"name": name}
+    kept["measured_patients"] = (cohort.whole or cohort).patients
     kept["sketch"] = manifest.sketch and cohort_sketch(bags, cohort.table, manifest.sketch)
     kept |= {"patterns": manifest.patterns, "pace": manifest.pace}
-    kept |= typed_options(manifest.options | {"threshold": options.threshold})
+    kept |= typed_options(manifest.options | {"threshold": options.threshold, "name": name})
     renewed = new_manifest(scoring, onnx, cohort, parent=manifest.version, **kept)
     # The findings are still those that the network was trained on; only its scores have moved.
     scores = {"probability_deciles": renewed.profile.probability_deciles}

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from aminet.arrays import Array
-from aminet.codes import is_personal
 from aminet.errors import AminetError, ModelError
 from aminet.findings.bags import Bags
 from aminet.findings.encoder import MAX_BAG, Encoder
+from aminet.metrics.subgroups import is_obvious
 from aminet.model.manifest import Scoring, Uncertainty
 from aminet.model.network import Predictor
 from aminet.model.runtime import OnnxNetwork
@@ -178,7 +178,7 @@ def selected(
     data = training_set(sample, options, progress, threads, bags)
     named = set(map(normalise, options.groupings))
     wanted = [
-        f.name for f in vocabulary.findings if is_personal(f.name) or normalise(f.name) in named
+        f.name for f in vocabulary.findings if is_obvious(f.name) or normalise(f.name) in named
     ]
     selection = select(data, most, wanted)
     return cohort.keeping(vocabulary.only(selection.kept)), selection

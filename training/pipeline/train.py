@@ -20,10 +20,12 @@ from training.pipeline.alerts import (
     watch,
 )
 from training.pipeline.cross_validation import cross_validate, plan_folds
+from training.pipeline.later import later_fold
 from training.pipeline.learn import Learned, check_device
 from training.pipeline.score_sheet import probability_columns
 from training.pipeline.versions import Draft, new_manifest
 from training.report.content import build_report
+from training.report.evidence import Later
 from training.runtime.progress import Progress
 from training.validation.held_out import NETWORK, HeldOut, ScoredTimeline
 from training.validation.overlap import cohort_sketch
@@ -39,8 +41,10 @@ def train(
     """The version and, if there were folds, each record's out-of-fold prediction."""
     check_device(options.device)
     check_options(cohort, options, cohort.blank.history)
+    options = options.with_usual_subgroups(cohort.vocabulary)
     folds = plan_folds(cohort, options)
-    learned, held = cross_validate(cohort, options, folds, progress, final=True)
+    cut = later_fold(cohort, options) if folds else None
+    learned, held, late = cross_validate(cohort, options, folds, progress, final=True, later=cut)
     assert learned is not None
     watched = _watch(cohort, options, folds, learned, held, progress)
     cohort = cohort.keeping(learned.scoring.vocabulary)
@@ -48,6 +52,8 @@ def train(
         threshold = watched.timeline.threshold_for(watched.risks, options.alert_rate)
         scoring = learned.scoring.model_copy(update={"threshold": threshold})
         learned, held = learned._replace(scoring=scoring), held and held.flagged_from(threshold)
+        late = late and late.flagged_from(threshold)
+    later = Later(cut.name, late, cut.test[~cohort.is_extra]) if cut and late else None
     progress.say("writing the report")
     fields = options.model_dump(include={"demo", "source"}) | {"name": options.name or "unsaved"}
     fields["sketch"] = cohort_sketch(cohort.bags, cohort.table)
@@ -66,6 +72,7 @@ def train(
         active=active,
         watched=watched,
         selection=learned.selection,
+        later=later,
     )
     draft = Draft(manifest, learned.onnx, report)
     if held is None:

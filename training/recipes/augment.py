@@ -11,17 +11,21 @@ from training.recipes.matrix import Columns
 CHUNK_CELLS = 4_000_000
 MOST_SWAPPED = 0.45
 SAME_CLASS = 0.7
-RARE_SHARE = 0.3  # Of the synthetic patients, who start from one with the rarer outcome.
 FEWEST_BAGS, MOST_BAGS = 8, 200  # In a batch.
 
 
 def swap_findings(
-    bags: Bags, labels: Array, columns: Columns, count: int, random: np.random.Generator
+    bags: Bags,
+    labels: Array,
+    columns: Columns,
+    count: int,
+    random: np.random.Generator,
+    event_copies: int = 1,
 ) -> Bags:
     """`count` synthetic bags: each a patient's, with a random share of findings from another.
 
     A finding is taken whole from one or the other, so no bag has two ages. `labels` are the (bag,)
-    class indices.
+    class indices. A patient with the event is drawn `event_copies` times as often as another.
     """
     # Mixing two diagnoses mostly gives a patient who could not exist.
     same_class = SAME_CLASS if labels.max() > 1 else 0
@@ -29,13 +33,7 @@ def swap_findings(
     by_class = np.argsort(labels, kind="stable")
     class_size = np.bincount(labels)
     class_start = np.cumsum(class_size) - class_size
-    turns = random.permutation(len(bags))
-    if len(class_size) == 2 and (rare := class_size.min()) < RARE_SHARE * len(bags):
-        # Where a rare event is decided is what the network must learn best.
-        copies = round(RARE_SHARE / (1 - RARE_SHARE) * class_size.max() / rare)
-        turns = random.permutation(
-            np.repeat(turns, np.where(labels[turns] == class_size.argmin(), copies, 1))
-        )
+    turns = random.permutation(np.repeat(np.arange(len(bags)), np.where(labels, event_copies, 1)))
     sizes, tokens, fractions = [], [], []
     step = max(1, CHUNK_CELLS // max(findings, 2 * bags.tokens.shape[1]))
     for start in range(0, count, step):

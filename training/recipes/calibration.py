@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, log_softmax
-from sklearn.metrics import roc_curve
 
 from aminet.arrays import Array
+from aminet.metrics.thresholds import choose_threshold
 from aminet.model.manifest import Calibration
 from aminet.model.targets import FollowUpTarget, Target
 from training.cohort.follow_up import FollowUpLabels, curve_days
@@ -73,29 +73,6 @@ def with_curve(target: Target, logits: Array, labels: Labels) -> Target:
 
     rising = np.minimum(np.maximum.accumulate([*map(offset, days[:-1]), 0]), 0)
     return target.model_copy(update={"offsets": dict(zip(days, rising.tolist(), strict=True))})
-
-
-def choose_threshold(risks: Array, labels: Array, rule: str, weights: Array | None = None) -> float:
-    """The risk from which a patient is flagged. The arrays are (row,).
-
-    `rule` is `youden`, or `sensitivity=`, `specificity=` or `risk=` with a proportion. `alerts=`
-    needs whole timelines, so Youden's index stands in until the pipeline has scored those.
-    """
-    name, _, target = rule.partition("=")
-    if name == "risk":
-        return float(target)
-    false_alarms, sensitivity, cuts = roc_curve(
-        labels, risks, sample_weight=weights, drop_intermediate=False
-    )
-    if name == "sensitivity":
-        index = int(np.argmax(sensitivity >= float(target)))
-    elif name == "specificity":
-        index = int(np.flatnonzero(1 - false_alarms >= float(target))[-1])
-    else:
-        index = 1 + int(np.argmax((sensitivity - false_alarms)[1:]))
-    # Halfway to the next patient, so that rounding cannot move anyone across.
-    cuts = np.r_[1.0, cuts[1:], 0.0]
-    return float(cuts[index : index + 2].mean())
 
 
 def describe_threshold(rule: str) -> str:

@@ -19,7 +19,7 @@ from training.nets.blocks import log_probabilities
 from training.recipes.augment import Consultations, drop_findings, swap_findings
 from training.recipes.calibration import fit_calibration
 from training.recipes.distillation import fit_deep_sets, fit_student
-from training.recipes.finishing import finish
+from training.recipes.finishing import finish, is_sharp
 from training.recipes.matrix import Columns
 from training.recipes.teacher import Teacher
 from training.recipes.training_set import Trained, TrainingSet
@@ -28,6 +28,7 @@ BAGS_PER_STEP, MOST_FINDINGS = 48, 5_000_000  # How many synthetic bags are made
 STUDENT_STEPS = 0.42  # For each step of Deep Sets.
 THINNED_SHARE, THINNING_BETA = 0.25, (1.2, 2.0)
 USUALLY_RECORDED = 0.99
+EVENT_ODDS = 0.4
 CENTRED_RECORDS = 2000
 DIVERGENCE = 8.0  # The KL divergence's weight beside the squared error, with several classes.
 FITTED, LABELLED, SUMMED = 0.25, 0.35, 0.5  # About how much of the time has gone by then.
@@ -51,7 +52,11 @@ def transfer_set(teacher: Teacher, data: TrainingSet) -> TransferSet:
     random, columns = np.random.default_rng(data.seed), teacher.columns
     affordable = MOST_FINDINGS // int(1 + data.bags.sizes.mean())
     count = max(4000, min(_steps(data) * BAGS_PER_STEP, affordable))
-    bags = swap_findings(data.bags.without_denials(data.vocabulary), data.y, columns, count, random)
+    # Where a sharp event is decided is what the network must learn best. With a blurred one, more
+    # of its patients would only raise every risk.
+    copies = round(EVENT_ODDS / data.y.mean()) if is_sharp(teacher.held_out_logits, data) else 1
+    present = data.bags.without_denials(data.vocabulary)
+    bags = swap_findings(present, data.y, columns, count, random, copies)
 
     # Incomplete records must be something the network has seen. Where a finding's absence is
     # itself evidence, the teacher labels the thinned bag. Elsewhere it labels the whole one, and
@@ -88,7 +93,7 @@ def distil(teacher: Teacher, transfer: TransferSet, data: TrainingSet) -> Traine
     steps = ceil(STUDENT_STEPS * steps * min(data.copies, 1.3))  # Hourly bags are alike.
     network = fit_student(summed, bags, steps, data.seed, ticks(SUMMED, 1))
     network.rescale(spread, data.tensor(mean))
-    if data.outputs == 1:
+    if is_sharp(teacher.held_out_logits, data):
         finish(network, data, teacher.held_out_logits, calibration, *transfer)
     if data.vocabulary.denial_tokens and data.outputs == 1:
         # The network allows for symptoms that were withheld, which the training records have not.

@@ -21,6 +21,15 @@ JUDGED_FINDINGS = 200_000
 RARE, SHARP = 0.2, 0.8  # A share of the records, and the teacher's average precision.
 
 
+def is_sharp(held_out: Array, data: TrainingSet) -> bool:
+    """Whether a rare event is all but decided by the findings, going by the teacher's out-of-fold
+    logits. Elsewhere the labels are too noisy to learn from directly."""
+    weights = data.labels.weights
+    if not (data.outputs == 1 and weights.all() and data.y.mean() < RARE):
+        return False
+    return average_precision(held_out[:, 0], data.y == 1)(weights) > SHARP
+
+
 def finish(
     network: SummingNet,
     data: TrainingSet,
@@ -29,13 +38,12 @@ def finish(
     synthetic: Bags,
     logits: Array,
 ) -> None:
-    """Only where a rare event is all but decided by the findings. Elsewhere the labels are too noisy
-    to learn from directly. The teacher's `logits` for `synthetic` bags anchor it.
+    """The teacher's `logits` for `synthetic` bags anchor it.
 
     Args:
         held_out: (record, 1) the teacher's out-of-fold logits, which `calibration` is for.
     """
-    random, weights = np.random.default_rng(data.seed), data.labels.weights
+    random = np.random.default_rng(data.seed)
     rows = slice(None, None, ceil(data.bags.sizes.sum() / JUDGED_FINDINGS))
     bags = data.bags[rows]
 
@@ -44,9 +52,6 @@ def finish(
         parts = (network.run(bags[i : i + 200]).logits.cpu() for i in range(0, len(bags), 200))
         return torch.cat(list(parts)).numpy()
 
-    precision = average_precision(held_out[:, 0], data.y == 1)(weights)
-    if not (weights.all() and data.y.mean() < RARE and precision > SHARP):
-        return
     scale, offset = calibration.scale, calibration.offsets[0]
     optimiser = Optimiser(dict.fromkeys([*network.body.parameters(), network.embed.rows], RATE), {})
     chances = 0.7 + 0.3 / np.bincount(data.y)[data.y] * len(data.y) / 2

@@ -24,6 +24,7 @@ from training.recipes.training_set import TrainingSet
 FOLDS, ROUNDS, CELLS_AT_ONCE = 3, 100, 10_000_000
 TOLERATED_LOSS = 0.01  # Of what all the findings gain in likelihood.
 MARGIN, FEWEST = 1.2, 12  # The teacher's other members use more than these trees do.
+WORTH_CHOOSING = 0.5  # Where more of the findings are needed, the rest still tell a little.
 NEW_TEST = 0.5  # The worth of a finding's gain, if no other summary of its test is kept.
 RARE, DECISIVE = 0.05, 10.8  # A share of records, and a chi-squared of p = 0.001.
 
@@ -69,6 +70,8 @@ def select(data: TrainingSet, most: int | None, wanted: Collection[str]) -> Sele
     null = labels.weights @ np.log(np.average(truth, 0, labels.weights)[labels.values])
     is_enough = fits >= fits.max() - TOLERATED_LOSS * abs(fits.max() - null)
     count = max(round(MARGIN * sizes[is_enough.argmax()]), FEWEST)
+    if count > WORTH_CHOOSING * len(tests):
+        count = len(tests)
 
     gains = np.mean([fold.gains for fold in folds], axis=0)
     residuals = labels.weights[:, None] * (truth - softmax(logits[0], axis=1))

@@ -38,7 +38,7 @@ def alerts(
     rates = _rates_around(timeline.rate(risks >= threshold), timeline)
     cuts = {_rounded(timeline.threshold_for(risks, rate)) for rate in rates}
     levels = {
-        name: dict(levels_of(watched.cells(name), timeline.patients, cohort.kind_of(name)))
+        name: dict(levels_of(watched.cells(name), timeline.patients, cohort.kind_of(name), name))
         for name in groupings
     }
     rows = []

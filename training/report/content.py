@@ -8,7 +8,8 @@ import numpy as np
 from aminet.arrays import Array
 from aminet.findings.bags import Bags
 from aminet.findings.vocabulary import Finding
-from aminet.metrics.intervals import Estimate
+from aminet.metrics.intervals import Estimate, estimate
+from aminet.metrics.thresholds import threshold_table
 from aminet.model.manifest import Manifest
 from aminet.model.network import Predictor
 from aminet.model.scorer import Model
@@ -20,12 +21,14 @@ from training.recipes.calibration import describe_threshold
 from training.recipes.selection import Selection
 from training.report import against, alerts, participants, wording
 from training.report.against import active_verdict, against_active
+from training.report.evidence import Later, evidence
 from training.report.participants import withheld_classes
 from training.report.performance import performance
 from training.report.subgroups import subgroups
 from training.report.wording import describe_study
-from training.validation.held_out import HeldOut, ScoredTimeline, cohort_scores, is_finding
+from training.validation.held_out import NETWORK, HeldOut, ScoredTimeline, cohort_scores, is_finding
 from training.validation.overlap import Overlap
+from training.validation.scorecards import scorecard
 
 SAMPLE = 4000
 FEWEST_HOLDERS = 10
@@ -90,6 +93,7 @@ def build_report(
     overlap: Overlap | None = None,
     watched: ScoredTimeline | None = None,
     selection: Selection | None = None,
+    later: Later | None = None,
 ) -> dict[str, Any]:
     encoded = cohort.table.encode(predictor.encoder)
     target, trained_with = manifest.target, manifest.training
@@ -132,6 +136,9 @@ def build_report(
             cohort, manifest.vocabulary, encoded, options.groupings
         ),
         "overlap": overlap,
+        "evidence": [],
+        "thresholds": [],
+        "later": None,
         "selection": selection and selection._asdict(),
         "influence": influential_findings(predictor, encoded.bags, cohort.table.patients),
     }
@@ -139,6 +146,17 @@ def build_report(
     if held is not None and (target.classes or not withheld_classes(cohort).any()):
         report |= {"headline": target.headline} | performance(cohort, held, seed=options.seed)
         report["subgroups"] = subgroups(cohort, held, options.groupings)
+        if manifest.threshold is not None:
+            of_rows = held.probabilities[NETWORK][:, 0], cohort.y == 1, cohort.labels.weights
+            report["thresholds"] = list(
+                threshold_table(*of_rows, cohort.groups, manifest.threshold)
+            )
+        if later:
+            statistics = scorecard(cohort.labels[later.tested], later.held).statistics()
+            figures = estimate(statistics, cohort.groups[later.tested], seed=options.seed)
+            size = {"from": later.since[:7], "records": int(later.tested.sum())}
+            report["later"] = size | {"metrics": figures}
+        report["evidence"] = evidence(report, cohort, held, later, options.groupings)
     if (scores := cohort_scores(cohort, options.against, history)) is not None:
         name, measured = str(options.against), held if "metrics" in report else None
         report["against"] = against.against(name, scores, cohort, measured, seed=options.seed)
@@ -187,10 +205,11 @@ def _aim(
     return {"measure": measure, "target": float(target), "reached": reached}
 
 
-def headline_figures(report: dict[str, Any]) -> dict[str, float]:
+def headline_figures(report: dict[str, Any]) -> dict[str, Any]:
     """Only those of held-out patients."""
     figures = report.get("metrics", {})
     if figures and report.get("alerts"):
         row = alerts.chosen_row(report["alerts"])
         figures = figures | {name: row[name] for name in alerts.FIGURES if row[name]}
-    return {name: each["value"] for name, each in figures.items() if each["value"] is not None}
+    later = {"later": headline_figures(report["later"])} if report.get("later") else {}
+    return {n: each["value"] for n, each in figures.items() if each["value"] is not None} | later

@@ -20,7 +20,7 @@ from aminet.model.targets import duration, with_horizon
 # The report's curves, as SVG. No user's text is drawn, so none can be taken for markup.
 
 INK, GREY = "#0b6477", "#8a949b"
-OTHERS = ("#c98a2b", "#8f6bb3", "#b5524f")
+OTHERS = ("#c98a2b", "#8f6bb3", "#b5524f", "#5b8c4a")
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "aminet",

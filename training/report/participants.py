@@ -62,6 +62,7 @@ def outline(cohort: Cohort) -> dict[str, Any]:
         "positive": getattr(cohort.labels, "positive", []),
         "follow_up": _follow_up(cohort.labels, is_withheld=bool(hidden.any())),
         "class_counts": shown(cohort.labels.counts, hidden),
+        "cases": None if cohort.labels.classes or hidden.any() else sample.cases,
         "class_patients": shown(patients_by_class(cohort), hidden),
         "rows_left_out": {
             why.replace("--", ""): count if count >= FEWEST_PATIENTS else None

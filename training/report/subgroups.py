@@ -1,4 +1,4 @@
-"""Performance within the groups of patients that the user chose."""
+"""Performance by sex, age and time in the stay, and in the groups that the user chose."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,11 +20,20 @@ from training.validation.held_out import HeldOut
 from training.validation.scorecards import scorecard
 
 
+def levels_by_name(cohort: Cohort, names: Sequence[str]) -> dict[str, dict[str, Array]]:
+    """For each column, its levels' masks over the records."""
+    table, missing = cohort.table, cohort.options.missing
+    return {
+        name: dict(
+            levels_of(group_cells(table, name, missing), table.patients, cohort.kind_of(name), name)
+        )
+        for name in names
+    }
+
+
 def subgroups(cohort: Cohort, held: HeldOut, names: Sequence[str]) -> list[dict[str, Any]]:
     rows, table = [], cohort.table
-    for name in names:
-        cells = group_cells(table, name, cohort.options.missing)
-        levels = dict(levels_of(cells, table.patients, cohort.kind_of(name)))
+    for name, levels in levels_by_name(cohort, names).items():
         sizes = np.array([len(np.unique(table.patients[chosen])) for chosen in levels.values()])
         events = (
             None

@@ -6,13 +6,13 @@ from pathlib import PurePath
 from typing import Any
 
 from aminet.findings.vocabulary import FEWEST_PATIENTS
+from aminet.metrics.figures import SLOPE_RANGE
 from aminet.model.targets import duration
 from aminet.study.definition import IndexRule, OutcomeRule, Study
 from training.report.alerts import missed_rate
 from training.validation.held_out import NETWORK
 
 SUSPICIOUS_AUC = 0.99
-SLOPE_RANGE = (0.8, 1.25)
 RATE_TOLERANCE = 0.1
 
 _QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*")"""
@@ -53,6 +53,18 @@ def verdict(report: dict[str, Any]) -> list[str]:
     else:
         found = [f"No figure is shown, as an outcome has under {FEWEST_PATIENTS} patients."]
     return [*found, *_selection(report), *_threshold(report), *_independence(report)]
+
+
+def conclusions(report: dict[str, Any], warnings: Sequence[str]) -> list[str]:
+    """For the terminal, with the warnings last."""
+    answers = {
+        kind: [
+            f"{a['question']} {a['answer']}" for a in report["evidence"] if a["is_alarm"] is kind
+        ]
+        for kind in (False, True)
+    }
+    last = (f"Warning: {each}" for each in (*warnings, *answers[True]))
+    return [*report["verdict"], *answers[False], *last]
 
 
 def own_warnings(report: dict[str, Any]) -> list[str]:

@@ -20,6 +20,7 @@ from aminet.findings.bags import Bags
 from training.cohort.cohort import Cohort
 from training.cohort.folds import assign_folds
 from training.cohort.follow_up import FollowUpLabels
+from training.cohort.labels import Labels
 from training.recipes.matrix import AllClasses, Columns, Encoding
 from training.recipes.survival import Cox
 
@@ -130,3 +131,11 @@ def follow_up_baselines(
     title, encoding, new, *_ = BASELINES["rf"]
     features = columns.matrix(bags, encoding)
     yield title, encoding, new(seed, threads).fit(features, labels.values, weights)
+
+
+def obvious_baseline(features: Any, labels: Labels, seed: int) -> AllClasses:
+    """Small trees, for a few findings that matter in no straight line."""
+    shape = {"n_estimators": 50, "max_depth": 2, "learning_rate": 0.12, "min_child_weight": 5}
+    known = labels.weights > 0
+    model = AllClasses(XGBClassifier(random_state=seed, n_jobs=1, **shape), len(labels.counts))
+    return model.fit(features[known], labels.values[known])

@@ -16,6 +16,7 @@ from aminet.findings.bags import Bags, by_size
 from aminet.findings.encoder import Encoder
 from aminet.findings.vocabulary import History, Vocabulary
 from aminet.metrics.alerts import Timeline
+from aminet.metrics.subgroups import is_obvious
 from aminet.model.manifest import Scoring
 from aminet.model.network import Predictor
 from aminet.study.definition import Study
@@ -25,9 +26,10 @@ from training.cohort.follow_up import FollowUpLabels
 from training.cohort.table import Table
 from training.recipes.augment import drop_findings
 from training.recipes.matrix import Columns
-from training.validation.baselines import follow_up_baselines, tuned_baselines
+from training.validation.baselines import follow_up_baselines, obvious_baseline, tuned_baselines
 
 NETWORK = "AMI-Net+"
+OBVIOUS = "Age, sex and time in the stay alone"
 REMOVED_SHARE = 0.3
 # Leaving out each finding costs a bag's size in predictions, so a sample is explained.
 EXPLAINED_PATIENTS, FEWEST_EXPLAINED, EXPLAINED_FINDINGS = 1000, 12, 100_000
@@ -42,6 +44,7 @@ class HeldOut:
     probabilities: dict[str, Array]
     with_removed: dict[str, Array]  # With some of each patient's findings removed.
     flagged: Array
+    leaders: Array  # Of some flagged records, the finding that raises the risk most. Else empty.
     rank_agreement: Array  # By explained patient.
     sign_agreement: Array  # By leading contribution.
     listed: Array | None = None  # (record, output): whether it is in the differential.
@@ -55,6 +58,7 @@ class HeldOut:
             folds=self.folds[chosen],
             probabilities={name: each[chosen] for name, each in self.probabilities.items()},
             flagged=self.flagged[chosen],
+            leaders=self.leaders[chosen],
             listed=None if self.listed is None else self.listed[chosen],
         )
 
@@ -76,6 +80,7 @@ class HeldOut:
             {m: stacked([p.probabilities[m] for p in parts]) for m in parts[0].probabilities},
             {m: stacked([p.with_removed[m] for p in parts]) for m in parts[0].with_removed},
             stacked([part.flagged for part in parts]),
+            stacked([part.leaders for part in parts]),
             np.concatenate([part.rank_agreement for part in parts]),
             np.concatenate([part.sign_agreement for part in parts]),
             stacked(listed) if listed else None,
@@ -97,9 +102,26 @@ def predict_held_out(predictor: Predictor, cohort: Cohort, test: Array, *, seed:
         {NETWORK: full},
         {NETWORK: removed},
         full[:, 0] >= (np.inf if threshold is None else threshold),
+        _leaders(predictor, bags, full),
         *_faithfulness(predictor, bags[sample]),
         listed=predictor.target.listed(full),
     )
+
+
+def _leaders(predictor: Predictor, bags: Bags, risks: Array) -> Array:
+    """For the riskier half, since a threshold may yet be set by a rate of alerts."""
+    found, vocabulary = np.full(len(bags), "", object), predictor.scoring.vocabulary
+    if predictor.target.classes:
+        return found
+    least = min(predictor.scoring.threshold or 1, np.median(risks))
+    rows = np.flatnonzero((risks[:, 0] >= least) & (bags.sizes > 0))
+    names = np.array([finding.name for finding in vocabulary.findings], object)
+    for some in np.array_split(rows, len(rows) // 5000 + 1):
+        own = bags[some]
+        slots = np.where(own.mask, predictor.network(own).contributions[..., 0], -np.inf).argmax(1)
+        tokens = own.tokens[np.arange(len(own)), slots]
+        found[some] = names[np.searchsorted(vocabulary.first_tokens, tokens, "right") - 1]
+    return found
 
 
 def with_baselines(
@@ -121,6 +143,14 @@ def with_baselines(
     for title, encoding, model in models:
         full[title], thinned[title] = (
             model.predict_proba(columns.matrix(bags, encoding))[:, -outputs:] for bags in tested
+        )
+    kept = np.array([is_obvious(finding.name) for finding in vocabulary.findings])
+    if kept.any() and not kept.all():
+        own = kept[columns.finding_by_column] & (columns.finding_by_column >= 0)
+        model = obvious_baseline(columns.matrix(known, "boosting")[:, own], train.labels, seed)
+        full[OBVIOUS], thinned[OBVIOUS] = (
+            model.predict_proba(columns.matrix(bags, "boosting")[:, own])[:, -outputs:]
+            for bags in tested
         )
     return replace(
         held, probabilities=held.probabilities | full, with_removed=held.with_removed | thinned

@@ -44,6 +44,11 @@ const ALERT_FIGURES = {
   alerts_per_true: ["Alerts for each true one", tenths],
   alerts_reviewed: ["Alerts reviewed", share],
 };
+const THRESHOLD_FIGURES = {
+  flagged: ["Flagged", share],
+  sensitivity: ["Sensitivity", share],
+  false_per_true: ["False flags for each true one", tenths],
+};
 const SUBGROUP_FIGURES = ["auc", "accuracy", "sensitivity", "specificity", "mean_probability", "observed_rate"];
 const takeTurn = turns();
 let renewal;
@@ -262,7 +267,9 @@ function health(report) {
         drift.unknown_names.length ? unknown(drift.unknown_names) : empty("None so far."),
       ),
     ),
-    live.subgroups.length > 0 && subgroups(live.subgroups),
+    live.thresholds.length > 0 && thresholds(live.thresholds),
+    live.periods.length > 0 && subgroups("By month", live.periods, monthOf, wentLive(live)),
+    live.subgroups.length > 0 && subgroups("Subgroups", live.subgroups, (each) => `${each.name}: ${each.level}`),
     fine(`${model}@${version}, as of ${when(time)}. Renewed every ${RENEW_MS / 1000} seconds.`),
   ];
 }
@@ -295,18 +302,40 @@ function alerts(live) {
   );
 }
 
-function subgroups(groups) {
+const scrolling = (title, content) =>
+  html("div", { class: "wide", role: "region", "aria-label": title, tabindex: 0 }, content);
+const monthOf = ({ month, is_live: isLive }) => (isLive ? `${month}, live` : month);
+const wentLive = ({ went_live_at: time }) =>
+  time && fine(`It went live on ${when(time)}. Since then, care that it prompts may prevent events.`);
+
+function thresholds(rows) {
+  const columns = Object.entries({ ...THRESHOLD_FIGURES, ...ALERT_FIGURES }).filter(([key]) =>
+    rows.some((row) => (row[key] ?? null) !== null),
+  );
+  const cells = rows.map((row) => [
+    `${tenths(100 * row.threshold)}%${row.is_chosen ? ", in use" : ""}`,
+    ...columns.map(([key, [, write]]) => (row[key] === null ? "–" : estimate(row, key, write))),
+  ]);
+  const headings = ["Risk from", ...columns.map(([, [label]]) => label)];
+  return card(
+    "At other thresholds",
+    scrolling("At other thresholds", table("figures", headings, cells)),
+    fine("To change it, have an operator run aminet models threshold."),
+  );
+}
+
+function subgroups(title, groups, nameOf, note) {
   const keys = SUBGROUP_FIGURES.filter((key) => groups.some((group) => group[key] !== null));
   const rows = groups.map((group) => [
-    `${group.name}: ${group.level}`,
+    nameOf(group),
     count(group.patients),
     ...keys.map((key) => estimate(group, key)),
   ]);
-  const headings = ["Subgroup", "Patients", ...keys.map((key) => FIGURES[key])];
-  const region = { class: "wide", role: "region", "aria-label": "Subgroups", tabindex: 0 };
+  const headings = [title === "Subgroups" ? "Subgroup" : "Month", "Patients", ...keys.map((key) => FIGURES[key])];
   return card(
-    "Subgroups",
-    html("div", region, table("figures", headings, rows)),
+    title,
+    scrolling(title, table("figures", headings, rows)),
+    note,
     fine("Live, with 95% intervals. A dash hides a figure that rests on too few patients."),
   );
 }

@@ -27,8 +27,9 @@ def on_ward(*events):
 
 def in_python(request):
     try:
-        fields = {name: each for name, each in request.items() if name != "model"}
-        return load_model(request["model"]).predict(**fields)
+        fields = {name: each for name, each in request.items() if name not in ("model", "version")}
+        named = "@".join(request[key] for key in ("model", "version") if key in request)
+        return load_model(named).predict(**fields)
     except RefusalError as refusal:
         return {"code": refusal.code, "detail": str(refusal), **refusal.details}
 

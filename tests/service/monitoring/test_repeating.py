@@ -16,7 +16,8 @@ from aminet.model.store import load_model
 from aminet.study.labels import Horizon, Observed
 from aminet.time import UTC_CLOCK
 from service.db.logged import Logged
-from service.monitoring.performance import ScoredVisits, _measured, alert_figures
+from service.monitoring.alerts import alert_figures, timeline_of
+from service.monitoring.performance import ScoredVisits, _measured
 from service.outcomes.reports import label_of
 from service.outcomes.visits import Labelled, moment_of, visits_of
 from tests.support import cohorts
@@ -111,6 +112,7 @@ def test_every_hour_counts_and_alerts_follow_the_snooze(ward):
     live, truth = report["performance"], [hour.truth for hour in ward.hours]
     expected = {
         "records": len(truth),
+        "events": 18,
         "censored": 0,
         "auc": roc_auc_score(truth, [hour.risk for hour in ward.hours]),
         "observed_rate": np.mean(truth),
@@ -126,6 +128,43 @@ def test_every_hour_counts_and_alerts_follow_the_snooze(ward):
     assert report["drift"]["patients"] == 72
     assert report["shadow"]["records"] == len(truth)
     assert report["shadow"]["shadow"] == pytest.approx(live["auc"], abs=1e-3)
+
+
+def test_live_figures_by_month_and_by_threshold_are_those_counted_here(ward):
+    live = watched(ward.server, NAME)["performance"]
+    risks, truth = (np.array([getattr(h, n) for h in ward.hours]) for n in ("risk", "truth"))
+    assert sum(month["records"] for month in live["periods"]) == len(truth)
+    assert len(live["thresholds"]) > 3
+    for row in live["thresholds"]:
+        flagged = risks >= row["threshold"]
+        expected = {
+            "flagged": flagged.mean(),
+            "sensitivity": flagged[truth].mean(),
+            "false_per_true": (flagged & ~truth).sum() / max((flagged & truth).sum(), 1),
+        }
+        assert all(row[n] in (None, pytest.approx(x, abs=0.01)) for n, x in expected.items())
+    (chosen,) = (row for row in live["thresholds"] if row["is_chosen"])
+    assert (chosen["threshold"], chosen["alert_rate"]) == (MANIFEST.threshold, live["alert_rate"])
+    assert chosen["flagged"] > 0
+
+
+@pytest.mark.parametrize("rule", ["sensitivity=0.8", "alerts=40"])
+def test_a_threshold_is_set_on_the_log_and_nothing_else_changes(ward, rule):
+    said = ward.server.command("models", "threshold", NAME, rule).stdout
+    model = load_model(f"{NAME}@{said.split()[-1]}", models_dir=ward.folder / "models")
+    new = model.manifest
+    assert (new.vocabulary, new.calibration) == (MANIFEST.vocabulary, MANIFEST.calibration)
+    assert new.performance["auc"] == MANIFEST.performance["auc"]
+    assert "sensitivity" not in new.performance
+    assert "are not its own" in (model.folder / "report.html").read_text()
+    stays = [
+        [SimpleNamespace(**vars(h) | {"flagged": h.risk >= new.threshold}) for h in stay]
+        for stay in ward.stays
+    ]
+    caught = np.mean([hour.flagged for stay in stays for hour in stay if hour.truth])
+    rate = 100 * sum(len(alerts_of(stay)) for stay in stays) / (len(ward.hours) / 24)
+    found = {"sensitivity": caught, "alerts": rate}[rule.partition("=")[0]]
+    assert found == pytest.approx(float(rule.partition("=")[2]), rel=0.08)
 
 
 def test_subgroups_are_read_from_the_logged_findings(ward):
@@ -146,9 +185,9 @@ def test_past_the_cap_whole_patients_are_sampled_from_across_the_window(ward, mo
     def spied(labelled, manifest):
         if manifest.version == MANIFEST.version:  # Other servers in this process report too.
             seen.append(labelled)
-        return alert_figures(labelled, manifest)
+        return timeline_of(labelled, manifest)
 
-    monkeypatch.setattr("service.monitoring.performance.alert_figures", spied)
+    monkeypatch.setattr("service.monitoring.performance.timeline_of", spied)
     live = watched(ward.server, NAME)["performance"]
     patients = {int(row.patient_id[1:]) for row, _ in seen[-1].visits}
     assert live["is_sample"]
@@ -219,7 +258,8 @@ def test_a_stays_event_is_one_event_with_no_horizon_or_no_date(at, lead):
         for hour in range(5)
     ]
     labelled = Labelled(MIDNIGHT, 40, 0, 40, [], watched=rows)
-    found = alert_figures(labelled, MANIFEST.model_copy(update={"target": target}))
+    timeline = timeline_of(labelled, MANIFEST.model_copy(update={"target": target}))
+    found = alert_figures(timeline, MANIFEST.threshold)
     assert found["events_caught"][0] == 6 / 8
     assert found.get("lead_hours", [None])[0] == lead
     assert "alerts_per_true" not in found

@@ -114,7 +114,8 @@ def test_a_nurse_signs_in_reviews_runs_out_and_hands_the_computer_on(page, site,
 
     tab = second_tab()
     page.context.clear_cookies()
-    page.get_by_role("link", name="Worklist").click()
+    # No click: either tab's own polling may get there first, and then the dialog covers the link.
+    page.evaluate("location.hash = '#worklist'")
     for each in (page, tab):
         expect(each.get_by_role("dialog")).to_contain_text("Your sign-in has ended")
         expect(each.locator("main")).to_be_empty()

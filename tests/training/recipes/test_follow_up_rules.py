@@ -5,9 +5,10 @@ import pytest
 from scipy.special import expit
 
 from aminet.metrics.censoring import FollowUp
+from aminet.metrics.thresholds import choose_threshold
 from aminet.study.labels import CENSORED, COMPETING, EVENT
 from training.cohort.follow_up import FollowUpLabels
-from training.recipes.calibration import calibrate, choose_threshold, with_curve
+from training.recipes.calibration import calibrate, with_curve
 from training.recipes.survival import Cox, censoring_weights
 
 

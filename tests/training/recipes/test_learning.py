@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
+from aminet.metrics.thresholds import choose_threshold
 from aminet.model.store import load_model
 from tests.support import cohorts
 from tests.support.cohorts import read, train, write_csv
@@ -16,7 +17,7 @@ from training.pipeline.cross_validation import cross_validate
 from training.pipeline.learn import learn
 from training.recipes.additive import main_effects
 from training.recipes.augment import drop_findings, swap_findings
-from training.recipes.calibration import choose_threshold, fit_calibration
+from training.recipes.calibration import fit_calibration
 from training.recipes.distillation import Optimiser
 from training.recipes.matrix import Columns
 from training.runtime.progress import Progress
@@ -52,7 +53,7 @@ def test_shuffled_labels_give_chance_even_with_every_row_twice(tmp_path):
     rows = [row | {"relapse": label} for row, label in zip(rows, labels, strict=True)]
     cohort = read(write_csv(tmp_path / "t.csv", rows * 2))
     tests = held_out_folds(cohort.y, cohort.groups, 2, seed=0)
-    _, held = cross_validate(cohort, FitOptions(steps=100), tests, Progress(), final=False)
+    held = cross_validate(cohort, FitOptions(steps=100), tests, Progress(), final=False).held
     for name, shares in held.probabilities.items():
         assert roc_auc_score(cohort.y, shares[:, 0]) == pytest.approx(0.5, abs=0.08), name
 

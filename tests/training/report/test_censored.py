@@ -18,7 +18,16 @@ HORIZON = 100
 
 def card_of(labels, risks):
     count, shares = len(risks), {NETWORK: risks[:, None]}
-    held = HeldOut(np.arange(count), np.zeros(count, int), shares, shares, risks >= 0.5, [], [])
+    held = HeldOut(
+        np.arange(count),
+        np.zeros(count, int),
+        shares,
+        shares,
+        risks >= 0.5,
+        np.full(count, ""),
+        [],
+        [],
+    )
     card = scorecard(labels, held)
     every = card.statistics() | card.net_benefits()
     return card, {name: statistic(np.ones(count)) for name, statistic in every.items()}
