@@ -27,7 +27,7 @@ FAULTS = {
     "Nothing": "",
     "A change over time": "later patients",
     "A failure in one subgroup": "sex: female",
-    "A shortcut": "'antidote given' leads",
+    "A shortcut": "'antidote given', leads",
 }
 
 

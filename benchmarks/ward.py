@@ -25,13 +25,12 @@ import polars as pl
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import sepsis
-from benchmarks.load import ROOT, environment, service, source_at
+from benchmarks.load import environment, service
 from benchmarks.measure import cost_of, print_table
 from benchmarks.sepsis import FILES, SNOOZE_HOURS
 
 TIMES = ("hospital_in", "icu_in", "icu_out", "sepsis_onset")
 PARTS, CURRENT, ROUNDS = ("month", "cycle"), 1000, 3
-RELEASE = "afdb910"
 HOUR, MONTH = timedelta(hours=1), timedelta(days=30)
 
 
@@ -57,9 +56,9 @@ def _stays(folder: Path) -> pl.DataFrame:
 
 
 @contextmanager
-def serving(folder: Path, models: Path, source: Path = ROOT) -> Iterator[httpx.Client]:
+def serving(folder: Path, models: Path) -> Iterator[httpx.Client]:
     folder.mkdir(exist_ok=True)
-    with service(folder, f"sqlite:///{folder}/aminet.db", models=models, source=source) as running:
+    with service(folder, f"sqlite:///{folder}/aminet.db", models=models) as running:
         os.environ["AMINET_API_KEY"] = running.authorization.removeprefix("Bearer ")
         headers = {"Authorization": running.authorization}
         with httpx.Client(
@@ -165,23 +164,19 @@ def cycle(test: Path, models: Path, folder: Path) -> None:
     hour = pl.duration(hours=1 + ((at_risk - 2) * shares).cast(pl.Int64))
     files = _write(test, stays.with_columns(shift=now - pl.col("icu_in") - hour), now, folder)
     own = ("sepsis", *files, "--models-dir", models)
-    scored, ran = [], {source: list[float]() for source in (source_at(RELEASE, folder), ROOT)}
+    scored, ran = [], []
     for turn in range(ROUNDS):
         scored.append(cost_of("training.score", *own, "--out", folder / "scores.csv").seconds)
-        for source, seconds in ran.items():
-            with serving(folder / f"{turn}-{source.name}", models, source) as client:
-                flags = ("--url", client.base_url, "--as-of", now.isoformat())
-                seconds.append(cost_of("training.run", *own, *flags, source=source).seconds)
-                listed = client.get("/models/sepsis/worklist").json()["total"]
+        with serving(folder / f"turn-{turn}", models) as client:
+            flags = ("--url", client.base_url, "--as-of", now.isoformat())
+            ran.append(cost_of("training.run", *own, *flags).seconds)
+            listed = client.get("/models/sepsis/worklist").json()["total"]
     hours = len(pl.read_csv(folder / "scores.csv", infer_schema=False))
     print_table(
         [f"{len(stays):,} current patients", "Predictions", f"Median of {ROUNDS}"],
         [
             ("`score`", f"{hours:,}", f"{median(scored):.1f} s"),
-            *(
-                (f"One cycle of `run`, {whose}", f"{listed:,}", f"{median(seconds):.1f} s")
-                for whose, seconds in zip((RELEASE, "today"), ran.values(), strict=True)
-            ),
+            ("One cycle of `run`", f"{listed:,}", f"{median(ran):.1f} s"),
         ],
     )
 

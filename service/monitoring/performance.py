@@ -160,11 +160,16 @@ def performance(
 
 
 def _cases(visits: Sequence[Visit], manifest: Manifest) -> int:
-    """In a study that repeats, many predictions come before the same event."""
-    rows = [visit.row for visit in visits if visit.label.outcome is True]
-    if not manifest.study.interval_days:
-        return len(rows)
-    return len({(patient_of(row), row.observed.at or row.encounter_id) for row in rows})
+    """Several predictions may come before the same event. One with no date is known to be the same
+    only within a stay that is scored again and again."""
+    repeats = manifest.study.interval_days
+    return len(
+        {
+            (patient_of(row), row.observed.at or (row.encounter_id if repeats else row.id))
+            for row, label in visits
+            if label.outcome is True
+        }
+    )
 
 
 def since_live(went_live_at: datetime | None) -> str:

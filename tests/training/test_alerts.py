@@ -1,6 +1,7 @@
 """Alerts of a repeating study, and the comparison with the score in use today."""
 
 import datetime as dt
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from aminet.errors import TableError
 from aminet.metrics.alerts import Timeline
 from aminet.model.store import load_model
 from training.cohort import history_findings
+from training.cohort.cautions import cautions
 from training.cohort.cohort import read_cohort, read_test_cohort
 from training.cohort.history_reader import open_reader
 from training.options import EvaluateOptions, FitOptions, inherited
@@ -142,7 +144,7 @@ def test_a_sampled_study_counts_alerts_on_every_prediction(tmp_path, monkeypatch
     assert report["against"]["missing_share"] == pytest.approx(0.1, abs=0.04)
     assert 0.6 < report["against"]["figures"]["score"]["value"] < 0.95
     assert len(report["alerts"]["against"]) > 3
-    assert [row["events"] for row in chosen_row(report["alerts"])["subgroups"]] == [15, 15]
+    assert [row["events"] for row in chosen_row(report["alerts"])["subgroups"]] == [15, 15, 30]
 
     given |= {"out": tmp_path, "recalibrate": True, "threshold": "alerts=200"}
     own = inherited(model.manifest, EvaluateOptions, given)
@@ -193,3 +195,10 @@ def test_a_tables_score_is_compared_where_it_is_recorded_and_in_its_own_directio
         assert found["figures"][name]["value"] == pytest.approx(
             roc_auc_score(ill[60:], values[60:])
         )
+
+
+def test_a_few_onsets_are_a_few_events_however_many_hours_precede_them(tmp_path):
+    cohort = read_cohort([write_ward(tmp_path / "ward.parquet", 36)], FitOptions.of(STUDY))
+    assert cohort.cases == 12 < cohort.y.sum() / 4
+    assert any(re.search(r"\b12 .*event", caution) for caution in cautions(cohort))
+    assert "IN" not in [finding.name for finding in cohort.vocabulary.findings]

@@ -38,7 +38,7 @@ def test_another_site_is_measured_and_recalibrated_to(models, trial, tmp_path):
         roc_auc_score(events, risks), abs=1e-4
     )
     assert before["metrics"]["brier"]["value"] == pytest.approx(brier_score_loss(events, risks))
-    assert len(before["models"]) == 4
+    assert len(before["models"]) == 5
     for expected in ("needs recalibrating", "'rash'", "'exanthem'"):
         assert expected in " ".join(before["warnings"])
     assert (before["kind"], before["overlap"]["status"]) == ("external", "unknown")

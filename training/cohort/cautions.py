@@ -133,7 +133,7 @@ def parameters_of(vocabulary: Vocabulary) -> int:
 def sample_size_cautions(cohort: Cohort) -> list[str]:
     """Of several classes, every pair must be large enough to be told apart."""
     parameters, counts = parameters_of(cohort.vocabulary), cohort.labels.counts
-    if cohort.options.interval_days and not cohort.labels.classes:
+    if cohort.shares_events:
         counts = np.array([max(cohort.patients - cohort.cases, 1), cohort.cases])
     needed = max(
         math.ceil(patients_needed(parameters, one / (one + other)) * (counts.sum() / (one + other)))
@@ -263,7 +263,7 @@ def summary(cohort: Cohort, *, in_full: bool) -> Iterator[str]:
     if not history:
         yield f"A patient is each {next(ids, 'row')} (--id changes this)"
     described = whole.labels.describe(cohort.options.label)
-    if cohort.options.interval_days and not cohort.labels.classes:
+    if cohort.shares_events:
         described = (
             f"{cohort.cases:,} events. They follow {described.replace('events', 'records', 1)}"
         )

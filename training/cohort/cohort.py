@@ -110,13 +110,17 @@ class Cohort:
 
     @cached_property
     def cases(self) -> int:
-        """Events, each once. In a study that repeats, many records come before the same one."""
+        """Events, each once. Several of a history's records may come before the same one."""
         whole = self.whole or self
-        if not self.options.interval_days:
+        if not self.provenance.history:
             return int(whole.labels.counts[-1])
-        at = pl.col("date").dt.epoch("s") + pl.col("days") * 86_400
+        minute = ((pl.col("date").dt.epoch("s") + pl.col("days") * 86_400) / 60).round()
         own = whole.table.records.with_columns(patient=whole.table.patients).filter(whole.y == 1)
-        return own.select("patient", at=(at / 60).round()).n_unique()
+        return own.select("patient", minute.fill_null(pl.int_range(pl.len()))).n_unique()
+
+    @property
+    def shares_events(self) -> bool:
+        return not self.labels.classes and self.cases < (self.whole or self).labels.counts[-1]
 
     @property
     def period(self) -> tuple[date, date] | None:

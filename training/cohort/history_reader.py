@@ -264,12 +264,13 @@ class HistoryReader(Reader):
         provenance.left_out |= chosen(concepts, provenance.rare, options)
         if options.predicts_in_stays and len(starts := plan.study.codes["[stay] start"]) == 1:
             # Every prediction has this one, and the time in the stay says when.
-            own = (
-                c
-                for c in concepts
-                if not (c.is_clock or c.summaries) and set(starts) <= set(c.codes)
-            )
-            provenance.left_out |= {c.name: "the time in the stay says it" for c in own}
+            provenance.left_out |= {
+                part.name: "the time in the stay says it"
+                for concept in concepts
+                if concept.kind == "symptom" and set(starts) <= set(concept.codes)
+                for part in concept.parts
+                if part.summary != "count"
+            }
         shown = matcher(options.breakdowns)  # A report needs these, even if they are no findings.
         concepts = [
             concept

@@ -91,8 +91,8 @@ class EventLabels(Labels):
     def cautions(self, cases: int) -> list[str]:
         without, events = self.counts[0], cases
         caution = (
-            f"Too few events for firm figures: {events:,} with the event and {without:,} without. "
-            f"About {ENOUGH_EVENTS} of each is the usual least."
+            f"Too few events for firm figures: {events:,} with the event and {without:,} records "
+            f"without. About {ENOUGH_EVENTS} of each is the usual least."
         )
         return [caution] if min(events, without) < ENOUGH_EVENTS else []
 

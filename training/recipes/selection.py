@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost
+from scipy.ndimage import uniform_filter1d
 from scipy.sparse import csr_matrix
 from scipy.special import log_softmax, softmax
 
@@ -24,7 +25,10 @@ from training.recipes.training_set import TrainingSet
 FOLDS, ROUNDS, CELLS_AT_ONCE = 3, 100, 10_000_000
 TOLERATED_LOSS = 0.01  # Of what all the findings gain in likelihood.
 MARGIN, FEWEST = 1.2, 12  # The teacher's other members use more than these trees do.
-WORTH_CHOOSING = 0.5  # Where more of the findings are needed, the rest still tell a little.
+SMOOTHED = 5  # Neighbouring sizes.
+# Where more than this share is needed, the rest still tell a little. They then stay, unless each
+# patient is scored many times.
+WORTH_CHOOSING = 1 / 3
 NEW_TEST = 0.5  # The worth of a finding's gain, if no other summary of its test is kept.
 RARE, DECISIVE = 0.05, 10.8  # A share of records, and a chi-squared of p = 0.001.
 
@@ -68,9 +72,10 @@ def select(data: TrainingSet, most: int | None, wanted: Collection[str]) -> Sele
     truth = np.eye(data.classes, dtype=bool)[labels.values]
     fits = np.einsum("srk,rk,r->s", log_softmax(logits, axis=2), truth, labels.weights)
     null = labels.weights @ np.log(np.average(truth, 0, labels.weights)[labels.values])
+    fits = uniform_filter1d(fits, SMOOTHED, mode="nearest")  # Or the best size is the luckiest.
     is_enough = fits >= fits.max() - TOLERATED_LOSS * abs(fits.max() - null)
     count = max(round(MARGIN * sizes[is_enough.argmax()]), FEWEST)
-    if count > WORTH_CHOOSING * len(tests):
+    if count > WORTH_CHOOSING * len(tests) and data.copies < 2:
         count = len(tests)
 
     gains = np.mean([fold.gains for fold in folds], axis=0)

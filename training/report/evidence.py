@@ -22,6 +22,7 @@ from training.report.subgroups import levels_by_name
 from training.validation.held_out import NETWORK, OBVIOUS, HeldOut
 from training.validation.scorecards import scorecard
 
+ENOUGH = "Is there enough to know?"
 CHANCE = 0.01  # Of a false alarm, for each of the four tests.
 LARGE_FALL, LARGE_RATIO = 0.04, 1.25  # In AUC or accuracy; and between the rate and the mean risk.
 ALMOST_NOTHING = 0.2  # A sensitivity.
@@ -95,7 +96,7 @@ def evidence(
         "For whom, and when, does it fail?": _failures(cohort, held, names),
         "Does it beat the obvious?": [*_leader(held, cohort, history), *_obvious(report)],
         "Which threshold?": _threshold(report),
-        "Is there enough to know?": _enough(report),
+        ENOUGH: _enough(report),
     }
     answers = [
         Answer(
@@ -220,15 +221,16 @@ def _leader(held: HeldOut, cohort: Cohort, history: History | None) -> Sentences
     rows = np.flatnonzero(held.flagged & (held.leaders != ""))
     if len(np.unique(cohort.groups[rows])) < FEWEST_SHOWN:
         return
-    ((name, count),) = Counter(tests.get(each, each) for each in held.leaders[rows]).most_common(1)
-    if (share := count / len(rows)) > NEARLY_ALL_FLAGS:
-        yield (
-            f"One finding, {name!r}, leads {share:.0%} of its flags. Check that it is no shortcut, "
-            "which staff know already or which follows from their own suspicion.",
-            True,
-        )
-    elif share > MOST_FLAGS:
-        yield f"{name!r} leads {share:.0%} of its flags.", False
+    leaders = np.array([tests.get(each, each) for each in held.leaders[rows]], object)
+    ((name, count),) = Counter(leaders).most_common(1)
+    if (share := count / len(rows)) <= MOST_FLAGS:
+        return
+    # A low threshold adds false flags that other findings lead, and they would hide a shortcut.
+    is_true = cohort.y[rows] == 1
+    of_true = np.sum(leaders[is_true] == name) / max(is_true.sum(), FEWEST_SHOWN)
+    is_alarm = bool(max(share, of_true) > NEARLY_ALL_FLAGS)
+    check = " Check that it is no shortcut, such as a sign of the staff's own suspicion."
+    yield f"One finding, {name!r}, leads {share:.0%} of its flags.{check * is_alarm}", is_alarm
 
 
 def _obvious(report: Mapping[str, Any]) -> Sentences:
@@ -248,8 +250,7 @@ def _threshold(report: Mapping[str, Any]) -> Sentences:
         )
         yield (
             f"From {row['threshold']:.1%}, it flags {flagged:.1%} of records and {caught:.0%} of "
-            f"those with the event, with {false:,.1f} false flags for each true one. The table "
-            "below has others.",
+            f"those with the event, with {false:,.1f} false flags for each true one.",
             False,
         )
 

@@ -10,6 +10,7 @@ from aminet.metrics.figures import SLOPE_RANGE
 from aminet.model.targets import duration
 from aminet.study.definition import IndexRule, OutcomeRule, Study
 from training.report.alerts import missed_rate
+from training.report.evidence import ENOUGH
 from training.validation.held_out import NETWORK
 
 SUSPICIOUS_AUC = 0.99
@@ -56,15 +57,11 @@ def verdict(report: dict[str, Any]) -> list[str]:
 
 
 def conclusions(report: dict[str, Any], warnings: Sequence[str]) -> list[str]:
-    """For the terminal, with the warnings last."""
-    answers = {
-        kind: [
-            f"{a['question']} {a['answer']}" for a in report["evidence"] if a["is_alarm"] is kind
-        ]
-        for kind in (False, True)
-    }
-    last = (f"Warning: {each}" for each in (*warnings, *answers[True]))
-    return [*report["verdict"], *answers[False], *last]
+    """For the terminal, with the warnings last. The cohort's own say whether it is large enough."""
+    answers, alarms = list[str](), list[str]()
+    for each in (each for each in report["evidence"] if each["question"] != ENOUGH):
+        (alarms if each["is_alarm"] else answers).append(f"{each['question']} {each['answer']}")
+    return [*report["verdict"], *answers, *(f"Warning: {each}" for each in (*warnings, *alarms))]
 
 
 def own_warnings(report: dict[str, Any]) -> list[str]:

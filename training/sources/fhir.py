@@ -55,14 +55,18 @@ from aminet.findings.interpreter import ALSO, with_marks
 from aminet.time import ALWAYS, When
 from training.options import CohortOptions
 from training.sources.source import CONTACT, SCHEMA, SHOWN, File, Problems, Source
-from training.sources.times import TimeReader
+from training.sources.times import TIME_COLUMNS, TimeReader
 
 EVENTS_AT_ONCE = 50_000
 MAX_JSON = 2**28  # Bytes, of one resource or Bundle.
 _SHARED = (b'"Patient"', b'"Medication"')
 _DATES_A_VISIT = ("resourceType", "status", "period")
 
-Row = tuple[Any, ...]  # In the order of `SCHEMA`.
+_COLUMNS = (
+    *("subject", *TIME_COLUMNS, "code", "number", "text", "unit"),
+    *("name", "answer", "resource", "source", "line", "end_start", "end"),
+)
+Row = tuple[Any, ...]  # In the order of `_COLUMNS`.
 
 
 class _Text(NamedTuple):
@@ -147,7 +151,7 @@ class Fhir(Source):
     def events(self) -> Iterator[pl.DataFrame]:
         rows = self._rows()
         while some := list(islice(rows, EVENTS_AT_ONCE)):
-            yield pl.DataFrame(some, SCHEMA, orient="row")
+            yield pl.DataFrame(some, {name: SCHEMA[name] for name in _COLUMNS}, orient="row")
 
     def _rows(self) -> Iterator[Row]:
         """A patient's own Bundle is read at once. The rest waits until every patient is known."""
@@ -333,18 +337,7 @@ class Fhir(Source):
             self._place(when, text.file.name),
             self._times.clock.place(end) if end else (None, None),
         )
-        return (
-            patient,
-            *times,
-            None,
-            code,
-            *split_value(value),
-            unit,
-            *about,
-            text.line,
-            None,
-            *ends,
-        )
+        return patient, *times, code, *split_value(value), unit, *about, text.line, *ends
 
     def _place(self, when: When | int, file: str) -> tuple[int | None, ...]:
         """As `TIME_COLUMNS`."""

@@ -15,7 +15,7 @@ from training.sources.source import SCHEMA
 from training.sources.times import TimeReader, applied, as_dates
 
 BUCKETS = 4096
-EVENTS_AT_ONCE = 500_000
+EVENTS_AT_ONCE = 300_000
 _TIME, _CODE = pl.col("time"), pl.col("code")
 # So many different midnights, and no other hour, are no chance, even among results on the hour.
 FEWEST_MIDNIGHTS = {"code": 3, "source": 2}

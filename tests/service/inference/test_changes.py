@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from aminet.model.store import ModelStore, operator
+from aminet.model.store import ModelStore, operator, went_live_at
 from tests.service.inference.test_store import edit_manifest
 from tests.support.cohorts import another_version
 from tests.support.commands import run_module
@@ -36,6 +36,17 @@ def test_the_audit_says_who_changed_which_version_and_when(aminet, models):
     assert all(start <= datetime.fromisoformat(e["at"]) <= datetime.now(UTC) for e in trail)
     assert aminet("audit", "--since", "2999-01-01").stdout == ""
     assert aminet("audit", "--patient-id", "A").stdout == ""
+
+
+def test_a_reason_goes_into_the_audit_trail_and_the_end_of_a_trial_is_the_go_live(aminet, models):
+    another_version(models, "v2")
+    changes = ("promote trial v2", "rollback trial", "silence trial", "silence trial --stop")
+    for change in changes:
+        assert went_live_at(models / "trial") is None
+        assert aminet("models", *change.split(), "--reason", f"Minute: {change}").returncode == 0
+    trail = [json.loads(line) for line in aminet("audit").stdout.splitlines()]
+    assert [entry["reason"] for entry in trail] == [f"Minute: {change}" for change in changes]
+    assert went_live_at(models / "trial") == datetime.fromisoformat(trail[-1]["at"])
 
 
 def test_a_rollback_needs_no_database(models, tmp_path):

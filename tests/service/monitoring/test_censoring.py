@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 from sksurv.metrics import brier_score, cumulative_dynamic_auc
 from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_meier_estimator
@@ -43,13 +44,13 @@ def visits_from(risks, reports):
     return visits_of(rows, lambda _: Horizon(HORIZON))[0]
 
 
-def live(model, risks, ends, days):
+def live(model, risks, ends, days, **more):
     reports = [
         Observed(end == 1, AS_OF + timedelta(days=day), end == 2)
         for end, day in zip(ends.tolist(), days.tolist(), strict=True)
     ]
     visits = visits_from(risks, reports)
-    return performance(Labelled(NOW, len(visits), 0, len(visits), visits), model.manifest)
+    return performance(Labelled(NOW, len(visits), 0, len(visits), visits), model.manifest, **more)
 
 
 def incidence(ends, days):
@@ -214,3 +215,25 @@ def test_a_replay_of_follow_up_gives_the_tables_own_figures(following, tmp_path)
     assert (found["replayed"], found["waiting"]) == (len(rows), 0)
     assert found["censored"] == ((ends == 0) & (days < HORIZON)).sum()
     assert found["observed_rate"] == pytest.approx(incidence(ends, days))
+
+
+@pytest.mark.parametrize(("slope", "status"), [(1, "ok"), (2, "degraded"), (0.4, "degraded")])
+def test_risks_that_are_too_timid_or_too_extreme_are_an_alarm(followed, slope, status):
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 1.5, 1500)
+    events = random.random(1500) < expit(logits)
+    found = live(followed, expit(logits / slope), events * 1, np.where(events, 9.0, HORIZON + 0.5))
+    assert found.status == status
+    assert all("calibration slope" in alarm.message for alarm in found.alarms)
+
+
+@pytest.mark.parametrize(("shift", "is_said"), [(1, True), (-1, False)])
+def test_fewer_events_after_going_live_may_be_the_alerts_doing(followed, shift, is_said):
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 1.5, 1500)
+    events = random.random(1500) < expit(logits - shift)
+    days = np.where(events, 9.0, HORIZON + 0.5)
+    found = live(followed, expit(logits), events * 1, days, went_live_at=AS_OF)
+    (alarm,), (month,) = found.alarms, found.periods
+    assert (f"went live on {AS_OF:%Y-%m-%d}" in alarm.message) == is_said
+    assert (month.month, month.is_live, month.auc) == (f"{AS_OF:%Y-%m}", True, found.auc)

@@ -150,7 +150,7 @@ def test_live_figures_by_month_and_by_threshold_are_those_counted_here(ward):
 
 @pytest.mark.parametrize("rule", ["sensitivity=0.8", "alerts=40"])
 def test_a_threshold_is_set_on_the_log_and_nothing_else_changes(ward, rule):
-    said = ward.server.command("models", "threshold", NAME, rule).stdout
+    said = ward.server.command("models", "threshold", NAME, rule)
     model = load_model(f"{NAME}@{said.split()[-1]}", models_dir=ward.folder / "models")
     new = model.manifest
     assert (new.vocabulary, new.calibration) == (MANIFEST.vocabulary, MANIFEST.calibration)
@@ -203,7 +203,7 @@ def test_retraining_on_the_export_keeps_the_event_rate(ward):
     result = cohorts.run("fit", "export.jsonl", *flags, cwd=ward.folder)
     assert result.returncode == 0, result.stderr
     events = [hour.truth for hour in ward.hours]
-    assert f"{sum(events)} events ({np.mean(events):.1%})" in result.stdout
+    assert f"18 events. They follow {sum(events)} records ({np.mean(events):.1%})" in result.stdout
     assert f"{len(ward.hours):,} records" in result.stdout
 
 

@@ -4,8 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
+from aminet.findings.encoder import Encoder
 from aminet.metrics.thresholds import choose_threshold
 from aminet.model.store import load_model
 from tests.support import cohorts
@@ -21,7 +22,7 @@ from training.recipes.calibration import fit_calibration
 from training.recipes.distillation import Optimiser
 from training.recipes.matrix import Columns
 from training.runtime.progress import Progress
-from training.synthetic import SYMPTOMS, true_logit
+from training.synthetic import SYMPTOMS, make_threshold_cohort, true_logit
 from training.validation.held_out import NETWORK, predict_held_out
 
 
@@ -173,3 +174,18 @@ def test_a_threshold_just_meets_its_target(seed, target):
 def test_youdens_threshold_by_hand():
     risks, events = np.array([0.1, 0.2, 0.3, 0.5, 0.6, 0.7]), np.array([0, 1, 0, 0, 1, 1])
     assert choose_threshold(risks, events, "youden") == pytest.approx(0.55)
+
+
+def test_a_rare_event_that_thresholds_decide_gets_a_last_pass_on_its_labels(tmp_path, monkeypatch):
+    path = cohorts.write_csv(tmp_path / "t.csv", make_threshold_cohort(5000, 3))
+    cohort, options = cohorts.read(path, label="event", id="patient"), FitOptions(steps=200)
+    known, test = cohort[np.arange(5000) < 2000], cohort.table[np.arange(5000) >= 2000]
+
+    def precision():
+        learned = learn(known, options, progress=Progress())
+        risks = learned.predictor().probabilities(test.encode(Encoder(known.vocabulary)).bags)
+        return average_precision_score(cohort.y[2000:], risks[:, -1])
+
+    finished = precision()
+    monkeypatch.setattr("training.recipes.default.is_sharp", lambda *_: False)
+    assert finished > precision() + 0.02

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from aminet.findings.encoder import MAX_BAG, Encoder
 from aminet.model.store import load_model
 from tests.support import cohorts
 from training.cohort.cohort import read_cohort
 from training.options import FitOptions
 from training.pipeline.learn import selected
+from training.pipeline.train import train
 from training.runtime.progress import Progress
 
 NOISE = [f"test {n}" for n in range(30)]
@@ -41,13 +43,13 @@ def model(files):
 
 
 def test_a_rare_but_decisive_diagnosis_stays_and_whole_tests_go(model):
-    kept = {concept.name for concept in model.manifest.vocabulary.history.concepts}
     names = [finding.name for finding in model.manifest.vocabulary.findings]
+    kept = {name.partition(",")[0] for name in names}
     assert "leukaemia" in names
     assert "lactate" in kept
     assert len(names) < 40
     assert len(kept.intersection(NOISE)) < len(NOISE) / 2
-    assert "findings were kept" in (model.folder / "report.html").read_text()
+    assert "It keeps" in (model.folder / "report.html").read_text()
 
 
 def test_a_dropped_test_is_not_used_and_raises_no_warning(model):
@@ -59,8 +61,8 @@ def test_a_dropped_test_is_not_used_and_raises_no_warning(model):
         for events in ([lactate], [lactate, lactate | {"code": dropped}])
     )
     assert both["probability"] == alone["probability"]
-    assert (both["warnings"], both["unknown"]) == (alone["warnings"], [])
-    assert dropped in str(both["not_used"])
+    assert both["warnings"] == alone["warnings"]
+    assert both["unknown"] == [{"name": dropped, "reason": "not_used", "suggestions": []}]
 
 
 def test_a_table_keeps_every_finding_unless_a_number_is_given(tmp_path):
@@ -73,3 +75,22 @@ def test_a_table_keeps_every_finding_unless_a_number_is_given(tmp_path):
         kept[most] = [finding.name for finding in own.vocabulary.findings]
     assert len(kept[None]) == len(cohort.vocabulary.findings) > 4 == len(kept[4])
     assert {"missed doses", "admissions"} <= set(kept[4])
+
+
+def test_rich_records_keep_their_diagnoses_and_do_not_drift_from_themselves(public_data, tmp_path):
+    study = {
+        "look_back_days": 365,
+        "horizon_days": 30,
+        "stay": {"start": "HOSPITAL_ADMISSION//*", "end": "HOSPITAL_DISCHARGE//*"},
+        "index": {"at": "end", "without": "HOSPITAL_DISCHARGE//DIED"},
+        "outcome": {"codes": "HOSPITAL_ADMISSION//*", "until": "2300-01-01"},
+        "events": {"mimic*.parquet": {"numeric_value": "value"}},
+    }
+    options = FitOptions.of(study | {"folds": 0, "steps": 5})
+    cohort = read_cohort([public_data / "history" / "mimic_demo_meds.parquet"], options)
+    manifest = train(cohort, options, [], Progress())[0].manifest
+    vocabulary = manifest.vocabulary
+    assert any("DIAGNOSIS" in code for c in vocabulary.history.concepts for code in c.codes)
+    # No record loses a finding to the bag's limit, so the reference is what monitoring counts.
+    whole = cohort.table.encode(Encoder(vocabulary, most=len(vocabulary.findings))).bags
+    assert whole.sizes.max() <= MAX_BAG
