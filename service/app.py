@@ -1,8 +1,8 @@
 """Builds the web application."""
 
+from functools import partial
 from importlib.metadata import version
 
-from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from service.api import (
@@ -25,7 +25,7 @@ from service.api.problems import handle_problems
 from service.settings import Settings
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings) -> Shortcut:
     """The service, over a database that is already migrated."""
     context = Context(settings)
     app = FastAPIOffline(
@@ -48,8 +48,8 @@ def create_app(settings: Settings) -> FastAPI:
     page.add_page(app)
     handle_problems(app)
     app.add_middleware(HeadAsGet)
-    app.add_middleware(Shortcut, routes=predict.router.routes)
     if settings.cds_origins:
         app.add_middleware(cds.CdsCors, origins=settings.cds_origins)
-    app.add_middleware(Observe, context=context, log_requests=settings.log_level == "info")
-    return app
+    observed = partial(Observe, context=context, log_requests=settings.log_level == "info")
+    app.add_middleware(observed)
+    return Shortcut(app, predict.router.routes, observed)

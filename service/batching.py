@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-ENOUGH = 32  # Items, to make a call's or a commit's own cost small beside theirs.
+ENOUGH = 12  # Items. More would leave the event loop idle while they are committed.
 
 
 class Batcher(Generic[Item, Result]):

@@ -22,7 +22,7 @@ from service.logs import configure_logs, log
 from service.settings import is_loopback, load_settings
 
 if TYPE_CHECKING:
-    from fastapi import FastAPI
+    from starlette.types import ASGIApp
 
 SHUTDOWN_SECONDS = 25
 M_ARENA_MAX = -8  # From glibc's malloc.h.
@@ -66,7 +66,7 @@ def serve(host: str, port: int, workers: int) -> None:
         )
 
 
-def worker_app() -> "FastAPI":
+def worker_app() -> "ASGIApp":
     _limit_heaps()
     from service.app import create_app
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from typing import Any, get_type_hints
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from starlette.routing import BaseRoute
@@ -37,20 +37,24 @@ class DirectRoute(APIRoute):
 
 
 class Shortcut:
-    """Takes a POST to one of these direct routes past the framework's other layers and routers."""
+    """Takes a POST to a direct route past all the framework's layers and routers."""
 
-    def __init__(self, app: ASGIApp, routes: Sequence[BaseRoute]) -> None:
-        self._app = app
+    def __init__(
+        self, app: FastAPI, routes: Sequence[BaseRoute], observed: Callable[[ASGIApp], ASGIApp]
+    ) -> None:
+        self.app, self._direct = app, observed(self._answer)
         self._routes = {route.path: route for route in routes if isinstance(route, DirectRoute)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = self._routes.get(scope["path"]) if scope.get("method") == "POST" else None
-        if route is None:
-            await self._app(scope, receive, send)
-            return
-        scope["route"] = route
+        if scope.get("method") == "POST" and (route := self._routes.get(scope["path"])):
+            scope["app"], scope["route"] = self.app, route
+            await self._direct(scope, receive, send)
+        else:
+            await self.app(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            response = await route.endpoint(Request(scope, receive))
+            response = await scope["route"].endpoint(Request(scope, receive))
         except RefusalError as refusal:
             response = problem_response(scope, refusal)
         await response(scope, receive, send)
