@@ -49,7 +49,7 @@ Rule = Callable[[Prediction, list[str]], str]
 
 def trained(store: ModelStore, name: str, cohort: Cohort) -> Model:
     if name not in store.names():
-        scoring, onnx, _ = learn(cohort, FitOptions(label="diagnosis"), progress=Progress())
+        scoring, onnx, *_ = learn(cohort, FitOptions(label="diagnosis"), progress=Progress())
         manifest = new_manifest(scoring, onnx, cohort, name=name)
         store.publish(manifest, {ONNX_FILE: onnx, REPORT_FILE: b""}, promote=True)
     return store.load(name)
@@ -61,7 +61,7 @@ def volunteered(record: Record, names: list[str]) -> Record:
 
 
 def consult(model: Model, record: Record, opening: list[str], rule: Rule, lacking: str) -> Answers:
-    """The answer after each number of questions. None while nothing can be scored.
+    """The answer after each number of questions. A refusal is None, and ends the consultation.
 
     `lacking` is the field that takes a finding which the record does not have.
     """
@@ -71,8 +71,9 @@ def consult(model: Model, record: Record, opening: list[str], rule: Rule, lackin
     unasked = [name for name in unasked if name not in opening]
     for _ in range(SHOWN[-1] + 1):
         answers.append(answer := _answer(model, said))
-        # Where the patient volunteered nothing that is known, the commonest is asked.
-        name = rule(answer, unasked) if answer and answer["questions"] else unasked[0]
+        if not (answer and answer["questions"]):
+            return answers + [answer] * (SHOWN[-1] + 1 - len(answers))
+        name = rule(answer, unasked)
         unasked.remove(name)
         said[next((f for f in FIELDS if name in record[f]), lacking)].append(name)
     return answers
@@ -120,6 +121,11 @@ def consultations(name: str, visits: list[Visit]) -> tuple[list[Row], list[Row]]
         if title == SUGGESTED:
             listed.append(differentials(f"{name}, ten questions, {way}", steps[-1], records))
     listed.append(differentials(f"{name}, what was volunteered", steps[0], records))
+    for title, rule in list(rules.items())[:2]:
+        steps = list(zip(*(consult(*v[:2], [], rule, "absent") for v in visits), strict=True))
+        right = [_right(answers, records) for answers in steps]
+        figures = (f"{x:.3f}" for x in (*np.take(right, SHOWN), min(right)))
+        asked.append([f"{name}, from nothing", '"no"', title, *figures])
     return asked, listed
 
 

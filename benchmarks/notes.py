@@ -3,7 +3,7 @@
   python -m benchmarks.notes DATA/text
   python -m benchmarks.notes DATA/text --tune    # the development notes, with each mistake
 
-The notes are made up, and are model-written and model-labelled.
+The real sections are model-labelled. The other notes are model-written too.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
+from typing import Any, cast
 
 from aminet.consultation.meanings import Meanings
 from aminet.consultation.notes import Mention, Note
@@ -26,6 +27,7 @@ from aminet.model.store import load_model
 from benchmarks.measure import print_table
 
 Row = dict[str, str]
+Labelled = dict[str, Any]
 
 
 def lexicon_of(names: Iterable[str]) -> Lexicon:
@@ -78,9 +80,8 @@ def _negation_rows(rows: list[Row]) -> Iterator[list[str]]:
 
 def _note_row(lexicon: Lexicon, by_meaning: Ranker | None, *, is_tuning: bool) -> list[str]:
     """As if each mention's first suggestion were confirmed."""
-    path = Path(__file__).with_name(f"notes_{'development' if is_tuning else 'test'}.jsonl")
     stated = offered = right = flipped = 0
-    for note in map(json.loads, path.read_text().splitlines()):
+    for note in _lines(f"notes_{'development' if is_tuning else 'test'}"):
         truth = {(name, state) for state in ("present", "absent") for name in note[state]}
         truth |= {(name, f"{value:.1f}") for name, value in note["values"].items()}
         firsts = (each["suggestions"][0] for each in mentions(lexicon, note["text"], by_meaning))
@@ -94,6 +95,41 @@ def _note_row(lexicon: Lexicon, by_meaning: Ranker | None, *, is_tuning: bool) -
                 f"{note['text']!r}\n  missed {sorted(truth - read)}, wrong {sorted(read - truth)}"
             )
     return [_share(right, stated), _share(right, offered), str(flipped)]
+
+
+def sections(data: Path, *, is_tuning: bool) -> list[Labelled]:
+    """The odd rows are held out. A row with no line of labels has none of the findings."""
+    labels = {each["row"]: each for each in _lines("note_sections_labels")}
+    with (data / "note_sections.csv").open() as file:
+        rows = list(enumerate(csv.DictReader(file)))[0 if is_tuning else 1 :: 2]
+    return [labels.get(n, {}) | {"text": row["section_text"]} for n, row in rows]
+
+
+def sureness(lexicon: Lexicon, notes: list[Labelled], *, is_shown: bool = False) -> Counter[str]:
+    """A reading is a finding that is offered, or set aside as not the patient's. A sure one is
+    wrong unless the label agrees, and so is one that the label calls ambiguous."""
+    counts = Counter[str]()
+    for note in notes:
+        truth = {n: state for state in ("present", "absent", "either") for n in note.get(state, ())}
+        truth |= {name: round(value, 1) for name, value in note.get("values", {}).items()}
+        reading = Note(lexicon, note["text"]).reading()
+        for each in cast(list[Labelled], [*reading["mentions"], *reading["unread"]]):
+            for first in each.get("suggestions", [])[:1]:
+                said = first["state"] if first["value"] is None else round(first["value"], 1)
+                is_right = truth.get(first["name"]) == (None if "reason" in each else said)
+                kind = "guessed" if each.get("is_guess") else "right" if is_right else "wrong"
+                counts[kind] += 1
+                if is_shown and kind != "right":
+                    around = note["text"][max(each["start"] - 70, 0) : each["end"] + 30]
+                    print(
+                        kind, each["text"], said, truth.get(first["name"]), repr(around), sep=" | "
+                    )
+    return counts
+
+
+def _lines(name: str) -> list[Labelled]:
+    lines = Path(__file__).with_name(f"{name}.jsonl").read_text().splitlines()
+    return list(map(json.loads, lines))
 
 
 def main() -> None:
@@ -110,6 +146,15 @@ def main() -> None:
             print_table(["The model knows", "Recall", "Precision"], rows)
 
     vocabulary = load_model("everyday-diagnoses").manifest.vocabulary
+    part, figures = "development" if arguments.tune else "test", []
+    for name, notes in (
+        ("Real sections", sections(arguments.data, is_tuning=arguments.tune)),
+        ("Triage notes", _lines(f"triage_{part}")),
+    ):
+        counts = sureness(Lexicon(vocabulary), notes, is_shown=arguments.tune)
+        sure = counts["right"] + counts["wrong"]
+        figures.append([name, _share(sure, counts.total()), _share(counts["wrong"], sure)])
+    print_table(["Readings of", "Sure", "Wrong, of the sure"], figures)
     synonyms = public_synonyms(finding.name for finding in vocabulary.findings).by_name
     meanings = Meanings.of(vocabulary, TextModel(arguments.text_model), synonyms)
     results = [

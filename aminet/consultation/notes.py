@@ -256,6 +256,8 @@ class Unread(TypedDict):
     end: int
     text: str
     reason: NotRequired[Literal["denied", "relative", "possible", "allergy", "time"]]
+    is_guess: NotRequired[bool]  # Of the reason.
+    suggestions: NotRequired[list[Offer]]  # What it names, should it be the patient's after all.
 
 
 class NoteReading(TypedDict):
@@ -280,12 +282,13 @@ class Note:
         self._mentions: list[Mention] = []
         self._left: list[Stretch] = []
         self.guesses: list[Guess] = []
-        by_start = {each.start: each for each in self._found}
+        self._by_start = {each.start: each for each in self._found}
         lacks = {each.start for each in self._found if isinstance(each, Match) and each.is_lack}
-        parts = stretches(self._lowered, [(each.start, each.end) for each in self._found], lacks)
-        self._doubt_values(parts, by_start)
+        values = {each.start for each in self._found if isinstance(each, Value)}
+        parts = stretches(self._lowered, [each[:2] for each in self._found], lacks, values)
+        self._doubt_values(parts)
         for _, phrase in groupby(parts, attrgetter("phrase")):
-            self._read(list(phrase), by_start)
+            self._read(list(phrase))
         self._mentions = _with_conflicts_as_guesses(self._mentions)
 
     def _names_and_values(self) -> list[Match | Value]:
@@ -304,11 +307,11 @@ class Note:
                 insort(kept, candidate, key=itemgetter(0))
         return kept
 
-    def _doubt_values(self, parts: list[Stretch], found: dict[int, Match | Value]) -> None:
+    def _doubt_values(self, parts: list[Stretch]) -> None:
         """Words that are not understood may make a value another thing's, or another time's:
         "fetal heart rate 140", "12 nodes examined", "temp 39 yesterday", "HR 90, now 120"."""
         for part, other in (*pairwise(parts), *pairwise(reversed(parts))):
-            if isinstance(found.get(part.start), Value) and not other.is_name:
+            if isinstance(self._by_start.get(part.start), Value) and not other.is_name:
                 part.is_sure &= not self._qualifies(other, part)
 
     def _qualifies(self, other: Stretch, value: Stretch) -> bool:
@@ -324,8 +327,8 @@ class Note:
             return bool(_BARE_NUMBER.fullmatch(said) or _ARROW.search(between))
         return not (between.strip() or _HARMLESS.match(said))
 
-    def _read(self, phrase: list[Stretch], found: dict[int, Match | Value]) -> None:
-        before, left = len(self._mentions), []
+    def _read(self, phrase: list[Stretch]) -> None:
+        before, left, found = len(self._mentions), [], self._by_start
         for part in phrase:
             named = found[part.start] if part.is_name else self._elided(part)
             is_read = False
@@ -369,14 +372,12 @@ class Note:
             # "No temperature over 38" gives no value, but "no cough temp 38.5" does.
             if part.stance == "absent" and is_first:
                 return False
-            offers = [
-                _offer(found.finding, "present" if found.value is None else "value", found.value)
-            ]
+            offers = _offers(found, "present")
             is_sure = part.is_sure and part.stance == "present"
         else:
             state: State = "absent" if found.is_denied or part.stance == "absent" else "present"
-            offers = [_offer(t.finding, state) for t in found.terms if t.finding.kind == "symptom"]
-            is_sure = part.is_sure or found.is_denied
+            offers = _offers(found, state)
+            is_sure = part.is_sure and not (found.is_denied and part.stance == "absent")
         self._add(part, offers, is_guess=found.is_guess or not is_sure)
         return True
 
@@ -408,6 +409,9 @@ class Note:
             entry = Unread(start=part.start, end=part.end, text=self._note[part.start : part.end])
             if part.stance != "present":
                 entry["reason"] = "denied" if part.stance == "absent" else part.stance
+                entry |= {} if part.is_sure else {"is_guess": True}
+            if named := self._by_start.get(part.start):
+                entry["suggestions"] = _offers(named, "present")[:MOST_SUGGESTIONS]
             unread.append(entry)
         return {"mentions": sorted(self._mentions, key=itemgetter("start")), "unread": unread}
 
@@ -420,6 +424,12 @@ def _with_conflicts_as_guesses(mentions: list[Mention]) -> list[Mention]:
         each | {"is_guess": True} if answers[first["name"]] > 1 else each
         for each, first in zip(mentions, firsts, strict=True)
     ]
+
+
+def _offers(found: Match | Value, state: State) -> list[Offer]:
+    if isinstance(found, Value):
+        return [_offer(found.finding, "present" if found.value is None else "value", found.value)]
+    return [_offer(term.finding, state) for term in found.terms if term.finding.kind == "symptom"]
 
 
 def _offer(finding: Finding, state: State, value: float | str | None = None) -> Offer:

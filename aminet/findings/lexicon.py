@@ -160,10 +160,8 @@ class Lexicon:
             elif not size and (denied := _ONE_WORD_DENIALS.get(tokens[at][0])):
                 size, match = 1, Match(0, 0, self.terms(denied), is_denied=True)
             elif not size and tokens[at].start() in shorthand:
-                size, match = (
-                    1,
-                    Match(0, 0, self.terms(_INITIALS.get(words[at], "")), is_guess=True),
-                )
+                terms = self.terms(_INITIALS.get(words[at], ""))
+                size, match = 1, Match(0, 0, terms, is_guess=words[at] == "cp")
             if not size:
                 at += 1
                 continue
@@ -197,7 +195,7 @@ class Lexicon:
     def _in_any_order(self, words: list[str], at: int) -> tuple[int, Match] | None:
         """As "pain in the chest" or "throat is not sore"."""
         found = None
-        if words[at] in _SKIPPED or words[at] in _DENYING:
+        if words[at] in _SKIPPED or words[at] in _DENYING or words[at] == ":":
             return None
         for end in range(at + 1, min(at + LONGEST_REORDERED, len(words)) + 1):
             window, last = words[at:end], words[end - 1]

@@ -53,8 +53,10 @@ class PossibleAnswer(TypedDict):
         str | float, Field(description="`present`, `absent`, a category or a typical number.")
     ]
     chance: Annotated[float, Field(ge=0, le=1, description="That this patient gives it.")]
-    probability: Annotated[float, Field(ge=0, le=1, description="Once it is sent.")]
-    target: Annotated[str, Field(description="Once it is sent.")]
+    probability: Annotated[
+        float | None, Field(ge=0, le=1, description="Once it is sent. Null in a first question.")
+    ]
+    target: Annotated[str | None, Field(description="Likewise.")]
 
 
 class Question(TypedDict):
@@ -98,3 +100,13 @@ class Prediction(TypedDict):
 class SentPrediction(Prediction):
     id: str
     created_at: datetime
+
+
+class FirstQuestions(TypedDict):
+    """For a request with `questions` and no known finding. Nothing is logged. It has an answer's
+    other fields too, with null for every risk, flag and class."""
+
+    id: None
+    probability: None
+    unknown: list[UnknownFinding]
+    questions: list[Question] | None

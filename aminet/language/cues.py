@@ -7,6 +7,7 @@ is `\\0`. So `(?= \\0)` means "just before a finding".
 
 import re
 from enum import StrEnum, auto
+from typing import Literal, NamedTuple
 
 
 class Kind(StrEnum):
@@ -42,6 +43,15 @@ class Kind(StrEnum):
     AND = auto()
     OR = auto()
 
+
+class Mark(NamedTuple):
+    kind: Kind
+    start: int
+    end: int
+    text: str
+
+
+Stance = Literal["present", "absent", "relative", "possible", "allergy", "time"]
 
 WOMEN = (
     r"(?:grand|step-?)?(?:mother|daughter)|mum|mom|mam|gran(?:ny|dma)?|nan|sister|aunt|niece|wife"
@@ -89,7 +99,7 @@ _HEALTHY = (
     r"|moving|walking|talking|speaking|waking|healing|coping|respon(?:ding|sive|se))\b"
     rf"(?! (?:or \w+ )?{TROUBLE})(?!-sided| (?:upper|lower|sided))"
 )
-_STARTS = r"(?:^|(?<=[,.;] )|(?<=\n))"  # A clause starts here.
+_STARTS = r"(?:^|(?<=[,.;:] )|(?<=[,\n]))"  # A clause starts here.
 _PLANNED = r"(?:planned|scheduled|booked|ordered|offered|recommended|advised|due(?! to))"
 _UNLESS_HEALTHY = rf"(?! {_HEALTHY})"
 # At one place, the first that fits is taken. WORDS here are pseudo-triggers.
@@ -174,8 +184,8 @@ _CUES = [
     (
         Kind.GONE,  # "Has cleared up", "was not seen", "pain-free".
         rf"(?:{_BE}(?:(?:completely|fully|totally) )?(?:resolved|recovered|gone(?: away)?(?! on)"
-        r"|went away|stopped|settled|cleared(?: up)?|subsided|ceased|disappeared|absent|excluded"
-        r"|ruled out(?! for (?:an? )?(?:\w+ )?\0))"
+        r"|went away|stopped|settled(?: down)?|cleared(?: up)?|subsided|ceased|disappeared"
+        r"|absent|excluded|ruled out(?! for (?:an? )?(?:\w+ )?\0))"
         rf"|(?:{_NOT}|{_BE}no longer) (?:been )?(?:present|seen|reported"
         rf"|noted|{_FINDS}|evident|apparent|visible|palpable|heard|an issue))(?: completely)?"
         rf"{_SOON_ENDS}|{_BE}(?:denied|none|nil|free){_ENDS}|(?<=-)free|(?<=\0 )free{_SOON_ENDS}",
@@ -184,7 +194,7 @@ _CUES = [
     (Kind.NOT, rf"{_STARTS}neg(?:ative)?(?= \0)|zero(?= \0)"),
     (
         Kind.NEGATIVE,  # Also in a row of results: "strep neg flu pos".
-        rf"{_BE}(?:negative|neg|{_NOT} detected|undetected)(?:{_SOON_ENDS}(?! for \D)"
+        rf"{_BE}(?:negative|neg|{_NOT} detected|undetected)(?:{_SOON_ENDS}(?! for \D| with re)"
         r"|(?= \0|(?: [a-z]+){1,3} (?:neg|pos)))",
     ),
     (Kind.NEGATIVE, rf"(?<=\0 )(?:(?:test|antibody|screen) )?{_BE}non-?reactive"),
@@ -196,8 +206,9 @@ _CUES = [
         Kind.PATIENT,
         rf"{_OWNER}{KIN} (?:also |has )?(?:{_REPORTS}(?! (?:having|(?:a )?history|her own))"
         r"|br(?:ings|ought)(?: \w+)?(?: in)?|(?:is )?(?:concerned|worried)(?= about| as))"
-        r"|(?:by|per|according to|lives with|here with|attends with"
-        rf"|seen with) {_OWNER}{KIN}(?! who)|{_OWNER}{KIN}(?= den[iy])",
+        r"|(?:by|per|according to|bib"
+        r"|(?:lives|here|in|attend\w+|seen|came|comes|arrived|present\w+)"
+        rf" (?:with|w/)) {_OWNER}{KIN}(?! who)|{_OWNER}{KIN}(?= den[iy])",
     ),
     (
         Kind.RELATIVE,
@@ -211,7 +222,8 @@ _CUES = [
     ),
     (
         Kind.DENIES,  # Also "no radiographic evidence of".
-        r"den(?:ies|ied|y|ying)|(?:tested )?neg(?:ative)?s? (?:for|of)|free (?:of|from)"
+        r"den(?:ies|ied|y|ying)|(?:tested )?neg(?:ative)?s? (?:for|of|as far as|with re\w+ to)"
+        r"|free (?:of|from)"
         rf"|absence of|fail(?:s|ed) to {_FINDS}|(?:unable to|cannot) {_FINDS}(?= any| \0)|neither"
         r"|rule[sd] out(?: for)?|exclude[sd]|resolution of|(?:pertinent )?negatives"
         rf"|unremarkable for|at no (?:time|point)|{_NOT} meet (?:the )?criteria for"
@@ -259,7 +271,7 @@ _CUES = [
     (
         Kind.VERB,
         rf"has|have|had|is|are|was|were|am|does|did|got|{_REPORTS}(?<!feel)(?<!feels)|who|which"
-        r"|complain(?:s|ed|ing)(?: of)?|endorses|admits(?: to)?|developed|also"
+        r"|complain(?:s|ed|ing)(?: of)?|endorses|admits?(?: to)?|developed|also"
         r"|(?:show|reveal|demonstrat)(?:e?s|ed|ing)",
     ),
     (
@@ -314,7 +326,10 @@ _ANSWERS = [
         Kind.GONE,
         rf"(?:[:=?]|- |\() ?{_NO_WORD}{_ANSWER_ENDS}|(?<=\0): ?{_NO_WORD}(?= [\w\0 ]{{1,60}}:)",
     ),
-    (Kind.AFFIRMED, rf"[:=?] ?(?:yes|y)(?:{_ENDS}|(?= [\w\0 ]{{1,60}}:))"),
+    (Kind.GONE, rf"(?<=\0): ?(?:-(?:ve)?|–|neg\b){_ANSWER_ENDS}"),
+    (Kind.AFFIRMED, rf"(?<=\0): ?(?:\++(?:ve)?|pos\b){_ANSWER_ENDS}"),
+    (Kind.OR, r"(?<=\0)\+(?=\0)"),  # As the stroke of "N/V".
+    (Kind.AFFIRMED, rf"[:=?] ?(?:yes|y)(?:{_ENDS}|(?= [\w\0 ]{{1,60}}[:?]))"),
     # On the next line: "Any cough?\nA: No".
     (Kind.GONE, rf"{_OWN_LINE}(?:no|n|none)(?=[ .]*(?:\n|$))"),
     (Kind.AFFIRMED, rf"{_OWN_LINE}(?:yes|y)(?=[ .]*(?:\n|$))"),
@@ -326,6 +341,8 @@ _SIGNS = [
     (Kind.AFFIRMED, r"\+{1,4}(?:ve)?(?! ?[\w\0])"),
     (Kind.THEIRS, rf"\({_OWNER}{KIN}\)|(?<=\0 )[-–—] {_OWNER}{KIN}{_ENDS}"),
     (Kind.DENIES, r"-ve for\b"),
+    (Kind.NOT, rf"{_STARTS}-ve(?= [\w\0])"),
+    (Kind.BUT, rf"{_STARTS}\+ve(?: for)?(?= [\w\0])"),
     (Kind.NEGATIVE, r"-ve\b"),
     # "+fever -cough", and the "°fever" of British notes.
     (Kind.NOT, rf"{_CROSS}|ø|(?<=[\w\0,] )-(?=[a-z\0])|(?<!\d)°(?=\0)|{_STARTS}0(?= \0)"),
@@ -334,7 +351,7 @@ _SIGNS = [
     (Kind.RELATIVE, r"家族史|母亲|父亲"),
     (Kind.DOUBTED, r"(?<=[\w\0])\?"),
     (Kind.MAYBE, r"\?"),
-    (Kind.LINE, r"\n\s*(?:[-*•·]|\d+[.)] )?"),
+    (Kind.LINE, r"\n\s*(?:-(?!ve\b)|[*•·]|\d+[.)] )?"),
     (Kind.STOP, r"[.]++(?!\d)|[;!。|]"),
     (Kind.COLON, r":|(?<= )-+(?= )|[–—]"),
     (Kind.BUT, rf"{_TICK}|但是?"),

@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
-from typing import Literal, NamedTuple
 
-from aminet.language.cues import CUE, KINDS, MEN, WOMEN, Kind
+from aminet.language.cues import CUE, KINDS, MEN, WOMEN, Kind, Mark, Stance
+from aminet.language.forms import understood
 
 Span = tuple[int, int]
 _WORDS = re.compile(r"\0+|[^\W_](?:[^\0]*[\w%°])?")
@@ -19,13 +19,6 @@ _WORDS = re.compile(r"\0+|[^\W_](?:[^\0]*[\w%°])?")
 _WRAP = re.compile(r"(?:(?<=[^\n]{49}[a-z])|(?<=,)|(?<= or)|(?<= no)|(?<= and)) *\n(?= *[a-z])")
 _HYPHENATED = re.compile(r"(?<=[a-z]{2})- ?\n(?=[a-z]{2})")  # Soft hyphens take its place.
 _SAME = str.maketrans("’‘‐‑−_\0\t\r\u2028\x0b\x0c\x85", "''---   \n\n\n\n\n")
-
-
-class Mark(NamedTuple):
-    kind: Kind
-    start: int
-    end: int
-    text: str
 
 
 @lru_cache(4096)
@@ -74,12 +67,11 @@ def marks(text: str, names: Sequence[Span] = ()) -> Iterator[Mark]:
     yield from content(done, len(masked))
 
 
-Stance = Literal["present", "absent", "relative", "possible", "allergy", "time"]
-
 LONGEST_LIST = 80  # Marks that are looked through, so that a long note takes linear time.
 NEAR = 7  # Marks.
 _CONTENT = (Kind.NAME, Kind.WORDS)
 _DENIALS = (Kind.NO, Kind.NOT, Kind.DENIES)
+_BREAKS, _BULLETS = (Kind.STOP, Kind.LINE, Kind.PATIENT), ("-", "*", "•", "·")
 _JOINS = (Kind.COMMA, Kind.AND, Kind.OR)
 _WITHIN_PHRASE = (*_CONTENT, Kind.FILLER, Kind.LINK, Kind.VERB, Kind.PRONOUN)
 _FRAMES: dict[Kind, Stance] = {
@@ -106,12 +98,10 @@ _SPECIFIED = re.compile(
     r"|right|bilateral|bibasilar)\b"
 )
 _TEST = re.compile(r"(?:(?:rapid|test|swab|screen|culture|pcr|antigen|result|dip|sign)\w* ?)+")
-_PROCEDURE = re.compile(r"scopy|gra(?:m|phy)\b|biopsy|\bscan|x-ray")
+_HISTORY = re.compile(r"\b(?:p?m?hx|pmh|history)$")
 _VERDICT = re.compile(r"ruled out|excluded|neg")
 _UNABLE = re.compile(r"unable|can'?t|cannot|couldn'?t")
-# An empty box may never have been asked, and a dash may be only a dash.
-_VAGUE_SIGNS = ("☐", "[ ]", "[]", "( )", "-")
-_SOMEONE = re.compile(r"(?:his|her|my|their|our|another) \w+")  # "His teacher had a cough".
+_STROKES = ("/", "+")
 _VERSUS = ("vs", "vs.", "versus")
 _PREPOSITIONS = ("in", "on", "at", "to")
 _DEFINITE = ("the", "his", "her", "my", "their")
@@ -123,24 +113,30 @@ class Stretch:
     start: int
     end: int
     stance: Stance
-    is_sure: bool
     is_name: bool
     phrase: int  # Stretches that no comma or cue parts have the same number.
+    is_sure: bool = False  # Whether its clause has a form that is understood, and that agrees.
     is_result: bool = False  # Of a test. A negative one denies no symptom that is merely related.
 
 
-def stretches(text: str, names: Sequence[Span] = (), lacks: Collection[int] = ()) -> list[Stretch]:
+def stretches(
+    text: str, names: Sequence[Span] = (), lacks: Collection[int] = (), values: Collection[int] = ()
+) -> list[Stretch]:
     """All of a plain text but its cues, in order. Each of `names` is a stretch of its own.
 
     Those that start at one of `lacks` begin with a denial, as the finding "No sweating" does. They
-    are affirmed, but the denial holds for the rest of their list.
+    are affirmed, but the denial holds for the rest of their list. Those that start at one of
+    `values` are numbers or categories.
     """
     merged: list[Stretch] = []
-    for each in _Scopes(list(marks(text, names)), lacks).read():
+    every = list(marks(text, names))
+    forms = dict(understood(every, values, lacks))
+    for index, each in _Scopes(every, lacks).read().items():
+        each.is_sure = each.stance in ("time", forms.get(index))
         last = merged[-1] if merged else None
         is_run = last and not (last.is_name or each.is_name) and last.phrase == each.phrase
         if last and is_run and last.stance == each.stance:
-            last.end = each.end
+            last.end, last.is_sure = each.end, last.is_sure and each.is_sure
         else:
             merged.append(each)
     return merged
@@ -158,7 +154,7 @@ def is_lack(normalised: str) -> bool:
 
 
 class _Scopes:
-    """One pass over the marks. A denial and a frame each hold until something ends them."""
+    """The likeliest stances. A denial and a frame each hold until something ends them."""
 
     def __init__(self, all_marks: list[Mark], lacks: Collection[int]) -> None:
         self._marks, self._lacks = all_marks, lacks
@@ -174,14 +170,12 @@ class _Scopes:
         self._has_object = False  # Whether anything has followed the last cue.
         self._is_aside = False  # Past the "with" of "no fever with the cough".
         self._is_list_closed = False  # Past the "or" of "no cough or rash, headache".
-        self._is_sure = True
-        self._may_be_other = False  # Whether the subject may not be the patient.
         self._sentence: list[Stretch] = []
         self._is_itemised = False  # Whether this sentence gives each finding its own answer.
         self._denials = 0
         self._outside: Kind | None = None  # The denial that a parenthesis interrupts.
 
-    def read(self) -> list[Stretch]:
+    def read(self) -> dict[int, Stretch]:
         for index, mark in enumerate(self._marks):
             self._phrase += mark.kind not in _WITHIN_PHRASE
             if mark.kind in (*_CONTENT, Kind.TIME):
@@ -195,25 +189,11 @@ class _Scopes:
                 self._break(index, mark)
             elif mark.kind in _JOINS:
                 self._join(index, mark)
-            elif mark.text == "without" and _UNABLE.search(self._words_before(index)):
-                self._is_sure = False  # "Unable to walk without pain" denies nothing.
-            else:
-                self._doubt(index, mark)
+            # "Unable to walk without pain" denies nothing.
+            elif not (mark.text == "without" and _UNABLE.search(self._words_before(index))):
                 self._cue(mark)
         self._answer_back(len(self._marks))
-        return list(self._found.values())
-
-    def _doubt(self, index: int, cue: Mark) -> None:
-        """Little words that leave a reading unsure."""
-        before = self._found.get(index - 1)
-        if before and cue.kind == Kind.RELATIVE:  # "Her 80 year old mother is obese".
-            before.is_sure = False
-        is_asked = cue.text == "any" and not self._denial  # "Tell us about any pain".
-        is_clause = cue.text == "that" and self._denial  # "Denies that the pain has eased".
-        if is_asked or is_clause:
-            self._is_sure = False
-        if cue.text in ("has", "had") and _SOMEONE.fullmatch(self._words_before(index)):
-            self._may_be_other = True
+        return self._found
 
     def _words_before(self, index: int) -> str:
         near = reversed(self._marks[max(index - NEAR, 0) : index])
@@ -227,7 +207,7 @@ class _Scopes:
         for at in reversed(range(max(end - NEAR, 0), end)):
             mark = self._marks[at]
             if mark.kind == Kind.NAME and self._found[at].stance == "present":
-                self._found[at].stance, self._found[at].is_sure = "absent", False
+                self._found[at].stance = "absent"
             if mark.kind in (*_CONTENT, Kind.LINE) or mark.text == ".":
                 return
 
@@ -235,7 +215,7 @@ class _Scopes:
         """The finding that the sentence denied last is probably there after all."""
         names = [each for each in self._sentence[-LONGEST_LIST:] if each.is_name]
         if names and names[-1].stance == "absent":
-            names[-1].stance, names[-1].is_sure = "present", False
+            names[-1].stance = "present"
         self._end_denial()
 
     def _add(self, index: int, mark: Mark) -> None:
@@ -249,10 +229,7 @@ class _Scopes:
             stance = _FRAMES[self._frame] if self._frame else stance
             self._has_object = True
         self._is_itemised |= is_name and stance == "present"
-        # "No bloody diarrhea" denies only one kind of it.
-        is_narrowed = stance == "absent" and index and self._marks[index - 1].kind == Kind.WORDS
-        is_sure = self._is_sure and not (is_outside or is_narrowed or self._may_be_other)
-        self._found[index] = Stretch(mark.start, mark.end, stance, is_sure, is_name, self._phrase)
+        self._found[index] = Stretch(mark.start, mark.end, stance, is_name, self._phrase)
         self._sentence.append(self._found[index])
         if mark.start in self._lacks and not self._denial:
             first = next(marks(mark.text))
@@ -275,11 +252,10 @@ class _Scopes:
     def _cue(self, mark: Mark) -> None:
         kind = mark.kind
         if kind in _DENIALS:
-            is_double = self._denial == Kind.NOT and not self._has_object  # "Not without pain".
             if self._has_object:
                 self._end_denial()
             self._denials += 1
-            self._denial, self._is_sure = kind, not is_double and mark.text not in _VAGUE_SIGNS
+            self._denial = kind
             self._has_object = self._is_list_closed = False
         elif kind in _FRAMES:
             if self._frame in (None, Kind.MAYBE):
@@ -289,7 +265,6 @@ class _Scopes:
             pass  # "But not now".
         elif kind == Kind.BUT:
             self._end_denial()
-            self._is_sure = True
             self._frame = self._frame if self._frame == Kind.RELATIVE else None
         elif kind == Kind.LINK and self._has_object:
             self._is_aside = self._denial is not None
@@ -310,7 +285,6 @@ class _Scopes:
             self._end_denial()
             if self._frame != Kind.IF and not may_be_kin:
                 self._frame = None
-        self._may_be_other = bool(may_be_kin)
         if self._frame != Kind.RELATIVE:
             self._kin = ""
 
@@ -326,6 +300,9 @@ class _Scopes:
             if self._frame != Kind.RELATIVE:
                 self._new_sentence()
         else:
+            is_alone = index == 1 or (index and self._marks[index - 2].kind in _BREAKS)
+            if is_alone and before.kind in (*_DENIALS, *_FRAMES) and mark.text.strip() in _BULLETS:
+                self._heading = before._replace(text=mark.text.strip())
             self._answer_back(index)
             self._new_sentence()
             heading = self._heading
@@ -338,7 +315,6 @@ class _Scopes:
                     self._cue(
                         heading._replace(kind=Kind.DENIES) if heading.kind in _DENIALS else heading
                     )
-                    self._is_sure = is_bullet
 
     def _join(self, index: int, mark: Mark) -> None:
         if not self._has_object:
@@ -351,46 +327,45 @@ class _Scopes:
         elif mark.text == ")" and self._outside and ahead and ahead[0].kind in _JOINS:
             self._denial = self._outside  # "No fever (37.0), cough or rash".
             return
-        if mark.kind == Kind.OR:
-            self._is_aside, self._is_list_closed = False, mark.text != "/"
+        if mark.kind == Kind.COMMA and _HISTORY.search(self._marks[index - 1].text):
+            self._end_denial()  # "No cardiac hx, chest pain".
+        elif mark.kind == Kind.OR:
+            self._is_aside, self._is_list_closed = False, mark.text not in _STROKES
         elif self._denial or self._frame == Kind.MAYBE:
-            goes_on, self._is_sure = self._list_goes_on(ahead)
             self._is_aside = False
-            if not goes_on:
+            if not self._list_goes_on(ahead):
                 self._end_denial()
         elif self._frame in (Kind.IF, Kind.ALLERGY) and ahead and ahead[0].kind == Kind.VERB:
             self._frame = self._frame if self._frame == Kind.IF and mark.kind == Kind.AND else None
 
-    def _list_goes_on(self, ahead: list[Mark]) -> tuple[bool, bool]:
-        """Whether what follows a comma or an "and" is still in the list, and if that is sure."""
+    def _list_goes_on(self, ahead: list[Mark]) -> bool:
+        """Whether what follows a comma or an "and" is still in the list."""
         listed = (*_CONTENT, *_JOINS, Kind.FILLER, Kind.LINK)
         rest = list(takewhile(lambda each: each.kind in listed, ahead))
         item = list(takewhile(lambda each: each.kind not in _JOINS, rest))
         is_described = any(e.kind == Kind.WORDS and _DESCRIBED.search(e.text) for e in item)
         is_described |= any(e.kind == Kind.NAME and re.search(r"\d", e.text) for e in item)
-        if any(each.kind == Kind.OR and each.text != "/" for each in rest):
-            return (self._denial == Kind.DENIES or not is_described), not is_described
+        if any(each.kind == Kind.OR and each.text not in _STROKES for each in rest):
+            return self._denial == Kind.DENIES or not is_described
         following = ahead[len(rest)].kind if len(rest) < len(ahead) else Kind.STOP
         has_own_say = following in (Kind.TIME, Kind.VERB, Kind.COLON, *_AFTERWORDS)
         if not item or is_described or (has_own_say and len(item) == len(rest)):
             is_conjunction = not item and bool(rest)  # As in ", and".
             is_dated = following == Kind.TIME and self._denial == Kind.DENIES and not is_described
-            return is_conjunction or is_dated, not is_dated
+            return is_conjunction or is_dated
         if self._denial == Kind.DENIES:
-            return True, not self._is_list_closed
+            return True
         if self._denial in (None, Kind.NOT) or self._is_list_closed:
-            return False, True
+            return False
         # "No murmurs, rubs, gallops" is a list. "Cough, no fever, headache" seldom is.
         is_itemised = self._is_itemised or self._denials > 1 or following in _DENIALS
         is_specified = any(e.kind == Kind.WORDS and _SPECIFIED.search(e.text) for e in item)
-        return not (is_itemised or is_specified), False
+        return not (is_itemised or is_specified)
 
     def _look_back(self, index: int, cue: Mark) -> None:
         """Gives the finding before a cue its stance, and those that "and" joins to that one."""
         stance, has_name, has_words, is_joined = _AFTERWORDS[cue.kind], False, False, False
-        said, after = cue.text.strip(), self._marks[index + 1 : index + 2]
-        # What is "absent at rest" may come on exertion.
-        is_vague = said in _VAGUE_SIGNS or any(e.text in _PREPOSITIONS for e in after)
+        said = cue.text.strip()
         is_answer = not cue.text[0].isalpha() and cue.kind != Kind.DOUBTED
         # "Sore throat and strep negative" denies only the strep.
         is_single = cue.kind in (Kind.NEGATIVE, Kind.AFFIRMED) or is_answer
@@ -406,11 +381,7 @@ class _Scopes:
                 if found.is_name and (has_name or (has_words and is_single)):
                     return
                 if found.stance in open_stances or (is_answer and found.stance == "absent"):
-                    # A colonoscopy that was negative did take place.
-                    is_done = cue.kind == Kind.NEGATIVE and _PROCEDURE.search(mark.text)
-                    is_unsure = is_joined or is_vague or is_done or found.stance == "possible"
-                    found.stance, found.is_sure = stance, not (is_unsure and stance == "absent")
-                    found.is_result = cue.kind == Kind.NEGATIVE
+                    found.stance, found.is_result = stance, cue.kind == Kind.NEGATIVE
                 has_name |= found.is_name
                 has_words |= not _TEST.fullmatch(mark.text)
             elif mark.kind in (Kind.STOP, Kind.LINE, *_DENIALS, *_FRAMES, *_AFTERWORDS):
@@ -419,7 +390,7 @@ class _Scopes:
                 continue  # As in ", and".
             elif has_words and mark.kind in _JOINS:
                 is_listed = takes_list and (mark.kind != Kind.COMMA or is_joined or takes_commas)
-                if not (is_listed or mark.text == "/"):
+                if not (is_listed or mark.text in _STROKES):
                     return
                 has_name, has_words, is_joined = False, False, True
             elif (has_words or is_joined) and mark.kind not in (Kind.FILLER, Kind.TIME):

@@ -139,6 +139,21 @@ class Questioner:
                 pending[row]["target"] = self._names[probabilities.index(highest)]
         return asked
 
+    def first(self, asking: Asking) -> list[Question]:
+        """For a patient of whom nothing is known. One answer alone is no ground for a risk."""
+        chosen = self._chosen(Bag([], []), asking, list(self._predictor.target.base_rates))
+        return [
+            Question(
+                name=finding.name,
+                kind=finding.kind,
+                answers=[
+                    PossibleAnswer(answer=answer, chance=chance, probability=None, target=None)
+                    for answer, chance, _ in chances
+                ],
+            )
+            for finding, chances in chosen
+        ]
+
     def _chosen(
         self, bag: Bag, asking: Asking, probabilities: list[float]
     ) -> list[tuple[Finding, list["_Chance"]]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, Never, Self, get_args
+from typing import Any, NamedTuple, Never, Self, cast, get_args
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from aminet.arrays import Array
 from aminet.errors import ModelError, RefusalError
 from aminet.findings.bags import Bags
 from aminet.findings.encoder import Bag, Value
-from aminet.findings.prediction import OnUnknown, Prediction, ScoredFinding
+from aminet.findings.prediction import Caution, OnUnknown, Prediction, ScoredFinding
 from aminet.model import checks
 from aminet.model.checks import InputChecks
 from aminet.model.manifest import Manifest
@@ -102,6 +102,7 @@ class Model:
         `values` may be a pandas Series, in which NaN and NA mean not recorded. They mean the
         same in `events`, which are summarised as of `as_of`, by default now. If an unknown name
         looks like one that would change the answer, there is none, unless `unknown` is "ignore".
+        With `questions` and no known finding, there are only questions, and every risk is None.
         """
         if unnamed:
             raise TypeError(f"predict takes only keywords, such as `values`. {ONE_PATIENT}")
@@ -126,10 +127,33 @@ class Model:
             sent = [_plain_event(event) for event in events]
             now = datetime.now(UTC) if as_of is None else as_of
             request |= {"events": sent, "as_of": str(now)}
-        bag = self.encoder.encode(request, is_record=False)
+        try:
+            bag = self.encoder.encode(request, is_record=False)
+        except RefusalError as unscored:
+            if first := self.first_questions(unscored, questions, skip):
+                return cast(Prediction, first)
+            raise
         if unknown == "check" and (refusal := self.doubts([bag])[0]):
             raise refusal
         return self.explain([bag], effects=effects, askings=[self.asking(questions, skip)])[0]
+
+    def first_questions(
+        self, refusal: RefusalError, questions: int | None, skip: Sequence[str] | None
+    ) -> dict[str, Any] | None:
+        """What takes a refusal's place where a consultation has nothing to start from."""
+        unknown = refusal.details.get("unknown", [])
+        asking = self.asking(questions, [*(skip or ()), *(each["name"] for each in unknown)])
+        if refusal.code != "no_known_findings" or not asking:
+            return None
+        return dict.fromkeys(Prediction.__annotations__) | {
+            "model": self.manifest.name,
+            "version": self.manifest.version,
+            "findings": [],
+            "unknown": unknown,
+            "warnings": [Caution(code=refusal.code, message=f"There is no risk yet. {refusal}")],
+            "questions": self.questioner and self.questioner.first(asking),
+            "silent": self.is_silent,
+        }
 
     def doubts(self, bags: Sequence[Bag], way_past: str = IGNORE) -> list[RefusalError | None]:
         """A refusal for each bag whose answer hangs on what was not read."""

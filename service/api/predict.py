@@ -12,16 +12,33 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from aminet.errors import RefusalError
 from aminet.events import read_events
 from aminet.findings.encoder import MAX_STATEMENTS
+from aminet.findings.prediction import FirstQuestions
 from aminet.origins import Origin
 from service.api import schemas
-from service.api.context import BEARER, admit, context_of, is_withheld, run_refusal, silent_refusal
+from service.api.context import (
+    BEARER,
+    Context,
+    admit,
+    context_of,
+    is_withheld,
+    run_refusal,
+    silent_refusal,
+)
 from service.api.direct import DirectRoute, JsonBody, retry_of
 from service.api.middleware import models_asked
 from service.api.problems import invalid, parsed, problem
 from service.callers import Scope
 from service.db.log import Retry
 from service.serving.predict import Submitted
-from service.serving.request import Answered, Patient, Repeat, Serialised, Submission, withheld
+from service.serving.request import (
+    Answered,
+    NothingToScoreError,
+    Patient,
+    Repeat,
+    Serialised,
+    Submission,
+    withheld,
+)
 
 BYTE_COST = 3  # Of a body, to validate it.
 EXAMPLE = {
@@ -55,7 +72,7 @@ def _documented(shape: type[BaseModel], example: dict[str, Any], **items: Any) -
 
 @router.post(
     "/predict",
-    response_model=schemas.Answer | schemas.Repeat,
+    response_model=schemas.Answer | FirstQuestions | schemas.Repeat,
     openapi_extra=_documented(Patient, EXAMPLE),
 )
 async def predict(request: Request) -> Response:
@@ -63,7 +80,9 @@ async def predict(request: Request) -> Response:
     caller, context = await admit(request, Scope.PREDICT), context_of(request)
     async with context.bodies.parsed(request, is_admitted=True) as body:
         (answered,) = await _answers(request, caller, body, [body])
-    if isinstance(answered, RefusalError):
+    if isinstance(answered, NothingToScoreError):
+        _count_unscored(context, body, answered, is_whole=True)
+    elif isinstance(answered, RefusalError):
         request.scope["asked"] = models_asked(context, [body], answered.code)
         raise answered
     return Response(_shown(request, answered), media_type="application/json")
@@ -83,13 +102,25 @@ async def predict_batch(request: Request) -> Response:
     is_whole = all(isinstance(result, RefusalError) for result in results)
     for item, result in zip(patients, results, strict=True):
         if isinstance(result, RefusalError):
-            for name in models_asked(context, [item], result.code):
-                context.monitor.count_unscored(name, result.code, is_whole=is_whole)
+            _count_unscored(context, item, result, is_whole=is_whole)
     parts = (_shown(request, result) for result in results)
     return Response(f'{{"results":[{",".join(parts)}]}}', media_type="application/json")
 
 
+def _count_unscored(context: Context, item: Any, refusal: RefusalError, *, is_whole: bool) -> None:
+    """A consultation that starts from nothing has lost nobody. One from unknown names may have."""
+    if refusal.details.get("unknown") or not isinstance(refusal, NothingToScoreError):
+        for name in models_asked(context, [item], refusal.code):
+            context.monitor.count_unscored(name, refusal.code, is_whole=is_whole)
+
+
 def _shown(request: Request, answered: Answered | Repeat) -> str:
+    if isinstance(answered, NothingToScoreError):
+        first = answered.answer()
+        first["silent"] = context_of(request).registry.silent.get(first["model"], False)
+        if is_withheld(request, first["model"], was_silent=first["silent"]):
+            first["questions"] = None
+        return orjson.dumps(first).decode()
     if isinstance(answered, Repeat):
         return orjson.dumps(answered._asdict()).decode()
     if not isinstance(answered, Serialised):

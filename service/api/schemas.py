@@ -8,7 +8,7 @@ from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
-from aminet.findings.prediction import AttentionKind, SentPrediction, UnknownFinding
+from aminet.findings.prediction import AttentionKind, FirstQuestions, SentPrediction, UnknownFinding
 from aminet.findings.vocabulary import Answer as SymptomState
 from aminet.findings.vocabulary import Days, Kind
 from aminet.study.labels import CountsAs
@@ -56,7 +56,7 @@ class Problem(Schema):
 
 
 class BatchResults(Schema):
-    results: list[Answer | Problem | Repeat]
+    results: list[Answer | FirstQuestions | Problem | Repeat]
 
 
 class ReportedOutcome(TypedDict):
@@ -146,7 +146,9 @@ class ModelSummary(Schema):
     created_at: datetime
     timezone: str | None = Field(description="Of dates and bare times. If null, they are in UTC.")
     patients: int
-    performance: dict[str, float]
+    performance: dict[str, float | dict[str, float | str]] = Field(
+        description="As measured in training. `later` holds the figures for the latest patients."
+    )
     history: History | None = Field(description="Null unless the model takes `events`.")
 
 

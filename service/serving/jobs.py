@@ -12,7 +12,7 @@ from aminet.findings.encoder import MAX_STATEMENTS, SUGGESTED_UNKNOWNS, Bag
 from aminet.findings.prediction import Prediction
 from aminet.model.questions import Asking
 from aminet.model.scorer import Model
-from service.serving.request import Patient, Submission
+from service.serving.request import NothingToScoreError, Patient, Submission
 from service.serving.scheduler import Admission, Scheduler
 
 # In the units of `limits`.
@@ -135,6 +135,8 @@ def _encode(model: Model, submission: Submission) -> ScoringJob | RefusalError:
         asking = model.asking(patient.questions, patient.skip)
         return ScoringJob.of(model, bag, bool(patient.effects), asking)
     except RefusalError as refusal:
+        if first := model.first_questions(refusal, patient.questions, patient.skip):
+            return NothingToScoreError(refusal, first)
         return refusal.with_traceback(None)
 
 

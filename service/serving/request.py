@@ -82,7 +82,11 @@ class Patient(BaseModel):
     as_of: IsoTime | None = Field(None, description="When the findings held. By default, now.")
     effects: bool | None = Field(None, description="Add each finding's leave-one-out effect.")
     questions: int | None = Field(
-        None, ge=0, le=MOST_QUESTIONS, description="How many findings to suggest asking about."
+        None,
+        ge=0,
+        le=MOST_QUESTIONS,
+        description="How many findings to suggest asking about. With no known finding, the answer "
+        "has only the first questions.",
     )
     skip: _Names | None = Field(None, description="Findings that were asked and not answered.")
     unknown: OnUnknown | None = Field(
@@ -133,6 +137,19 @@ class Serialised(NamedTuple):
 
 
 Answered = Serialised | RefusalError
+
+
+class NothingToScoreError(RefusalError):
+    """Like any refusal it is never logged, but the caller gets the first questions."""
+
+    def __init__(self, refusal: RefusalError, answer: dict[str, Any]) -> None:
+        super().__init__(refusal.code, str(refusal), **refusal.details)
+        self._answer = answer
+
+    def answer(self) -> dict[str, Any]:
+        """Meaning may have added to the suggestions since."""
+        unknown = self.details.get("unknown", [])
+        return {"id": None, "created_at": None, **self._answer, "unknown": unknown}
 
 
 class Repeat(NamedTuple):

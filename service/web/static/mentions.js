@@ -6,6 +6,9 @@ import { count } from "./words.js";
 
 const STATUSES = { confirmed: "confirmed", entered: "already entered", aside: "rejected" };
 
+/** The focus moves from one "confirm" to the next, so a run of Enters never lands on a guess. */
+const kindOf = ({ isGuess }) => (isGuess ? "decide" : "confirm");
+
 export class Mentions {
   /** `decide` gets a change to make, and the stretch that it settles or reopens, if it is one. */
   constructor(reading, decide) {
@@ -78,17 +81,16 @@ export class Mentions {
 
   #confirmAll() {
     const ready = this.reading.undisputed();
-    const guesses = ready.filter(({ isGuess }) => isGuess).length;
+    const hasGuesses = this.reading.withStatus("open", this.reading.mentions).some((m) => m.isGuess);
     const words = [
       `Confirm all ${count(ready.length)}`,
-      this.disagreements.size > 0 && " that agree",
-      guesses > 0 && `, with ${count(guesses)} guessed`,
+      hasGuesses ? " that are sure" : this.disagreements.size > 0 && " that agree",
     ];
     return this.#forAll(words, ready, "confirm");
   }
 
   #setAllAside() {
-    const open = this.reading.withStatus("open", this.reading.unread);
+    const open = this.reading.withStatus("open", this.reading.unread).filter((u) => !u.isGuess);
     return open.length > 1 && this.#forAll(`Set all ${count(open.length)} aside`, open, "setAside");
   }
 
@@ -123,7 +125,7 @@ export class Mentions {
       rival &&
         html("p", { class: "fault" }, `Disagrees with ${where} (${this.#words(rival.statement)}).`),
       this.#choices(mention, statement),
-      this.#button(verb, mention, "confirm", "confirm"),
+      this.#button(verb, mention, "confirm", kindOf(mention)),
       this.#button("Reject", mention, "setAside", "quiet"),
     );
   }
@@ -149,8 +151,11 @@ export class Mentions {
 
   #unread(stretch) {
     const status = this.reading.statusOf(stretch);
+    const guess = stretch.reason ? `Perhaps ${stretch.reason}, but that is a guess. ` : "";
+    const [named] = stretch.named;
+    const overruling = named ? `Take as ${this.#words(named)}` : "It is a complaint";
     const why = {
-      open: "It may be a complaint, so there is no verdict yet.",
+      open: `${guess}It may be a complaint, so there is no verdict yet.`,
       aside: "Set aside, and not weighed.",
       explained: `Not scored: ${stretch.reason}.`,
     };
@@ -158,7 +163,10 @@ export class Mentions {
       "li",
       {},
       html("span", { class: "what" }, `“${stretch.text}”`, html("small", {}, why[status])),
-      status === "open" && this.#button("Set aside", stretch, "setAside", "confirm"),
+      status === "open" && this.#button("Set aside", stretch, "setAside", kindOf(stretch)),
+      stretch.reason &&
+        status !== "aside" &&
+        this.#button(overruling, stretch, "overrule", "quiet"),
       status === "aside" && this.#button("Undo", stretch, "undo", "quiet"),
     );
   }

@@ -59,15 +59,18 @@ export class Note {
     this.#read(0);
   }
 
-  /** The texts that hold back the verdict, and those that the user has set aside. */
+  /** The texts that hold back the verdict, and those that the user or the reader has set aside. */
   unscored() {
     if (!this.#entry.note.trim()) return [[], []];
     if (!this.#reading) return [["The note, which is not read yet"], []];
     // Out of its sentence, the "cough" of "no cough" would read as a complaint.
-    const words = ({ text, options }) =>
-      options[0]?.state === "absent" ? `${text} (denied)` : text;
+    const words = ({ text, options, reason, isGuess }) => {
+      const why = options[0]?.state === "absent" ? "denied" : !isGuess && reason;
+      return why ? `${text} (${why})` : text;
+    };
     const open = [...this.#reading.withStatus("open"), ...this.#reading.valueless()];
-    return [open.map(words), this.#reading.withStatus("aside").map(words)];
+    const aside = ["aside", "explained"].flatMap((status) => this.#reading.withStatus(status));
+    return [open.map(words), aside.map(words)];
   }
 
   /** The names of what was entered under earlier text, and the note does not say. */

@@ -17,6 +17,7 @@ import { Search } from "./search.js";
 
 const PAUSE_MS = 200;
 const QUESTIONS = 3;
+const NOTHING_SCORED = "Nothing that was entered could be scored. Check each name, value and unit.";
 
 const search = new Search({ stateOf: (name) => entry.symptoms.get(name), leftover });
 const note = new Note({ entered: redraw, reread, askValue: (name) => form.focus(name) });
@@ -157,10 +158,23 @@ async function score(sent) {
   }
 }
 
-function showNothing() {
+/** With nothing to score, a consultation starts from the model's first questions. */
+async function showNothing(isCurrent) {
   form.remark({}, omitted);
-  questions.showNone("Add a finding, and questions appear here.");
   showEmpty(answering);
+  questions.hold();
+  const sent = { model: model.name, origin: "page", questions: QUESTIONS, skip: [...entry.skipped] };
+  const first = await call("predict", sent).catch(() => null);
+  if (!isCurrent()) return;
+  if (first) questions.show(first, catalogue);
+  else questions.showNone("Add a finding, and questions appear here.");
+}
+
+function showFirstQuestions(first, sent) {
+  const message = sent.events?.length ? NOTHING_SCORED : "The model knows none of these findings.";
+  form.remark(first, omitted);
+  showRefusal({ message, problem: { ...first, status: 422 } }, correction, changed);
+  questions.show(first, catalogue);
 }
 
 async function changed() {
@@ -175,7 +189,7 @@ async function changed() {
     questions.showNone("Questions appear once there is a prediction.");
     return showOrphans(orphans);
   }
-  if (!request.findings) return showNothing();
+  if (!request.findings) return showNothing(isCurrent);
   showPending();
   questions.hold();
   await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
@@ -184,27 +198,27 @@ async function changed() {
   try {
     const scored = withConcepts(await score(sent));
     const version = await versionOf(scored);
-    if (isCurrent()) showScored(scored, version, sent);
+    if (!isCurrent()) return;
+    if (scored.id === null) showFirstQuestions(scored, sent);
+    else showScored(scored, version, sent, isCurrent);
   } catch (error) {
     if (!isCurrent()) return;
     error.problem &&= withConcepts(error.problem);
-    if (sent.events?.length && error.problem?.code === "no_known_findings") {
-      error.message = "Nothing that was entered could be scored. Check each name, value and unit.";
-    }
     form.remark(error.problem ?? {}, omitted);
     showRefusal(error, correction, changed);
     questions.showNone("Questions appear once there is a prediction.");
   }
 }
 
-function showScored(scored, version, sent) {
+function showScored(scored, version, sent, isCurrent) {
   const unusable = scored.warnings.filter(({ code }) => code === "unusable_event");
   omitted.push(
     ...unusable.map(({ finding }) => ({ text: `A result of ${finding}`, isOutside: false })),
   );
   keep();
   // A field may hold only "?" or "n/a", and some models score an empty record.
-  if (!(scored.findings.length || scored.unknown.length || sent.absent.length)) showNothing();
+  if (!(scored.findings.length || scored.unknown.length || sent.absent.length))
+    showNothing(isCurrent);
   else {
     showAnswer(scored, version, model, correction, sent);
     questions.show(scored, catalogue);

@@ -48,8 +48,9 @@ export class Questions {
       const item = catalogue.find(name) ?? { name, kind };
       // The service's figures are for one finding, and a result may give several.
       const isWhole = item.role !== "stay" && (item.findings ?? [name]).length === 1;
-      const leads = isWhole ? answers.map((each) => [each.answer, lead(each)]) : [];
-      hasLeads ||= isWhole;
+      const led = answers.filter(({ probability }) => isWhole && probability !== null);
+      const leads = led.map((each) => [each.answer, lead(each)]);
+      hasLeads ||= leads.length > 0;
       return this.#question(item, new Map(leads), `question-${index}`);
     });
     const note = fine(

@@ -10,23 +10,36 @@ const REASONS = {
 
 /**
  * Each stretch has `start`, `end`, `text` and `options`, which are a catalogue's statements. One
- * with no options was not read, and may have a `reason`.
+ * with no options was not read. It may have a `reason`, and `named` statements for when the user
+ * overrules that.
  */
 export class Reading {
+  #read;
+
   constructor(entry, text, { mentions, unread }) {
     this.entry = entry;
     this.characters = [...text]; // The service's offsets count code points.
     const seen = new Map();
-    this.stretches = [...mentions, ...unread]
+    this.#read = [...mentions, ...unread]
       .sort((a, b) => a.start - b.start)
       .map(({ start, end, text, suggestions = [], is_guess: isGuess, reason }) => {
-        const options = suggestions.map((each) => entry.catalogue.statement(each)).filter(Boolean);
+        const named = suggestions.map((each) => entry.catalogue.statement(each)).filter(Boolean);
+        const options = reason ? [] : named;
         // A decision outlives an edit elsewhere, but not a change in how its stretch is read.
         const likeness = JSON.stringify([text, options, reason]);
         seen.set(likeness, (seen.get(likeness) ?? 0) + 1);
         const key = `${seen.get(likeness)}${likeness}`;
-        return { start, end, text, options, isGuess, key, reason: REASONS[reason] ?? reason };
+        return { start, end, text, options, named, isGuess, key, reason: REASONS[reason] ?? reason };
       });
+    this.#arrange();
+  }
+
+  #arrange() {
+    this.stretches = this.#read.map((each) =>
+      this.entry.decisions.has(`overruled ${each.key}`)
+        ? { ...each, options: each.named, reason: undefined, isGuess: false }
+        : each,
+    );
     this.mentions = this.stretches.filter(({ options }) => options.length);
     this.unread = this.stretches.filter(({ options }) => !options.length);
   }
@@ -44,7 +57,7 @@ export class Reading {
   statusOf(stretch) {
     const { status } = this.#decision(stretch);
     if (status) return status;
-    if (!stretch.options.length) return stretch.reason ? "explained" : "open";
+    if (!stretch.options.length) return stretch.reason && !stretch.isGuess ? "explained" : "open";
     const isPlain = !stretch.isGuess && !this.entry.decisions.has(stretch.key);
     return isPlain && this.#isEntered(stretch) ? "entered" : "open";
   }
@@ -93,11 +106,11 @@ export class Reading {
     return found;
   }
 
-  /** The open mentions that need no choice of their own. */
+  /** The open mentions that need no choice of their own. A guess always does. */
   undisputed() {
     const disputed = this.disagreements();
     return this.withStatus("open", this.mentions).filter(
-      (each) => !disputed.has(each) && this.statementOf(each).value !== "",
+      (each) => !each.isGuess && !disputed.has(each) && this.statementOf(each).value !== "",
     );
   }
 
@@ -142,6 +155,14 @@ export class Reading {
     this.entry.decisions.set(mention.key, { status: "confirmed", statement, replaced, isNew });
   }
 
+  /** Its reason is wrong: it is the patient's, and there now. */
+  overrule({ key }) {
+    this.entry.decisions.set(`overruled ${key}`, {});
+    this.#arrange();
+    const own = this.mentions.find((each) => each.key === key);
+    if (own && !this.entry.rival(own.options[0])) this.confirm(own);
+  }
+
   setAside({ key }) {
     this.entry.decisions.set(key, { status: "aside" });
   }
@@ -153,5 +174,6 @@ export class Reading {
       if (replaced) this.entry.enter(replaced);
     }
     this.entry.decisions.delete(stretch.key);
+    if (this.entry.decisions.delete(`overruled ${stretch.key}`)) this.#arrange();
   }
 }

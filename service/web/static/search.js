@@ -153,12 +153,13 @@ export class Search {
     this.#activate(this.#active);
   }
 
-  #option({ finding: { name, kind }, suggestion, through }, index) {
+  #option({ finding: { name, kind, states }, suggestion, through }, index) {
     const { value, state } = this.#catalogue.statement(suggestion);
     const marked = this.stateOf(name);
     const hints = [
       through !== name && through,
       kind !== "symptom" && kind,
+      states?.includes("present") === false && "weighed only when absent",
       marked && `now ${marked}`,
     ];
     const isStated = value || (kind === "symptom" && index >= this.#spelt);

@@ -179,3 +179,27 @@ def test_two_names_for_one_thing_share_a_topic():
     )
     assert all(found[normalise(one)] == found[normalise(other)] for one, other in same)
     assert len(set(found.values())) == len(same) + len(apart)
+
+
+@pytest.mark.parametrize("said", [{}, {"symptoms": ["purple toenails"]}, {"values": {"age": None}}])
+@pytest.mark.parametrize("name", ["everyday-diagnoses", "diabetes", "ward-deterioration"])
+def test_with_no_known_finding_there_are_questions_and_no_risk_or_record(demos, name, said):
+    logged, request = demos.logged_ids(), {"model": name, **said}
+    assert demos.post("/predict", json=request).json()["code"] == "no_known_findings"
+    first = demos.post("/predict", json=request | {"questions": 3}).raise_for_status().json()
+    assert [first[n] for n in ("id", "probability", "target", "flagged", "differential")] == [
+        None
+    ] * 5
+    assert [each["name"] for each in first["unknown"]] == said.get("symptoms", [])
+    assert len(first["questions"]) == 3
+    assert {a["probability"] for q in first["questions"] for a in q["answers"]} == {None}
+    batch = demos.post("/predict/batch", json={"patients": [request | {"questions": 3}]})
+    assert batch.json()["results"] == [first]
+    assert demos.logged_ids() == logged
+    model = load_model(name, models_dir=HERE.parents[1] / "models")
+    assert names(model.predict(**said, questions=2, skip=names(first)[:1])) == names(first)[1:]
+
+
+def test_the_first_question_is_the_one_that_tells_most(demos):
+    first = demos.post("/predict", json={"model": "diabetes", "questions": 2}).json()
+    assert {name.lower() for name in names(first)} == {"polyuria", "polydipsia"}

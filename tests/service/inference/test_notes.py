@@ -8,7 +8,8 @@ from aminet.consultation.notes import Note
 from aminet.errors import RefusalError
 from aminet.findings.encoder import Encoder
 from aminet.findings.vocabulary import Finding, Vocabulary
-from benchmarks.notes import negation
+from aminet.model.store import load_model
+from benchmarks.notes import negation, sections, sureness
 
 SYMPTOMS = [
     *("Fever", "Cough", "Rash", "Sore throat", "Strep", "Nausea", "Vomiting", "Headache"),
@@ -64,40 +65,40 @@ def read(text):
 
 DENIALS = {
     "no cough, rash or fever": "-Cough; -Rash; -Fever",
-    "No cough or rash, headache": "-Cough; -Rash; Headache",
+    "No cough or rash, headache": "-Cough; -Rash; Headache?",
     "denies fever, cough, nausea and vomiting": "-Fever; -Cough; -Nausea; -Vomiting",
     "no fever, cough, rash": "-Fever; -Cough?; -Rash?",
     "cough, no fever, headache": "Cough; -Fever; Headache?",
     "no fever, cough for 3 days": "-Fever; Cough",
-    "no fever, mild cough": "-Fever; Cough",
+    "no fever, mild cough": "-Fever; Cough?",
     "no fever and has a cough": "-Fever; Cough",
     "no fever but coughing": "-Fever; Cough",
     "no fever. Cough": "-Fever; Cough",
     "no fever\ncough": "-Fever; Cough",
-    "no fever with the cough": "-Fever; Cough?",
+    "no fever with the cough": "-Fever?; Cough?",
     "no nausea/vomiting": "-Nausea; -Vomiting",
     "neither cough nor fever": "-Cough; -Fever",
     "doesn’t have a  fever": "-Fever",
     "no chest pain or tightness": "-Chest pain; -Chest tightness",
-    "sore throat, strep negative": "Sore throat; -Strep",
-    "sore throat strep swab came back negative": "Sore throat; -Strep",
-    "sore throat and strep -ve": "Sore throat; -Strep",
+    "sore throat, strep negative": "Sore throat?; -Strep",
+    "sore throat strep swab came back negative": "Sore throat?; -Strep?",
+    "sore throat and strep -ve": "Sore throat?; -Strep",
     "nausea and vomiting have resolved": "-Nausea?; -Vomiting",
     "fever for 2 days, now gone": "-Fever",
     "fever has not resolved, cough": "Fever; Cough",
     "Fever: no Cough: yes Rash? No": "-Fever; Cough; -Rash",
-    "+fever -cough": "Fever; -Cough?",
+    "+fever -cough": "Fever?; -Cough?",
     "- fever\n- cough": "Fever; Cough",
-    "Denies:\n- fever\n- cough\nHeadache": "-Fever; -Cough; Headache",
+    "Denies:\n- fever\n- cough\nHeadache": "-Fever; -Cough; Headache?",
     "Denies fever, chills,\r\nnausea or\nvomiting": "-Fever; -Nausea; -Vomiting",
     "throat is not sore, afebrile": "-Sore throat; -Fever",
-    "non-productive cough, denies N/V or CP": "Cough; -Nausea?; -Vomiting?; -Chest pain?",
+    "non-productive cough, denies N/V or CP": "Cough; -Nausea; -Vomiting; -Chest pain?",
     "no improvement in her cough": "Cough",
-    "can't stop vomiting, not only nausea": "Vomiting; Nausea",
+    "can't stop vomiting, not only nausea": "Vomiting?; Nausea",
     "never had a headache this bad": "Headache",
     "no appetite, no weight loss": "Loss of appetite; -Sudden weight loss?",
     "no appetite loss": "-Loss of appetite?",
-    "no sweating, rash or fever": "No sweating; -Rash; -Fever",
+    "no sweating, rash or fever": "No sweating; -Rash?; -Fever?",
     "咳嗽，无发热": "咳嗽; -发热",
     "no blood in the vomit": "Vomiting?",
     "no severe headache": "-Headache?",
@@ -108,7 +109,7 @@ DENIALS = {
     "no fever until today": "Fever?",
     "had a fever last week but not now": "-Fever?",
     "chest pain absent at rest": "-Chest pain?",
-    "cough has gone on for weeks": "Cough",
+    "cough has gone on for weeks": "Cough?",
     "No fever. Later febrile.": "-Fever?; Fever?",
     "no head-\nache": "-Headache",
 }
@@ -117,31 +118,31 @@ REPORTS = {
     "the swab failed to identify strep": "-Strep",
     "I do not see any rash": "-Rash",
     "she was ruled out for strep": "-Strep",
-    "strep ruled out for this patient": "-Strep",
-    "none of the tablets eased vomiting": "Vomiting",
+    "strep ruled out for this patient": "-Strep?",
+    "none of the tablets eased vomiting": "Vomiting?",
     "goal is to keep her chest pain free at night": "",
     "denies fever or the cough": "-Fever; -Cough",
     "not consistent with strep": "-Strep",
-    "not consistent with her inhaler, cough daily": "Cough",
+    "not consistent with her inhaler, cough daily": "Cough?",
     "this rules out strep": "-Strep",
     "evaluation for strep was negative": "-Strep?",
     "strep test is non-reactive": "-Strep",
-    "strep was negative x2": "-Strep",
+    "strep was negative x2": "-Strep?",
     "nothing to suggest strep": "-Strep",
     "no rash is seen to suggest strep": "-Rash; -Strep",
     "no evidence on this swab of strep": "-Strep",
     "does not meet criteria for diabetes": "-Diabetes",
     "there does not appear to be a rash": "-Rash",
-    "at no time did he have chest pain": "-Chest pain",
+    "at no time did he have chest pain": "-Chest pain?",
     "chest pain free at discharge": "-Chest pain?",
     "fever, cough, and rash are denied": "-Fever?; -Cough?; -Rash",
-    "no fever (37.0 C), cough or rash": "-Fever; Temperature=37?; -Cough; -Rash",
+    "no fever (37.0 C), cough or rash": "-Fever; Temperature=37; -Cough?; -Rash?",
     "no recurrence of her headache": "-Headache",
-    "exam without gloves demonstrates a rash": "Rash",
+    "exam without gloves demonstrates a rash": "Rash?",
     "no fever, diffuse rash": "-Fever; Rash?",
     "no fever, diffuse rash or cough": "-Fever; -Rash?; -Cough",
     "no source of fever was found": "Fever",
-    "cough stopped briefly": "Cough",
+    "cough stopped briefly": "Cough?",
     "not aware of her diabetes": "Diabetes?",
     "partial resolution of the rash; no resolution of her cough": "Rash; Cough",
     "strep cannot be completely ruled out": "",
@@ -155,31 +156,31 @@ FORMS = {
     "cough no fever no rash": "Cough; -Fever; -Rash",
     "fever ❌ cough ✅": "-Fever; Cough",
     "✅ cough ❌ fever": "Cough; -Fever",
-    "☐ Fever ☑ Cough": "-Fever?; Cough",
-    "Fever ☐ Yes ☒ No\nCough: yes ☒ no ☐\nRash ☐ Yes ☐ No": "-Fever; Cough",
+    "☐ Fever ☑ Cough": "-Fever?; Cough?",
+    "Fever ☐ Yes ☒ No\nCough: yes ☒ no ☐\nRash ☐ Yes ☐ No": "-Fever?; Cough",
     "Fever\r\nNo\r\nCough\r\nYes": "-Fever; Cough",
     "Fever | No | Cough | Yes": "-Fever?; Cough",
     "Fever: yes/no\nCough Y/N\nRash: n/a\nNausea: ____": "",
     "Positive: cough\nNegative: fever, rash": "Cough; -Fever; -Rash",
     "negative fever, negative rash": "-Fever; -Rash",
     "Fever: patient denies": "-Fever?",
-    "GI: no nausea Resp: cough": "-Nausea; Cough",
+    "GI: no nausea Resp: cough": "-Nausea?; Cough?",
     "headache 0/10, vomiting x0, chest pain 8/10": "-Headache; -Vomiting; Chest pain",
 }
 NOT_THE_PATIENT_S = {
     "Mother has diabetes. Cough.": "Cough",
     "her mother had a cough and she has diabetes": "",
-    "his mother has diabetes and he has a cough": "Cough",
+    "his mother has diabetes and he has a cough": "Cough?",
     "FH of diabetes, presents with cough": "Cough",
     "cough; diabetes in her father": "Cough",
     "Family history:\ndiabetes\nheadache\n\nCough": "Cough",
     "no family history of diabetes": "",
     "mother reports fever, mother denies rash": "Fever; -Rash",
     "brought in by father with fever": "Fever",
-    "possible strep, cough": "Cough",
+    "possible strep, cough": "Cough?",
     "sore throat ?strep": "Sore throat",
     "cannot rule out strep": "",
-    "strep not ruled out, cough": "Cough",
+    "strep not ruled out, cough": "Cough?",
     "Cough. Return if fever, rash or she is vomiting.": "Cough",
     "diabetes (mother)": "",
     "allergic to penicillin": "",
@@ -188,10 +189,31 @@ NOT_THE_PATIENT_S = {
     "Dad has a cough. He has no fever.": "-Fever?",
     "his teacher had a cough": "Cough?",
     "DDx: strep, diabetes": "",
-    "strep vs flu, cough": "Cough",
+    "strep vs flu, cough": "Cough?",
     "diabetes screening; penicillin was offered; ondansetron prn nausea": "",
     "go to ED with any chest pain": "Chest pain?",
 }
+TRIAGE = {
+    "headache, -ve cough, -ve SOB": "Headache; -Cough; -Shortness of breath",
+    "cough\n-ve fever": "Cough; -Fever",
+    "-ve fever": "-Fever",
+    "Denies\n- cough\n- fever": "-Cough; -Fever",
+    "Denies -\ncough\nfever": "Cough?; Fever?",
+    "Cough: -  Fever: +": "-Cough; Fever",
+    "BIB mum with fever and cough": "Fever; Cough",
+    "Attended with wife, fever and cough": "Fever; Cough",
+    "N+V -ve": "-Nausea?; -Vomiting",
+    "cough, fever, headache -ve": "Cough?; Fever?; -Headache",
+    "nil PMHx, headache, nausea": "Headache?; Nausea?",
+    "Nausea. No cardiac hx, crushing chest pain.": "Nausea; Chest pain?",
+    "PMH:\n- headaches\n\nCough": "Headache?; Cough",
+    "hx of headaches, c/o nausea": "Headache?; Nausea",
+    "takes tablets for nausea, vomiting": "Nausea?; Vomiting?",
+    "fever blisters": "Fever?",
+    "c/o severe chest pain since Monday, SOB": "Chest pain; Shortness of breath",
+    "Extremities: no rash": "-Rash",
+}
+FORMS |= TRIAGE
 VALUES = {
     "38.5 C": "Temperature=38.5",
     "T38,5": "Temperature=38.5",
@@ -199,7 +221,7 @@ VALUES = {
     "temp 101.3": "Temperature=38.5?",
     "fever of 39 degrees C": "Fever; Temperature=39",
     "no cough, temp 37": "-Cough; Temperature=37",
-    "no temp above 38, temperature 3 days, temp 38-39, fever 3 times": "Fever",
+    "no temp above 38, temperature 3 days, temp 38-39, fever 3 times": "Fever?",
     "BP 180/95, HR 110 bpm": "Systolic pressure=180; Diastolic pressure=95; Heart rate=110",
     "pulse 88 in clinic on 12/10": "Heart rate=88",
     "creatinine 12 mg/L": "Creatinine=1.2",
@@ -228,7 +250,7 @@ WORDINGS = {
     "PAIN IN THE CHEST, SOB": "Chest pain; Shortness of breath",
     "throwing up": "Vomiting",
     "vomitting, fewer visits": "Vomiting?",
-    "knee pain chest tightness": "Chest tightness",
+    "knee pain chest tightness": "Chest tightness?",
 }
 
 
@@ -331,3 +353,43 @@ def test_denials_in_real_reports_beat_negex(public_data):
     right = counts[True, True]
     assert right / (right + counts[True, False]) > 0.923
     assert right / (right + counts[False, True]) > 0.952
+
+
+@pytest.mark.parametrize(
+    ("text", "guessed"),
+    [
+        ("Denies itch, earache or toothache. Mother has asthma. Return if drowsy.", []),
+        ("denies itch, crushing jaw ache", ["crushing jaw ache"]),
+        ("no itch, jaw ache", ["jaw ache"]),
+        ("mother has asthma, jaw ache", ["jaw ache"]),
+        ("allergic to nuts, collapsed", ["collapsed"]),
+        ("jaw ache ECG pending", ["jaw ache ECG"]),
+        ("nausea, ?MI", ["MI"]),
+    ],
+)
+def test_a_reason_to_set_words_aside_is_sure_only_in_a_form_that_is_understood(text, guessed):
+    unread = reading(text)["unread"]
+    assert all("reason" in each for each in unread)
+    assert [each["text"] for each in unread if each.get("is_guess")] == guessed
+
+
+def test_what_is_set_aside_says_which_finding_it_would_be():
+    (entry,) = reading("Mother has diabetes")["unread"]
+    assert (entry["reason"], list(map(brief, entry["suggestions"]))) == ("relative", ["Diabetes"])
+
+
+def test_hard_sentences_are_right_or_a_guess(public_data):
+    lexicon = load_model("everyday-diagnoses").encoder.suggester.lexicon
+    lines = (public_data.parent / "cases" / "notes.tsv").read_text().splitlines()
+    for text, right in (line.split("\t") for line in lines):
+        states = dict(each.split("=") for each in right.split(";"))
+        for mention in Note(lexicon, text).reading()["mentions"]:
+            name, state = (mention["suggestions"][0][key] for key in ("name", "state"))
+            assert mention.get("is_guess") or states.get(name, state) == state, text
+
+
+def test_sure_readings_of_real_notes_are_right_and_are_most_of_them(public_data):
+    lexicon = load_model("everyday-diagnoses").encoder.suggester.lexicon
+    counts = sureness(lexicon, sections(public_data / "text", is_tuning=True))
+    assert counts["wrong"] <= 1
+    assert counts["right"] > 0.7 * counts.total()

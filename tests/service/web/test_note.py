@@ -167,3 +167,49 @@ def test_a_note_and_results_are_accessible_on_a_phone(page, visit, demos):
     page.get_by_role("button", name="Time of result 1 of Systolic").click()
     expect(page.locator("#questions:not([inert]) .question").first).to_be_visible()
     assert_accessible(page, 360)
+
+
+def test_neither_confirm_all_nor_a_run_of_enters_takes_a_guess(page, visit, demos):
+    visit(demos, f"?model={EVERYDAY}")
+    paste(page, "Cough. Fever.\nnil PMHx, headache, nausea")
+    page.get_by_role("button", name="Confirm: Cough").press("Enter")
+    expect(page.get_by_role("button", name="Confirm all 1 that are sure")).to_be_visible()
+    for _ in range(4):
+        page.keyboard.press("Enter")
+    expect(page.locator("#note-status")).to_have_text("2 to confirm.")
+    expect(page.get_by_role("button", name="Confirm all")).to_have_count(0)
+    has_no_verdict(page)
+    page.get_by_role("button", name="Confirm: headache").click()
+    page.get_by_role("button", name="Reject: nausea").click()
+    shows(page, demos, model=EVERYDAY, symptoms=["Cough", "Fever", "Headache"])
+
+
+def test_all_that_is_set_aside_is_listed_and_an_unsure_reason_holds_the_verdict(page, visit, demos):
+    visit(demos, f"?model={EVERYDAY}")
+    paste(page, "Nausea. No rash.\nMother has diarrhea. Jaw ache ECG pending.")
+    page.get_by_role("button", name="Confirm all 1").click()
+    has_no_verdict(page)
+    page.get_by_role("button", name="Set aside: Jaw ache ECG").click()
+    shows(page, demos, model=EVERYDAY, symptoms=["Nausea"])
+    for place in ("#result", "#record-sheet"):
+        for words in ("rash (denied", "diarrhea (about a relative)", "Jaw ache ECG"):
+            expect(page.locator(place)).to_contain_text(words)
+
+    page.get_by_role("button", name="Take as Diarrhea: present").click()
+    shows(page, demos, model=EVERYDAY, symptoms=["Nausea", "Diarrhea"])
+    page.get_by_role("button", name="Undo: diarrhea").click()
+    shows(page, demos, model=EVERYDAY, symptoms=["Nausea"])
+    page.get_by_role("button", name="It is a complaint: rash").click()
+    has_no_verdict(page)
+
+
+def test_a_consultation_starts_from_nothing_or_from_an_unknown_complaint(page, visit, demos):
+    visit(demos, f"?model={EVERYDAY}")
+    first = page.locator("#questions:not([inert]) .question").first
+    expect(first).to_be_visible()
+    add(page, "purple toenails")
+    expect(page.locator("#result[aria-busy=false]")).to_contain_text("purple toenails")
+    expect(page.locator("#questions")).not_to_contain_text("%")
+    page.locator("#questions:not([inert])").get_by_role("button", name="Yes").first.click()
+    has_no_verdict(page)
+    expect(page.locator("#result")).to_contain_text("purple toenails")
