@@ -1,4 +1,10 @@
-"""Temporary files that do not outlive their process, and files that are written whole or not."""
+"""Temporary files that do not outlive their process, and files that are written whole or not.
+
+Commands keep drafts, unpacked archives and partitions in private folders named
+`.aminet-temporary-*`, beside the output or in `TMPDIR`. These are removed even if the command is
+interrupted (status 130), is killed or crashes. After a power cut, or a kill of the whole container,
+one stays until the next command makes such a folder in the same place.
+"""
 
 import shutil
 import signal

@@ -75,9 +75,21 @@ EVENT_SCHEMA = {
             "description": "An ISO 8601 date or time. Without this field, the event is always "
             "true. With null it is left out, unless its code had no time in training.",
         },
-        "code": {"type": "string", "minLength": 1, "maxLength": MAX_CODE},
-        "value": {"type": ["number", "string", "boolean", "null"]},
-        "unit": {"type": ["string", "null"], "maxLength": MAX_CODE},
+        "code": {
+            "type": "string",
+            "minLength": 1,
+            "maxLength": MAX_CODE,
+            "description": "As in training, or a name such as `Creatinine`, without a summary.",
+        },
+        "value": {
+            "type": ["number", "string", "boolean", "null"],
+            "description": "False, 0 or a negative result means that a condition is not present.",
+        },
+        "unit": {
+            "type": ["string", "null"],
+            "maxLength": MAX_CODE,
+            "description": "The number is converted from it. With none, it is in the model's unit.",
+        },
     },
 }
 _FIELDS = frozenset(Event._fields)

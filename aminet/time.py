@@ -1,6 +1,38 @@
 """Time, with its precision, and the hospital's clock that says which instants it covers.
 
 An instant is a count of microseconds since 1970, in UTC.
+
+`--timezone` is the zone of dates, and of times with no offset, which are called bare. A version
+stores it. It then reads its requests, outcomes, `--as-of` and `--since` by it, and its page,
+worklist and scores show times in it. With no zone:
+
+- Times that are all bare, or all with offsets: `fit`, `score` and `evaluate` need none. Nor does
+  `run`, with an `--as-of` written the same way.
+- Bare ones beside ones with offsets, in any file or flag: the command stops.
+- A live `run` on an export that has no offsets: it stops.
+- Times marked with a name, such as `CST`: the command stops. With a zone, the name must be that
+  zone's at that time.
+- Bare times in a file of outcomes: the import stops, if the zone could change what an outcome
+  counts as.
+- Bare times in a request: they are in UTC. So are dates.
+
+An hour that happens twice is the later one, so that nothing is known too soon. The page of a
+version with no zone uses the browser's.
+
+A date counts once that day is over, or if the as-of time is that same date. From a date, time is
+counted by the calendar, so daylight saving moves no day in or out of a look-back or a horizon.
+
+Programs often save a date as its midnight. So midnight stands for the whole day:
+
+- in a code that is always at midnight, on at least 3 days, or a file that is, on at least 2. In a
+  request, for a finding that had only dates in training;
+- anywhere in OMOP;
+- as an outcome's time, or an as-of time. In a study with `every_hours` or `after_hours`, an as-of
+  time is always a moment.
+
+A death with no time counts from that day's last timed event, and falls within a stay that ends that
+day. A birth with a two-digit year is put in the century that makes it come before the patient's
+events.
 """
 
 from collections.abc import Callable, Iterable

@@ -1,6 +1,6 @@
 """Builds the web application."""
 
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi_offline import FastAPIOffline
@@ -9,6 +9,7 @@ from service.api import (
     cds,
     fhir,
     models,
+    monitoring,
     operations,
     outcomes,
     page,
@@ -22,6 +23,7 @@ from service.api.context import Context
 from service.api.direct import Shortcut
 from service.api.middleware import HeadAsGet, Observe, start_counting
 from service.api.problems import handle_problems
+from service.api.reference import explain
 from service.settings import Settings
 
 
@@ -41,7 +43,9 @@ def create_app(settings: Settings) -> Shortcut:
         lifespan=lambda _: context.running(),
     )
     app.state.context = context
-    of_the_log = (predictions, outcomes, worklist, runs)
+    routes_alone = app.openapi
+    app.openapi = cache(lambda: explain(routes_alone()))  # type: ignore[method-assign]
+    of_the_log = (predictions, outcomes, worklist, runs, monitoring)
     for module in (predict, *of_the_log, models, suggestions, fhir, cds, operations):
         app.include_router(module.router)
         start_counting(module.router.routes, context.metrics)

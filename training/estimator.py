@@ -92,6 +92,22 @@ class AmiNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     None leaves an option at its default. Only `folds` differs: it is 0, so that `fit` trains once.
     Set it to 5 before the fit that is saved, and the version's report measures the model.
 
+    It prints nothing, writes nothing until `save`, and leaves torch's global state as it was. Bad
+    input raises an error that is both a `ValueError` and an `AminetError`, and names the column and
+    the parameter that settles it. A missing column is an error, and so is a row that `/predict`
+    would refuse. Unknown names are ignored, since they are the training table's own rare ones.
+
+    If `y` has two values that are not yes and no, name the event with `positive`. Otherwise it is
+    the second of `classes_`. For a long frame, `y` may have a label for each row, or for each
+    record in the order of their first rows. Results line up with `y`.
+
+    With `horizon_days`, `y` may be scikit-survival's: the event, then the time. In a numeric event,
+    0 is censored, 1 is the event and the rest compete. Or `follow_up` names a column of `X`, and
+    `y` is the status. A structured `y` cannot be stratified, so give `cross_val_score` a `KFold`.
+
+    It passes scikit-learn's checks, with `threshold="risk=0.5"` and a quicker recipe.
+    `check_array_api_input` does not apply, because cells are read as a table's are.
+
     Attributes:
         classes_: (class,) the values of `y`, in the order of `predict_proba`'s columns.
         threshold_: the risk from which `predict` gives the event. None for several classes.

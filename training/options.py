@@ -152,7 +152,10 @@ class ModelOptions(CohortOptions):
 
 class FitOptions(TrainingOptions, ReportOptions, ModelOptions):
     parent: Annotated[str | None, Field(alias="from")] = option(
-        None, "MODEL[@VERSION]", "Retrain with that version's options and kinds of findings."
+        None,
+        "MODEL[@VERSION]",
+        "Retrain with that version's options and kinds of findings, but not its "
+        "period. Flags override them.",
     )
     predictions: Path | None = option(None, "FILE.csv", "Write the out-of-fold predictions.")
     later_from: datetime.date | None = option(
@@ -289,7 +292,9 @@ class RunOptions(ModelOptions):
     )
 
     url: HttpUrl = option(DEFAULT_URL, "URL", f"Default: {DEFAULT_URL}.")
-    as_of: _Time = option(None, "TIME", "Read nothing later. Default: now.")
+    as_of: _Time = option(
+        None, "TIME", "Read nothing later. A date alone takes in that whole day. Default: now."
+    )
     since: _Time = option(  # Other commands select whole days.
         None, "TIME", "Make the predictions due after it. Default: since the last good cycle."
     )
@@ -303,7 +308,10 @@ class RunOptions(ModelOptions):
         0.25, "SHARE", "Of current patients, how many may lack their records. Default 0.25."
     )
     run_name: Annotated[str, Field(pattern=f"^$|{NAME_PATTERN}")] = option(
-        "", "NAME", "For several exports of one model: a name for each."
+        "",
+        "NAME",
+        "For several exports of one model: a name for each. Each has its own "
+        "patients, faults and alarms, and the list joins them.",
     )
     notify: Annotated[list[str], BeforeValidator(_one_or_more)] = option(
         [],

@@ -5,6 +5,11 @@ one, is read from AMINET_API_KEY; it needs the scopes predict and outcomes.
 
 Example:
   python -m training.replay trial cohort.csv --label relapse --id patient --rate 20
+
+For a model of histories, give the history with its `--at` or `--config`. Predictions are dated back
+by the model's horizon, so that their outcomes count at once. A history's events move with them, and
+ages stay the same. Replays stay out of the figures for alerts. `AMINET_MONITOR_REPLAYS=false` keeps
+them out of the rest of monitoring.
 """
 
 import sys

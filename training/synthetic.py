@@ -215,7 +215,9 @@ def main() -> None:
     parser = command.new_parser("synthetic", __doc__)
     parser.add_argument("out", type=Path, metavar="FILE.csv", help="Or a folder, for records.")
     parser.add_argument("--patients", type=int, default=2000, metavar="N", help="Default: 2000.")
-    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="Same seed, same patients."
+    )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--follow-up", action="store_true", help="With times, and censoring.")
     form.add_argument("--history", action="store_true", help="As events.csv and labels.csv.")

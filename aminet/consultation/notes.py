@@ -1,4 +1,15 @@
-"""The mentions of a model's findings in a note. They are offered, and never scored."""
+"""The mentions of a model's findings in a note. They are offered, and never scored.
+
+A finding is found by its name, an alias, or a common wording such as "throwing up" or "SOB". A
+language model wrote the table of wordings, and no clinician has reviewed it. A note is not stored
+or logged.
+
+A reading is sure only where its clause has a form that is fully understood. Any other is a guess,
+for a person to decide. So is one that goes by meaning, a near spelling or shorthand, a finding with
+two answers, and a value whose unit is unsure or that is far outside the model's range.
+
+Dates are not read, so a past complaint that is not said to be over may be offered as present.
+"""
 
 import re
 from bisect import bisect_left, insort
@@ -6,8 +17,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from operator import attrgetter, itemgetter
-from typing import Literal, NamedTuple, NotRequired
+from typing import Annotated, Literal, NamedTuple, NotRequired
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from aminet import text, units
@@ -237,27 +249,38 @@ _HARMLESS = re.compile(
 
 
 class Offer(TypedDict):
-    name: str
+    name: Annotated[
+        str, Field(description="The finding or, for a model of a history, an event's `code`.")
+    ]
     state: State
-    value: float | str | None
+    value: Annotated[
+        float | str | None, Field(description="A category, or a number in the finding's own unit.")
+    ]
     unit: NotRequired[str]
 
 
-class Mention(TypedDict):
-    start: int
-    end: int
-    text: str
-    suggestions: list[Offer]
-    is_guess: NotRequired[bool]
+class _Quoted(TypedDict):
+    start: Annotated[int, Field(description="In Unicode code points.")]
+    end: Annotated[int, Field(description="Just past its last.")]
+    text: Annotated[str, Field(description="As it was written.")]
 
 
-class Unread(TypedDict):
-    start: int
-    end: int
-    text: str
-    reason: NotRequired[Literal["denied", "relative", "possible", "allergy", "time"]]
-    is_guess: NotRequired[bool]  # Of the reason.
-    suggestions: NotRequired[list[Offer]]  # What it names, should it be the patient's after all.
+class Mention(_Quoted):
+    suggestions: Annotated[list[Offer], Field(description="Up to three, best first.")]
+    is_guess: NotRequired[Annotated[bool, Field(description="True if a person must decide it.")]]
+
+
+class Unread(_Quoted):
+    reason: NotRequired[
+        Annotated[
+            Literal["denied", "relative", "possible", "allergy", "time"],
+            Field(description="Why it was set aside. With none, it may be an unknown complaint."),
+        ]
+    ]
+    is_guess: NotRequired[Annotated[bool, Field(description="True if that reason is a guess.")]]
+    suggestions: NotRequired[
+        Annotated[list[Offer], Field(description="What it would be, if that reason is wrong.")]
+    ]
 
 
 class NoteReading(TypedDict):

@@ -1,6 +1,24 @@
 """A sentence-embedding model in ONNX, from a folder or the Hugging Face Hub.
 
 Its libraries are an extra, and are imported only when a model is named.
+
+- `AMINET_TEXT_MODEL` is a name on the Hugging Face Hub, or a folder. It holds `tokenizer.json` and
+  one of `onnx/model_quantized.onnx`, `onnx/model.onnx` and `model.onnx`. Token vectors are
+  averaged, unless the network has a `sentence_embedding` output.
+- A name is downloaded once, into `HF_HOME`. Use a folder where the service has no network or cannot
+  write there. Phrases never leave the machine.
+- Each worker loads it in the background, in a few seconds. `/health/ready` then has `text_model`:
+  `loading`, `ready` or `unavailable`. Until it is ready, the service predicts as usual and suggests
+  by spelling.
+- If it cannot be had, the log's `text_model_unavailable` says why. It is tried again every five
+  minutes.
+- It reads the first 100 different unknown names of a request, and the first 500 stretches of a
+  note.
+
+Phrases are compared with each finding's name, its aliases, its public synonyms and the table of
+wordings. A phrase gets nothing if it is nearer to a complaint that the model lacks, or says that
+something is normal. A finding is not offered for its opposite, for another part of the body, or for
+another drug, test or organism. Names that differ by one letter can still be confused.
 """
 
 import os

@@ -1,4 +1,17 @@
-"""The resources of a Bundle that count: all of them have come, and each is its latest version."""
+"""The resources of a Bundle that count: all of them have come, and each is its latest version.
+
+A deleted resource does not count. This holds within a Bundle, a prefetch or a bulk export,
+including its `deleted` files.
+
+- The latest is found by `meta.lastUpdated`, then by a numeric `meta.versionId`, then by the order
+  of a history Bundle. Failing those, a `DELETE`, `entered-in-error` or `refuted` wins. Otherwise
+  every copy counts, with a warning.
+- The same id on two servers is two resources. So is the same id for two patients, unless a version
+  number, a history or a deletion joins them.
+- A version that changes the code, the value or `verificationStatus` is dated no earlier than its
+  `lastUpdated`. Before then, neither version counts. So a diagnosis that was refuted after `as_of`
+  does not count.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence

@@ -1,4 +1,20 @@
-"""What a resource's codes say: its name, whether it counts, and whether it affirms a finding."""
+"""What a resource's codes say: its name, whether it counts, and whether it affirms a finding.
+
+An Observation says present or absent through `valueBoolean`, words such as "Yes" or "Negative", or
+one of these codes. If it has no value, a positive or negative `interpretation` gives the answer. A
+local code is read by its display, or else left out.
+
+- SNOMED CT. Present: 373066001, 52101004, 410515003, 410605003, 10828004, 260373001, 31874001.
+  Absent: 373067005, 2667000, 410516002, 410594000, 260385009, 260415000, 64100000.
+- LOINC. Present: LA33-6, LA9633-4, LA6576-8, LA11882-0. Absent: LA32-8, LA9634-2, LA6577-6,
+  LA11883-8.
+- HL7 yes/no and interpretation. Present: `Y`, `POS`, `DET`. Absent: `N`, `NEG`, `ND`.
+
+An Observation or component may name the finding in its value. Its code is then `ASSERTION`, or one
+for a symptom, complaint, finding, problem or diagnosis, such as LOINC 75325-1. The finding is
+present, unless an `interpretation`, component, extension or profile marks it absent. If those marks
+are unsure or disagree, it is left out.
+"""
 
 import re
 from collections.abc import Collection, Iterator

@@ -3,6 +3,21 @@
 The limits are wide on purpose: past the most extreme cases in the literature, and far past any
 reference range, so that they catch a wrong unit or a slip of the finger and never the sickest
 patient. A finding with no stated unit has none.
+
+A number gets 422 `implausible_value` if it is impossible in the model's unit, as an age of 580 or
+98.2 °C is. So does a number with no unit, if another customary unit is far likelier, as for a
+height of 69 in a model of adults in cm. The message names that unit.
+
+- With its unit, a possible value is always scored. So is one that is merely extreme, such as 190 kg
+  or a glucose of 20 mg/dL.
+- Nothing inside the model's training range is implausible.
+- Only a finding with a stated unit is checked. It is recognised by its name: age, body size, vital
+  signs and common blood tests. Under any other name, only temperatures, percentages and lengths are
+  checked.
+- A whole record, in `events`, FHIR or a run, is never refused for one result. An impossible one is
+  left out and a possible one is scored, each with a warning.
+
+A language model wrote the limits, and no clinician has reviewed them.
 """
 
 import math

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from itertools import groupby, zip_longest
+from typing import Annotated
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from aminet import text
@@ -21,7 +23,7 @@ Ranker = Callable[[str, list[str]], list[str]]
 
 
 class Suggestion(TypedDict):
-    name: str
+    name: Annotated[str, Field(description="A finding that the model knows.")]
     state: Answer
 
 

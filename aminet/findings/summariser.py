@@ -1,4 +1,40 @@
-"""From dated events to findings. Training and every way into the service use this one piece."""
+"""From dated events to findings. Training and every way into the service use this one piece.
+
+Events in the look-back become these findings:
+
+- A code with no value: present.
+- Numbers: the summaries below, to four digits, such as "Creatinine, last". A number that is seldom
+  repeated has only its last value.
+- Text or coded values: the last one, as a category.
+- `MEDS_BIRTH`, at any time: "Age", in whole years. A year of birth alone is 1 July, and a month the
+  15th.
+- `GENDER//F`, `GENDER//M`: "Sex: female", "Sex: male".
+- A stay's start, at any time: "Hours in the stay" or "Days in the stay".
+
+The summaries are `last`, `lowest`, `highest` and `mean` by default. With a `[stay]` there is also
+`since`: the time since the latest value, in the study's hours or days. `--summaries` may also name
+`first`, `change` (the last value less the first) and `count`.
+
+`count` and `since` also apply to a code that is no number, if half the patients have it.
+`recent_hours` adds a second, short look-back for whichever of `lowest`, `highest` and `mean` you
+chose.
+
+- A denial is never an index, an outcome or a finding that is present. It is a value of 0, false, a
+  standard code for no or negative, or words such as "no", "negative", "ruled out", "refuted",
+  "none" and "never".
+- Among other answers, such a word is a category, as "never" is beside "former". So are a test's
+  positive and negative.
+- A rare code is left out if under 5 patients have it, or under 1 in 1,000.
+- A number's unit is its commonest, or the one in `[units]`. Others are converted. A result that
+  cannot be converted or read, or that is impossible, is left out and reported. If most of a file's
+  results for one finding seem to be in another unit, the command stops. `--drop` goes on without
+  that finding.
+- `--drop` and `--keep` take names or codes. In `[aliases]`, codes that map to one name become one
+  finding. To serve a local code through FHIR, give it a `system|code` there.
+- Of two results at one time, the higher is the last. A duplicate event counts once.
+
+One prediction has at most 512 findings. Of any more, the rarest in training are left out.
+"""
 
 import math
 from bisect import bisect_left, bisect_right

@@ -245,13 +245,26 @@ class FhirPolicy(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    resources: list[ClinicalType] = list(get_args(ClinicalType))
+    resources: list[ClinicalType] = Field(
+        list(get_args(ClinicalType)),
+        description="The kinds to read. With fewer, a CDS client has less to fetch.",
+    )
     conditions: list[
         Literal["unconfirmed", "provisional", "differential", "inactive", "remission", "resolved"]
-    ] = []
-    observations: list[Literal["preliminary", "unknown"]] = []
-    medications: list[Literal["completed", "stopped", "on-hold", "unknown"]] = []
-    look_back_days: Annotated[int, Field(gt=0, le=100_000)] = 365  # For a table's results.
+    ] = Field(
+        [],
+        description="Statuses that count too: unconfirmed, provisional, differential, inactive, "
+        "remission, resolved. An abated condition is resolved.",
+    )
+    observations: list[Literal["preliminary", "unknown"]] = Field(
+        [], description="Likewise: preliminary, unknown."
+    )
+    medications: list[Literal["completed", "stopped", "on-hold", "unknown"]] = Field(
+        [], description="Likewise: completed, stopped, on-hold, unknown."
+    )
+    look_back_days: Annotated[int, Field(gt=0, le=100_000)] = Field(
+        365, description="For a model of a table: how old a result may be. Default: 365."
+    )
 
 
 def stray_aliases(aliases: dict[str, str], vocabulary: Vocabulary) -> list[str]:

@@ -1,6 +1,10 @@
 """How each part of a note or a phrase is meant: affirmed, denied, or not said of the patient.
 
 This one rule serves notes, the search, and the values of events.
+
+It is of the kind of NegEx and ConText. It knows English, and the commonest denials of a few other
+languages. negspacy and medspaCy need spaCy, which would add nearly half to a worker's memory, and
+read no numbers or units.
 """
 
 import re

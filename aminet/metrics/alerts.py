@@ -1,4 +1,24 @@
-"""Which flagged predictions of a repeating study are alerts, and what those cost and catch."""
+"""Which flagged predictions of a repeating study are alerts, and what those cost and catch.
+
+An alert is a patient's first flagged prediction, one that comes `snooze_hours` or more after their
+last alert, or one with twice its odds. The interim predictions of a run every 15 minutes count too.
+It is true if the event follows within the horizon, and it counts only for the next event.
+
+- `alert_rate`: alerts for each 100 patient-days. Each prediction stands for one interval at risk.
+- `events_caught`: the share of events with a true alert, among those in some prediction's horizon.
+- `lead_hours`: the median time from an event's first true alert.
+- `alerts_per_true`: alerts for each true one, leaving out censored alerts.
+
+The report gives these at the version's threshold and at up to six rates near it. In `fit`, each
+patient is scored out of fold. Past a million predictions, a sample of whole patients is scored.
+
+`--threshold alerts=N` takes the lowest threshold that gives at most N alerts for each 100
+patient-days, in `fit` or `evaluate --recalibrate`. The report warns if the measured rate is more
+than a fifth from N.
+
+With `--folds 0`, alerts are counted only to set such a threshold. Those figures are of the training
+patients and flatter the model, so the manifest does not store them.
+"""
 
 from bisect import bisect_left
 from dataclasses import dataclass

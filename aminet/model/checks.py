@@ -1,4 +1,43 @@
-"""Input checks: reasons to trust an answer less, and to give none."""
+"""Input checks: reasons to trust an answer less, and to give none.
+
+An answer never hangs on a name that was not understood. The service reads each unknown name in
+`symptoms`, `absent` and `values` as its first suggestion, alone and together with the others. If
+that would change `flagged` or the likeliest class, or move the probability by over 0.05, the
+request gets 422 `doubtful_findings`, which lists them under `unknown`. Correct the name, or send
+`"unknown": "ignore"`.
+
+- A misspelt category, or its initial alone, is checked in the same way. Suggestions that are spelt
+  equally near are all tried.
+- A name is taken to be something else if its suggestion was sent too, unless that was denied.
+- Up to 20 of a patient's unknown findings get suggestions. Those within two keys of a known name go
+  first.
+
+A warning's `code` is one of these:
+
+- `missing_value`: a value that 95% of training patients had is not given, once for each test. Or
+  one summary of a result is given without the others.
+- `value_out_of_range`: a number is outside the training range. It is scored as the nearer end of
+  that range.
+- `never_together`: no training patient had two of these findings together, though chance alone
+  would give many. Check the entry.
+- `bag_size_out_of_range`: there are fewer or more known findings than any training patient had.
+  Denials do not count.
+- `many_unknown`: 30% or more of the findings are unknown, or there are more unknown codes than
+  `unknown` lists.
+- `full_bag`: the patient has 512 findings. Of any more that a history gave, the rarest were left
+  out.
+- `unusable_event`: an event was left out, because its value is impossible or of the wrong kind, its
+  unit cannot be converted, or its time is null.
+- `denials_as_recorded`: the version learned from which denials its records listed, and you asked
+  for questions. A version from an earlier release also gives it for any denial.
+- `demo_model`: the model is not for clinical use.
+
+Some findings exclude each other, such as `marriage_0` and `marriage_1`, or male sex and a
+pregnancy. A patient who has both is still scored, with the warning `never_together`. A pair counts
+if no training record had both, though chance would have given both to 10 patients or more. Names
+that differ only in their ending after `_`, `.`, `:` or `=` are judged as one family, which covers
+its rare members. Numbers are not checked.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress

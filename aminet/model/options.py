@@ -51,35 +51,63 @@ TimeUnit = Literal["minutes", "hours", "days"]
 class ShownColumns(Options):
     """For the worklist. They are never findings, and a file need not have them."""
 
-    name: str | None = None
-    ward: str | None = None
-    bed: str | None = None
+    name: str | None = Field(None, description="The column of the patient's name.")
+    ward: str | None = Field(None, description="That of their ward.")
+    bed: str | None = Field(None, description="That of their bed.")
 
 
 class EventColumns(Options):
     """The columns of one file of events. Those that are not named are MEDS's, if it has them."""
 
-    subject_id: str = "subject_id"
-    time: str | None = None
-    code: str | list[str] | None = None  # Of several, each filled cell is a code.
-    numeric_value: str | None = None
-    text_value: str | None = None
-    unit: str | None = None
-    name: str | None = None
-    recorded: str | None = None  # When each event became known.
-    # These five are no columns.
-    query: str | None = None  # SQL that gives the rows, in place of a table's name.
-    system: str | None = None  # The URI of the file's codes.
-    date_format: str | None = None
-    timezone: ZoneName | None = None
-    time_unit: TimeUnit | None = None  # Times are numbers, from each patient's own origin.
-    # Of a file with a row for each patient.
-    birth: str | None = None
-    death: str | None = None
-    always: Names = []  # With `times`, these hold from the row's earliest.
-    times: dict[str, str] = {}  # By code, the column with the time of such an event.
-    show: ShownColumns = ShownColumns()
-    wide: bool = False  # A flowsheet: each other column is a code, and each filled cell an event.
+    subject_id: str = Field(
+        "subject_id", description="The column of the patient's id. Default: subject_id."
+    )
+    time: str | None = Field(None, description="The column of each event's time.")
+    code: str | list[str] | None = Field(
+        None,
+        description="The column of codes. Of several, as in claims, each filled cell is a code.",
+    )
+    numeric_value: str | None = Field(None, description="The column of numbers.")
+    text_value: str | None = Field(None, description="The column of results in words.")
+    unit: str | None = Field(None, description="The column of units.")
+    name: str | None = Field(None, description="The column of each code's name.")
+    recorded: str | None = Field(None, description="The column of when each event became known.")
+    query: str | None = Field(
+        None, description="With a database: the SELECT that gives the rows, in place of a table."
+    )
+    system: str | None = Field(
+        None, description="The URI of the file's codes, by which FHIR finds them."
+    )
+    date_format: str | None = Field(None, description="Such as %d/%m/%Y %H:%M.")
+    timezone: ZoneName | None = Field(None, description="If this file's zone is not the study's.")
+    time_unit: TimeUnit | None = Field(
+        None,
+        description="minutes, hours or days, if times are numbers from each patient's own origin.",
+    )
+    birth: str | None = Field(
+        None, description="The column of births, in a file with a row for each patient."
+    )
+    death: str | None = Field(None, description="That of deaths.")
+    always: Names = Field(
+        [],
+        description="Columns that hold at any time. With `times`, they hold from the row's "
+        "earliest.",
+    )
+    times: dict[str, str] = Field(
+        {},
+        description="By code, the column with the time of such an event. A start and an end in "
+        "one row are one stay.",
+    )
+    show: ShownColumns = Field(
+        ShownColumns(),
+        description="Columns for the worklist, which are never findings. With `time`, the latest "
+        "row counts.",
+    )
+    wide: bool = Field(
+        False,
+        description="A flowsheet: each other column is a code, and each filled cell an event. "
+        "Columns such as dx1 and DGNS_CD_2 hold codes.",
+    )
 
     @model_validator(mode="after")
     def _has_one_shape(self) -> Self:
@@ -121,20 +149,50 @@ class EventColumns(Options):
 
 class ReadingOptions(Options):
     label: str | None = option(None, "COLUMN", "The column to predict.")
-    positive: Names = option([], "A,B", "The label values that are the event.")
+    positive: Names = option(
+        [],
+        "A,B",
+        "The label values that are the event. Not needed for yes/no, 1/0, true/false "
+        "or positive/negative.",
+    )
     follow_up: str | None = option(
-        None, "COLUMN", "Time until the event or the last contact: a number, or a date."
+        None,
+        "COLUMN",
+        "Time until the event or the last contact: a number, or a date that is "
+        "counted from --date.",
     )
     follow_up_unit: Literal["hours", "days", "weeks", "months", "years"] | None = option(
         None, "hours|days|weeks|months|years", "Of --follow-up. Default: days."
     )
-    competing: Names = option([], "A,B", "Label values after which the event cannot happen.")
-    id: str | None = option(None, "COLUMN", "The patient. A patient's rows stay in one fold.")
-    encounter: str | None = option(None, "COLUMN", "The visit.")
-    drop: Names = option([], "A,B", "Columns to leave out.")
-    keep: Names = option([], "A,B", "The only columns to use.")
-    exclude: list[str] = option([], "COLUMN=A,B", "Rows to leave out. May repeat.", repeat=True)
-    drop_duplicates: bool = option(False, "", "Keep one of a record's exact copies.")
+    competing: Names = option(
+        [],
+        "A,B",
+        "Label values after which the event cannot happen, which death always is. Any"
+        " other value is censored.",
+    )
+    id: str | None = option(
+        None,
+        "COLUMN",
+        "The patient, whose rows stay in one fold. Default: patient_id or id. `file` "
+        "is each file's name, and `row` makes each row a patient.",
+    )
+    encounter: str | None = option(None, "COLUMN", "The visit. Default: encounter_id.")
+    drop: Names = option(
+        [],
+        "A,B",
+        "Columns or findings to leave out. Quote a name that holds a comma: '\"Weight, kg\"'.",
+    )
+    keep: Names = option([], "A,B", "The only columns or findings to use.")
+    exclude: list[str] = option(
+        [],
+        "COLUMN=A,B",
+        "Rows to leave out, or with COLUMN= the empty ones. May repeat. A version "
+        "stores a rule only if it cannot name a patient.",
+        repeat=True,
+    )
+    drop_duplicates: bool = option(
+        False, "", "Keep one of the rows with the same patient, visit, date, findings and label."
+    )
     join: bool = option(False, "", "Make one record of all rows with the same id and encounter.")
     fill_down: Names = option([], "A,B", "Columns in which an empty cell means 'as above'.")
     date: str | None = option(None, "COLUMN", "The date of each row: its as-of time.")
@@ -158,20 +216,39 @@ class ReadingOptions(Options):
     value: str | None = option(None, "COLUMN", "With --long: the finding's value.")
     unit: str | None = option(None, "COLUMN", "With --long: the value's unit. Default: unit.")
     codes: Annotated[dict[str, dict[str, str]], BeforeValidator(_codes)] = option(
-        {}, "A,B:1=yes,9=missing", "What codes stand for in these columns. May repeat.", repeat=True
+        {},
+        "A,B:1=yes,9=missing",
+        "What codes stand for in these columns. May repeat. Callers may then send a "
+        "code or its meaning.",
+        repeat=True,
     )
     missing: Names = option([], "A,B", "More words that mean 'not recorded'.")
     decimal: Literal["point", "comma"] | None = option(
-        None, "point|comma", "The decimal mark, where the file does not show it."
+        None,
+        "point|comma",
+        "The decimal mark, where the file does not show it. Without it 1.234 is a "
+        "decimal, or stops the fit if the column also has numbers such as 980.",
     )
     sheet: str | None = option(None, "NAME", "The sheet of a workbook. Default: the largest.")
     member: str | None = option(None, "NAME", "The file in a zip archive. Default: the largest.")
     encoding: str | None = option(None, "NAME", "Such as cp1252 or gb18030. Default: UTF-8.")
-    events: dict[str, EventColumns] = {}  # By a file's name, or a pattern of names.
-    lag_hours: dict[str, Annotated[float, Field(ge=0, le=10**6)]] = {}  # By code or prefix.
-    units: dict[str, str] = {}
-    aliases: Aliases = {}
-    fhir: FhirPolicy = FhirPolicy()
+    events: dict[str, EventColumns] = Field(
+        {},
+        description="How to read each file of events, by its name or a pattern, or each table of "
+        "a database.",
+    )
+    lag_hours: dict[str, Annotated[float, Field(ge=0, le=10**6)]] = Field(
+        {}, description="By code or prefix: how long after its time an event is known."
+    )
+    units: dict[str, str] = Field(
+        {}, description="By finding, its unit. Callers' numbers are then converted and checked."
+    )
+    aliases: Aliases = Field(
+        {},
+        description="Other names and codes, each with its finding or its code in the study. One "
+        "that ends in * is a prefix.",
+    )
+    fhir: FhirPolicy = Field(FhirPolicy(), description="How FHIR records are read.")
 
 
 def _threshold_rule(rule: str) -> str:
@@ -196,12 +273,12 @@ def _fold_count(folds: int) -> int:
 class About(Options):
     """What only people can say of a model. The report prints 'not provided' for each gap."""
 
-    intended_use: str | None = None
-    setting: str | None = None
-    eligibility: str | None = None
-    outcome: str | None = None
-    ethics: str | None = None
-    limits: str | None = None
+    intended_use: str | None = Field(None, description="What the model is for.")
+    setting: str | None = Field(None, description="Where the patients were seen.")
+    eligibility: str | None = Field(None, description="Who was included.")
+    outcome: str | None = Field(None, description="How the outcome was defined and found.")
+    ethics: str | None = Field(None, description="The approval that the work has.")
+    limits: str | None = Field(None, description="What its authors know it cannot do.")
 
 
 class ValidationOptions(Options):
@@ -214,9 +291,16 @@ class ValidationOptions(Options):
         "patient-days.",
     )
     against: str | None = option(None, "NAME", "A column or code with the score in use today.")
-    subgroups: Names = option([], "A,B", "Columns by which the report breaks performance down.")
+    subgroups: Names = option(
+        [],
+        "A,B",
+        "Columns by which the report breaks performance down, beside sex, age and the"
+        " time in a stay. They may be dropped ones. Numbers are cut into thirds.",
+    )
     seed: Annotated[int, Field(ge=0, lt=2**28)] = option(0, "N", "Same seed and data, same result.")
-    about: About = About()
+    about: About = Field(
+        About(), description="What only people can say of a model, for its report."
+    )
 
     @property
     def alert_rate(self) -> float | None:
@@ -230,7 +314,10 @@ class TrainingOptions(ValidationOptions):
     target_name: str | None = option(None, "TEXT", "The event's name. Default: the model's.")
     recipe: Literal["default", "paper"] = option("default", "default|paper", "How to train.")
     folds: Annotated[int, AfterValidator(_fold_count)] = option(
-        5, "N", "Cross-validation for the report. Default 5; 0 skips it."
+        5,
+        "N",
+        "Of cross-validation for the report: 2 to 20, and 5 by default. With 0 the "
+        "model is calibrated, but not measured.",
     )
     folds_by: str | None = option(None, "COLUMN", "Hold out each site or year in turn instead.")
     most_findings: Annotated[int | None, Field(gt=0)] = option(

@@ -2,6 +2,28 @@
 
 They are ranked from the patient's probabilities and each answer's likelihood in each class, with no
 call to the network. Only the chosen few are then scored, to show where each answer would lead.
+
+Send a yes in `symptoms`, a no in `absent`, a real number or category in `values`, and "not known"
+in `skip`. With no known finding, the answer has only the first questions, and nothing is logged.
+
+A finding is never suggested if it was given, denied or skipped, or if the answers so far rule it
+out. Nor is the same thing asked twice, in one list or after an answer. These count as one thing:
+
+- the summaries of one concept in a history, such as its last and its highest;
+- the sexes, and a stay's start with the time since;
+- names of one kind with the same stems or the same everyday wording, such as "Dizzy" and
+  "Dizziness". "Fever" and "Temperature" are two things.
+
+The list is shorter when few findings are left. A category shows only its 8 likeliest answers.
+
+A version stores how many training patients of each class gave each answer. A binary model has two
+classes: with the event and without.
+
+- The counts are rounded to the nearest 5, and those under 5 are not stored.
+- A symptom that a training record does not list counts as absent in `chance`. If your records list
+  few of their patients' symptoms, the chance of `present` is too low.
+- The ranking does not know that two findings go together, nor what a test costs or risks. It does
+  not favour a dangerous diagnosis over a mild one.
 """
 
 import re

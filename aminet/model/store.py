@@ -1,4 +1,38 @@
-"""The models folder: immutable versions, and one small file per model that says which is active."""
+"""The models folder: immutable versions, and one small file per model that says which is active.
+
+A version is written whole or not at all, and never changes. It holds no pickle and no patient's
+row.
+
+In `models/MODEL/`:
+
+- `VERSION/model.onnx`: the network, before calibration.
+- `VERSION/manifest.json`: the vocabulary, calibration, threshold, options, cohort profile and load
+  checks, in format 1.
+- `VERSION/report.html`: the report.
+- `state.json`: the active version, earlier ones, the shadow and any silent trial, in format 1.
+- `changes.jsonl`: who promoted or rolled back which version, and when.
+
+Before a version gets traffic, the service verifies its checksum and its answer for a test patient.
+If either check fails, the old version keeps serving, and `aminet_model_faulty` is 1. `models list`
+marks such a version `faulty`, and one that was not cross-validated `not measured`.
+
+`aminet audit` lists each promotion, rollback, change of shadow, and start or end of a silent trial,
+with the time, the shell user and the versions. These entries are kept in the model's
+`changes.jsonl`.
+
+The service serves `./models` and the demos. If you set `AMINET_MODELS_DIR`, it serves only that
+folder. Under Compose, the volume of models is `/var/lib/aminet/models`.
+
+A request may leave out `model` in three cases:
+
+- `AMINET_DEFAULT_MODEL` is set.
+- Only one model is served.
+- Only demos are served. Once a worker has seen a real model, it never defaults to a demo.
+
+To withdraw a model, delete its folder. That does not work for the last model: if the models folder
+is empty, missing or unreadable, the loaded versions keep serving, and `aminet_models_folder_up` is
+0. The log line `models_folder_lost` says why.
+"""
 
 import getpass
 import os

@@ -1,6 +1,49 @@
 """What a model predicts. All that differs between kinds of model is here.
 
 Logits and probabilities have an output on their last axis: one for an event, or one for each class.
+
+For a model that was trained with follow-up, `probability` is the chance of the event within the
+horizon. If there are competing events, it is the cumulative incidence: the chance that the event
+comes first. `risks` gives the same for earlier times, as in `[{"days": 365, "probability": 0.07},
+…, {"days": 1826, "probability": 0.31}]`.
+
+- The curve never falls. It ends at `horizon_days` with `probability`, and nothing is predicted past
+  that.
+- `threshold`, `flagged`, `base_rate` and `effect` are for the horizon only.
+- The contributions hold for the whole curve, because each earlier time shifts every patient's logit
+  by the same amount. So the model cannot say that a finding matters more early than late.
+
+For a model of several classes, `differential` lists the likeliest classes, in order, until their
+probabilities add up to a set level. Training picks the lowest level at which the list holds the
+true class for 90% of held-out patients. This is split conformal prediction. The level is never
+under 50%, so a very accurate model covers more than 90%.
+
+- Where the records list denials, the level is raised until it also holds in simulated
+  consultations.
+- The 90% is an average. It does not hold for each patient or each class, and it can be lower at the
+  start of a consultation.
+- Only the model's own classes are weighed. A diagnosis that it never saw cannot be listed.
+- The report gives the measured coverage and the mean size. `evaluate --recalibrate` sets the level
+  anew for your own patients.
+
+For a binary model, `interval` is a 95% interval for the true risk of patients like this one. With
+follow-up, it is for the risk at the horizon. It is wide if the cohort was small, if events were
+few, or if the patient has findings that few training patients had. It counts three things:
+
+- Chance in who was in the cohort. This comes from the Laplace posterior of an additive logistic
+  model on the same findings. A patient's repeated rows count as one.
+- The model's own misfit, judged by how far its teacher's members disagree on held-out patients.
+- Shrinkage: a model of few events keeps its risks near the base rate.
+
+It does not cover:
+
+- what will happen to this patient. A risk of 20% to 30% still ends in an event or in none;
+- a finding that was entered wrongly, or one that matters and that the model does not know;
+- patients who differ from the training cohort, such as another hospital's or a later year's;
+- wrong labels in the training records.
+
+A version from the first release gives null for `questions`, `differential` and `interval`. Train it
+again with `fit --from`.
 """
 
 import re

@@ -35,8 +35,10 @@ Days = Annotated[float | None, Field(ge=0, le=MOST_DAYS)]
 class StayRule(Options):
     """A stay runs from a start event to the next end event or, with no `end`, to its own end."""
 
-    start: Annotated[Codes, Field(min_length=1)]
-    end: Codes = []
+    start: Annotated[Codes, Field(min_length=1)] = Field(description="The codes that start a stay.")
+    end: Codes = Field(
+        [], description="Those that end it. With none, the start event's own end is used."
+    )
 
 
 class IndexRule(Options):
@@ -44,20 +46,48 @@ class IndexRule(Options):
 
     model_config = ConfigDict(serialize_by_alias=True)
 
-    codes: Codes = []  # At each patient's first such event or, with `every`, at each.
-    every: bool = False
-    at: Literal["start", "end"] | None = None  # Of each stay.
-    after_hours: Hours = None
-    every_hours: Annotated[Hours, Field(gt=0)] = None
-    every_days: Annotated[float | None, Field(gt=0, le=MOST_DAYS)] = None
-    min_age: Annotated[int | None, Field(ge=0)] = None
-    max_age: Annotated[int | None, Field(ge=0)] = None
-    prior_days: Annotated[int | None, Field(ge=0, le=MOST_DAYS)] = None
-    having: Annotated[Codes, Field(alias="with")] = []
-    without: Codes = []
-    with_days: Days = None  # How far back each looks. 0 is the as-of moment alone.
-    without_days: Days = None
-    cohort: int | None = None  # Each entry of this cohort in ATLAS's table, in place of `codes`.
+    codes: Codes = Field([], description="Predict at each patient's first such event.")
+    every: bool = Field(False, description="With `codes`: at each such event.")
+    at: Literal["start", "end"] | None = Field(
+        None, description='Or predict at the "start" or the "end" of each stay.'
+    )
+    after_hours: Hours = Field(
+        None,
+        description="Predict that long after the start or the index event, if the stay is still "
+        "going on.",
+    )
+    every_hours: Annotated[Hours, Field(gt=0)] = Field(
+        None,
+        description="Repeat until the stay or the records end. The first is one interval after "
+        "the start, or at after_hours.",
+    )
+    every_days: Annotated[float | None, Field(gt=0, le=MOST_DAYS)] = Field(
+        None, description="The same, in days."
+    )
+    min_age: Annotated[int | None, Field(ge=0)] = Field(
+        None,
+        description="In whole years, included. With no birth, the latest number with the code "
+        "`age` is used.",
+    )
+    max_age: Annotated[int | None, Field(ge=0)] = Field(None, description="Likewise.")
+    prior_days: Annotated[int | None, Field(ge=0, le=MOST_DAYS)] = Field(
+        None,
+        description="The least time since the first event, or since the observation period began.",
+    )
+    having: Annotated[Codes, Field(alias="with")] = Field(
+        [], description="The patient has one of these codes, at or before the as-of time."
+    )
+    without: Codes = Field([], description="The patient has none of these.")
+    with_days: Days = Field(
+        None,
+        description="How far back `with` looks. 0 is the as-of moment alone. Default: for ever.",
+    )
+    without_days: Days = Field(None, description="The same, for `without`.")
+    cohort: int | None = Field(
+        None,
+        description="In place of `codes`: each entry of this cohort_definition_id. Give ATLAS's "
+        "cohort table as one more file, or in a --schema.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -76,13 +106,30 @@ class IndexRule(Options):
 
 
 class OutcomeRule(Options):
-    codes: Annotated[Codes, Field(min_length=1)]
-    # The day up to which every record is complete, or that a patient is lost when theirs ends.
-    until: datetime.date | Literal["last event"] | None = None
-    first: bool = False  # No prediction at or after the first, or the stay's first.
-    during_stay: bool = False  # Leaving without it is no event, and is not censoring.
-    after_hours: Hours = None  # One that comes sooner does not count.
-    cohort: int | None = None
+    codes: Annotated[Codes, Field(min_length=1)] = Field(
+        description="The first such event after the as-of time is the outcome."
+    )
+    until: datetime.date | Literal["last event"] | None = Field(
+        None,
+        description="The day up to which every record is complete, which no later command "
+        'inherits. Or "last event", if a patient is lost when their record ends.',
+    )
+    first: bool = Field(
+        False,
+        description="Stop predicting at the patient's first outcome, or the stay's. Otherwise an "
+        "earlier outcome is a finding.",
+    )
+    during_stay: bool = Field(
+        False,
+        description="Only an outcome in the stay counts, its last moment included, or a death "
+        "within 6 hours after it. Leaving without it is no event, and is not "
+        "censoring. It needs no horizon.",
+    )
+    after_hours: Hours = Field(
+        None,
+        description="A sooner one does not count, as when a transfer is booked as an admission.",
+    )
+    cohort: int | None = Field(None, description="In place of `codes`, as for the index.")
 
     @model_validator(mode="before")
     @classmethod
@@ -109,10 +156,12 @@ class Study(Options):
         [], "A,B", "Of repeated numbers: last, lowest, highest, mean, first, change, count, since."
     )
     recent_hours: Annotated[Hours, Field(gt=0)] = option(None, "N", "A second, short look-back.")
-    snooze_hours: Hours = option(None, "N", "After an alert, how long the next one waits.")
-    stay: StayRule | None = None
-    index: IndexRule | None = None
-    outcome: OutcomeRule | None = None
+    snooze_hours: Hours = option(
+        None, "N", "The time between a patient's alerts, unless their odds double."
+    )
+    stay: StayRule | None = Field(None, description="What a stay is. It is open until its end.")
+    index: IndexRule | None = Field(None, description="When predictions are made, and for whom.")
+    outcome: OutcomeRule | None = Field(None, description="What is predicted.")
 
     @property
     def horizon(self) -> float | None:

@@ -1,4 +1,29 @@
-"""Reading a JSON body within limits of size, time and total memory."""
+"""Reading a JSON body within limits of size, time and total memory.
+
+A request past one of these limits gets 422:
+
+- Symptoms and values of one patient: 5,000, of which the model may know 512.
+- Events of one patient: 100,000.
+- A name, an id, or a phrase to search for: 256 characters.
+- An event's code or unit: 1,000 characters.
+- A value: 10,000 characters.
+- A note: 20,000 characters.
+- Nesting: no deeper than a list inside `values`. No Bundle within a Bundle.
+- Entries in a Bundle: 50,000.
+- Items in any other FHIR list that is read, such as `component`: 1,000.
+- Items of CDS feedback: 1,000, each with up to 20 reasons.
+- Predictions in a page: 500.
+
+A body that takes over 30 seconds to send gets 408. A request past one of these gets 413:
+
+- JSON in the body: about a million values, and 350,000 lists and objects.
+- Unknown findings: 200,000.
+- Size of the answer: 32 MiB.
+- Work: 300 million units.
+
+The limits on JSON grow in step with `AMINET_MAX_BODY_BYTES`. Those on unknown findings and the
+answer grow with that setting or `AMINET_MAX_BATCH`.
+"""
 
 import asyncio
 import json

@@ -2,6 +2,29 @@
 
 Uvicorn is reached through asyncio's `Protocol` and `Transport` interfaces, and after a half-close
 through its protocol's `shutdown` and `pipeline`.
+
+The service speaks HTTP/1.1 and 1.0. The standard clients of Java, .NET, Go and Node work with their
+defaults, as does curl.
+
+- A chunked body, `Expect: 100-continue`, or a UTF-8 byte order mark: the service reads it.
+- An offer to upgrade to HTTP/2: the service answers in HTTP/1.1.
+- HTTP/2 with prior knowledge: the service closes the connection with `HTTP_1_1_REQUIRED`.
+- A compressed body, or one that is not UTF-8, whatever its `charset`: the service gives 422
+  `invalid_json`, with the cause.
+- Less than its `Content-Length`: the service scores nothing.
+- A half-close after the request: the service answers, and then closes.
+- `HEAD`: the service answers as for `GET`, with no body. It needs the same scope, and is audited as
+  the `GET` would be.
+
+Each worker has these limits:
+
+- Time for a connection to send its headers: 10 seconds. Past it, it is closed.
+- Time that a connection stays open between requests: 95 seconds. Past it, it is closed. Give a
+  proxy's or a client's pool less.
+- Time that a caller leaves an answer unread: 60 seconds. Past it, the connection is closed.
+- Unread answers: 64 MiB. Past it, the oldest connections are closed.
+- Connections: 4,096, or 256 fewer than the hard limit of open files. Past it, the one that was
+  silent longest is closed.
 """
 
 import asyncio

@@ -1,4 +1,27 @@
-"""FHIR R4: a patient's Bundle in, a RiskAssessment out."""
+"""FHIR R4: a patient's Bundle in, a RiskAssessment out.
+
+Send one patient's whole record as a JSON Bundle, on its own or inside a Parameters resource. The
+Bundle may be a collection, searchset, transaction, document or history. In Parameters, `model` and
+`version` are a `valueString`, and `as_of` is a `valueDateTime`.
+
+An error is an OperationOutcome, with the API's code in `details`. These have status 422:
+
+- `mixed_patients`, `no_patient`: the record is about several patients, or about none.
+- `incomplete_record`: the record is one page of a search, or holds a failed search.
+- `no_known_findings`: the record gives the model nothing but age and gender.
+- `invalid_request`: the record has a resource that cannot be read.
+
+These records are scored:
+
+- Ids that are joined by a `Patient.link` of type `replaces` or `replaced-by`. The surviving id is
+  logged.
+- A record with data marked `suppressed`. The answer has a note.
+- A record that only denies the model's symptoms.
+- Age and gender alone, with a warning, if a model of histories was trained on patients with as
+  little.
+
+A trial has the tag `{"system": "urn:aminet:origin", "code": "page"}` in the Patient's `meta.tag`.
+"""
 
 import asyncio
 import re

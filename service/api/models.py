@@ -17,9 +17,8 @@ from aminet.model.targets import span
 from aminet.origins import Origin
 from aminet.text import normalise
 from service.api import schemas
-from service.api.context import Name, Named, Running, needs
+from service.api.context import Named, Running, needs
 from service.callers import Scope
-from service.monitoring.report import Report, ServiceHealth
 from service.serving.registry import Registry
 
 
@@ -191,18 +190,6 @@ async def read_report(model: Named) -> HTMLResponse:
     except OSError:
         raise RefusalError("not_found", "This version's report is missing.") from None
     return HTMLResponse(report, headers={"Content-Security-Policy": _REPORT_POLICY})
-
-
-@router.get("/models/{name}/monitoring", dependencies=[needs(Scope.READ)], responses=_MISSING)
-async def read_monitoring(context: Running, name: Name) -> Report:
-    """Who is not being scored now, with live performance, drift and the shadow's comparison."""
-    return await context.monitor.report(await context.registry.get(name))
-
-
-@router.get("/monitoring", dependencies=[needs(Scope.READ)], responses=schemas.GUARDED)
-async def read_service_health(context: Running) -> ServiceHealth:
-    """What is wrong that belongs to no model."""
-    return context.monitor.service()
 
 
 def _summary(model: Model, registry: Registry) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Identity(BaseModel):
     kind: str = Field(description="`person`, `key` or, before any is set up, `anonymous`.")
     name: str | None = Field(description="As the log and the audit trail have it.")
     sub: str | None = Field(description="A person's id at their issuer.")
-    scopes: list[str]
+    scopes: list[str] = Field(description="What the caller may do.")
     expires_at: datetime | None = Field(description="When a person's token or sign-in runs out.")
 
 

@@ -56,7 +56,7 @@ class BatchItem(OutcomeReport):
 class OutcomeBatch(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    outcomes: list[Any]
+    outcomes: list[Any] = Field(description="Each has a prediction's `id` and a report's fields.")
 
 
 _Report = Annotated[OutcomeReport, takes(OutcomeReport, {"outcome": True})]

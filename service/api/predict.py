@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from aminet.errors import RefusalError
 from aminet.events import read_events
@@ -59,7 +59,7 @@ _NOTE = (
 class Batch(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    patients: list[Any]
+    patients: list[Any] = Field(description="Each as for `/predict`.")
 
 
 router = APIRouter(tags=["Predict"], route_class=DirectRoute, responses=schemas.WITH_BODY)

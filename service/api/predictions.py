@@ -1,4 +1,13 @@
-"""Reading the prediction log. Nothing is shown until the audit trail has recorded it."""
+"""Reading the prediction log. Nothing is shown until the audit trail has recorded it.
+
+`GET /predictions/{id}` gives the response as it was sent. It adds `request`, `as_of`, `caller`,
+`origin`, `outcome`, `outcome_history`, any `reviews` and a CDS card's `feedback`. If the prediction
+was logged by a release that lacked a field, such as `horizon_days` or `risks`, that field is null.
+`/?prediction=ID` opens it on the page.
+
+For the next page, send `next_cursor` as `cursor`. A page ends early at 16 million characters, so a
+short page may not be the last: go on until `next_cursor` is null.
+"""
 
 import re
 from functools import partial

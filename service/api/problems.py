@@ -1,6 +1,26 @@
 """Errors as `application/problem+json` (RFC 9457) or, under /fhir, as OperationOutcomes.
 
 None repeats a value or a patient id.
+
+Each has a stable `code`. Every response has an `X-Request-ID`, which is also in the log lines.
+
+- 400: `body_incomplete`, `caller_left`. These show only in the log and metrics, as the connection
+  has ended.
+- 401: `unauthorized`.
+- 403: `forbidden`, `loopback_only`, `host_not_allowed`.
+- 404: `model_not_found`, `version_not_found`, `prediction_not_found`, `not_found`.
+- 405: `method_not_allowed`.
+- 408: `body_timeout`.
+- 412: `prefetch_incomplete`.
+- 413: `body_too_large`, `batch_too_large`, `too_much_work`.
+- 422: `invalid_json`, `invalid_request`, `model_required`, `no_known_findings`,
+  `conflicting_findings`, `unreadable_value`, `doubtful_findings`, `implausible_value`,
+  `too_many_findings`, `invalid_outcome`, `idempotency_key_reused`, `no_patient`, `mixed_patients`,
+  `incomplete_record`, `erased`, `purged`.
+- 429, with `Retry-After`: `rate_limited`.
+- 500: `internal_error`.
+- 503, with `Retry-After`: `database_unavailable`, `model_unavailable`, `issuer_unavailable`,
+  `overloaded`.
 """
 
 from collections.abc import Mapping, Sequence

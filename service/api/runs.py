@@ -1,4 +1,19 @@
-"""What `python -m training.run` calls, beside `/predict/batch`."""
+"""What `python -m training.run` calls, beside `/predict/batch`.
+
+These routes need the scopes `predict` and `outcomes`. In all of them, midnight is a moment and not
+a whole day.
+
+With `"origin": "run"`, a batch logs one prediction for each model, `patient_id`, `encounter_id` and
+`as_of`. One that is dated in the future is refused. Under `during_stay`, a discharge is stored as
+`competing`. A cycle's lists change nothing if they are older than the last.
+
+A prediction is refused with `erased` if its patient was erased, and with `purged` if it is older
+than the last purge's cutoff.
+
+A run sends findings, and as events only the results that could not be used. Its requests and
+responses are stored compressed, so read them through the API and not by SQL. `attention` and
+`contribution` are rounded to six decimals, but the risk is not.
+"""
 
 import asyncio
 from datetime import datetime
@@ -69,31 +84,33 @@ class SentOutcome(_Sent):
 
 
 class SentOutcomes(_Sent):
-    outcomes: list[SentOutcome] = Field(max_length=MOST_OUTCOMES, fail_fast=True)
+    outcomes: list[SentOutcome] = Field(
+        max_length=MOST_OUTCOMES, fail_fast=True, description="To record or withdraw."
+    )
 
 
 class SentStay(_Sent):
     patient_id: Identifier
     encounter_id: Identifier | None = None
-    open: bool
-    ended_at: UtcTime | None = None
-    started_at: UtcTime | None = None
-    ended_by: runs.EndedBy | None = None
+    open: bool = Field(description="Whether the patient is still in.")
+    ended_at: UtcTime | None = Field(None, description="When it ended.")
+    started_at: UtcTime | None = Field(None, description="When it began.")
+    ended_by: runs.EndedBy | None = Field(None, description="What ended it.")
     is_missing: bool = Field(False, description="From the export, which is no discharge.")
 
 
 class SentUnscored(_Sent):
     patient_id: Identifier
-    reason: _Text
+    reason: _Text = Field(description="Why they have no risk.")
     is_due: bool = Field(True, description="False if the study leaves the patient out.")
 
 
 class SentPatient(_Sent):
     patient_id: Identifier
-    name: Name | None = None
+    name: Name | None = Field(None, description="For the worklist.")
     ward: Name | None = None
     bed: Name | None = None
-    is_current: bool = True
+    is_current: bool = Field(True, description="False once they have left.")
 
 
 class _OfRun(_Sent):
@@ -104,11 +121,19 @@ class SentCycle(_OfRun):
     as_of: UtcTime
     problem: _Text | None = Field(None, description="The cycle failed, so the last lists stand.")
     fault: _Text | None = Field(None, description="The lists are of an export that has this fault.")
-    every_minutes: float | None = Field(None, gt=0, le=1e7)
-    records_until: dict[Name, UtcTime] = Field({}, max_length=1000)
-    stays: list[SentStay] = Field([], max_length=MOST_STAYS, fail_fast=True)
-    unscored: list[SentUnscored] = Field([], max_length=MOST_STAYS, fail_fast=True)
-    patients: list[SentPatient] = Field([], max_length=MOST_STAYS, fail_fast=True)
+    every_minutes: float | None = Field(None, gt=0, le=1e7, description="As --every.")
+    records_until: dict[Name, UtcTime] = Field(
+        {}, max_length=1000, description="Each source's newest event."
+    )
+    stays: list[SentStay] = Field(
+        [], max_length=MOST_STAYS, fail_fast=True, description="Those that the worklist goes by."
+    )
+    unscored: list[SentUnscored] = Field(
+        [], max_length=MOST_STAYS, fail_fast=True, description="Current patients with no risk."
+    )
+    patients: list[SentPatient] = Field(
+        [], max_length=MOST_STAYS, fail_fast=True, description="Names and beds."
+    )
     dry_run: bool = Field(False, description="Only check the body.")
 
 
@@ -116,7 +141,7 @@ class LastCycle(BaseModel):
     as_of: datetime | None
     began_at: datetime | None = Field(description="The as-of time of the run's first cycle.")
     complete_until: datetime | None = Field(description="That of its last good one.")
-    stays: list[SentStay]
+    stays: list[SentStay] = Field(description="As that cycle sent them.")
 
 
 @router.get("/predictions", response_model=schemas.RunPredictions)
@@ -246,7 +271,7 @@ class AlertsWanted(ForReceiver):
 
 class DueAlerts(TypedDict):
     listed_at: datetime
-    alerts: list[DueAlert]
+    alerts: Annotated[list[DueAlert], Field(description="Those that the receiver has not had.")]
 
 
 class AlertClaimed(ForReceiver):
@@ -256,11 +281,11 @@ class AlertClaimed(ForReceiver):
 
 class AlertReleased(ForReceiver):
     id: Identifier
-    sent: bool
+    sent: bool = Field(description="False if it failed, so that it is due again.")
 
 
 class AlertsStatus(_OfRun):
-    problem: _Text | None = None
+    problem: _Text | None = Field(None, description="Why alerts cannot be sent, or null.")
 
 
 # No run has this name, and no prediction this id.

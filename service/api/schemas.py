@@ -26,7 +26,7 @@ class Withheld(BaseModel):
     with null for every risk, weight, flag and class."""
 
     id: str
-    silent: Literal[True]
+    silent: Literal[True] = Field(description="The model is in a silent trial.")
     probability: None
     flagged: None
 
@@ -41,18 +41,22 @@ Answer = SentPrediction | Withheld
 
 
 class FieldError(Schema):
-    field: str
+    field: str = Field(description="Its path in the request, such as `events.12.time`.")
     message: str
 
 
 class Problem(Schema):
-    type: str
-    title: str
-    status: int
+    type: str = Field(description="Always `about:blank`.")
+    title: str = Field(description="The status, in words.")
+    status: int = Field(description="The HTTP status.")
     code: str = Field(description="Stable, for programs.")
-    detail: str
-    errors: list[FieldError] | None = None
-    unknown: list[UnknownFinding] | None = None
+    detail: str = Field(description="The cause, and what to do.")
+    errors: list[FieldError] | None = Field(
+        None, description="Of `invalid_request`: up to 20 faults."
+    )
+    unknown: list[UnknownFinding] | None = Field(
+        None, description="The findings that were not understood."
+    )
 
 
 class BatchResults(Schema):
@@ -63,7 +67,7 @@ class ReportedOutcome(TypedDict):
     outcome: Annotated[bool | str | None, Field(description="Null where it was withdrawn.")]
     observed_at: datetime | None
     competing: NotRequired[bool]
-    reported_at: datetime
+    reported_at: Annotated[datetime, Field(description="When it was sent.")]
     caller: str | None
 
 
@@ -84,7 +88,9 @@ class OutcomeResults(Schema):
 
 
 class LoggedPrediction(SentPrediction, OutcomeFields):
-    request: dict[str, Any]
+    request: Annotated[
+        dict[str, Any], Field(description="As it was sent, or as it was drawn from a FHIR record.")
+    ]
     as_of: datetime
     caller: str | None
     origin: Annotated[str, Field(description="api, fhir, cds, run, page or replay.")]
@@ -94,8 +100,8 @@ class LoggedPrediction(SentPrediction, OutcomeFields):
 
 
 class PredictionPage(Schema):
-    predictions: list[LoggedPrediction]
-    next_cursor: str | None
+    predictions: list[LoggedPrediction] = Field(description="Newest first.")
+    next_cursor: str | None = Field(description="For `cursor`. Null on the last page.")
 
 
 class RunPrediction(Schema):
@@ -107,23 +113,23 @@ class RunPrediction(Schema):
     outcome: bool | str | None
     observed_at: datetime | None
     competing: bool
-    interim: bool
-    basis: str | None
+    interim: bool = Field(description="Made for a new result. It has no outcome.")
+    basis: str | None = Field(description="The checksum of the results that it rests on.")
 
 
 class RunPredictions(Schema):
-    predictions: list[RunPrediction]
+    predictions: list[RunPrediction] = Field(description="In order of as-of time.")
     next: str | None = Field(description="For `after`. Null on the last page.")
 
 
 class RefusedOutcome(Schema):
     id: str
-    code: str
+    code: str = Field(description="As an error's.")
 
 
 class RunOutcomeResults(Schema):
-    recorded: int
-    refused: list[RefusedOutcome]
+    recorded: int = Field(description="How many were.")
+    refused: list[RefusedOutcome] = Field(description="The others.")
 
 
 class History(Schema):
@@ -131,17 +137,17 @@ class History(Schema):
 
 
 class ModelSummary(Schema):
-    name: str
+    name: str = Field(description="For `model` in a request.")
     version: str
-    default: bool
-    demo: bool
+    default: bool = Field(description="Whether it answers a request that names no model.")
+    demo: bool = Field(description="Whether it is marked as not for clinical use.")
     silent: bool = Field(description="In a silent trial, only `read` is shown its risks.")
-    source: str | None
-    target: str
-    classes: list[str]
-    horizon_days: Days | None
+    source: str | None = Field(description="Where its data came from.")
+    target: str = Field(description="What it predicts.")
+    classes: list[str] = Field(description="Empty for a model of one event.")
+    horizon_days: Days | None = Field(description="The time within which the event counts.")
     threshold: float | None
-    base_rate: float | None
+    base_rate: float | None = Field(description="The event's share of the training cohort.")
     attention_kind: AttentionKind
     created_at: datetime
     timezone: str | None = Field(description="Of dates and bare times. If null, they are in UTC.")
@@ -160,27 +166,36 @@ class ModelDetail(ModelSummary):
     about: dict[str, str] = Field(
         description="What its authors say of its use, outcome and limits."
     )
-    versions: list[str]
-    shadow: str | None
+    versions: list[str] = Field(description="All that are stored.")
+    shadow: str | None = Field(description="The version that scores beside the active one.")
     example: dict[str, Any] = Field(description="A made-up patient, marked as a trial by `origin`.")
     events_example: dict[str, Any] | None = Field(description="The same, with `events`.")
 
 
 class ModelList(Schema):
-    models: list[ModelSummary]
+    models: list[ModelSummary] = Field(description="Each one's active version.")
     unloadable: list[str] = Field(description="Models that cannot be loaded, and score nobody.")
 
 
 class KnownFinding(Schema):
-    name: str
+    name: str = Field(description="As a request gives it.")
     kind: Kind
-    states: list[SymptomState] | None = None
+    states: list[SymptomState] | None = Field(
+        None, description="Those in which the model knows the symptom."
+    )
     categories: list[str] | None = None
     range: tuple[float, float] | None = None
     unit: str | None = None
     aliases: list[str] | None = None
     codes: list[str] | None = Field(None, description="Of the events that it comes from.")
-    summary: str | None = Field(None, description="Of their values within the look-back.")
+    summary: str | None = Field(
+        None,
+        description="What it makes of their values within the look-back: `last`, `lowest`, "
+        "`highest`, `mean`, `first`, `change`, `count`, `hours since` or `days "
+        "since`. `recent lowest`, `recent highest` and `recent mean` are within "
+        "`recent_hours`. Questions ask only for the first four, and the time in the "
+        "stay.",
+    )
     recent_hours: float | None = Field(None, description="The look-back of a recent summary.")
     lasts: bool | None = Field(None, description="True if its events count however old they are.")
 
@@ -192,7 +207,7 @@ class KnownConcept(Schema):
     name: str = Field(description="An event's `code` may be this, unless it is a birth or a stay.")
     kind: Kind
     findings: list[str] = Field(description="What its events become.")
-    codes: list[str]
+    codes: list[str] = Field(description="Those of its events.")
     aliases: list[str]
     unit: str | None
     lasts: bool = Field(description="True if its events count however old they are.")
@@ -204,43 +219,47 @@ class KnownConcept(Schema):
 class KnownFindings(Schema):
     model: str
     version: str
-    history: History | None = None
-    findings: list[KnownFinding]
+    history: History | None = Field(None, description="Absent unless the model takes `events`.")
+    findings: list[KnownFinding] = Field(description="All that the model weighs.")
     concepts: list[KnownConcept] | None = Field(None, description="Of a model that takes `events`.")
 
 
 class CdsService(Schema):
-    hook: Literal["patient-view"]
-    id: str
-    title: str
-    description: str
-    prefetch: dict[str, str]
-    usage_requirements: str = Field(alias="usageRequirements")
+    hook: Literal["patient-view"] = Field(description="When the EHR calls it.")
+    id: str = Field(description="The model's name.")
+    title: str = Field(description="For a list of services.")
+    description: str = Field(description="What its card says.")
+    prefetch: dict[str, str] = Field(description="The queries to run, by key.")
+    usage_requirements: str = Field(
+        alias="usageRequirements", description="What it needs of the EHR."
+    )
 
 
 class CdsServices(Schema):
-    services: list[CdsService]
+    services: list[CdsService] = Field(description="One for each model.")
 
 
 class CardSource(Schema):
-    label: str
-    topic: dict[str, str]
+    label: str = Field(description="For a clinician.")
+    topic: dict[str, str] = Field(description="Its `code` is the same for every version.")
 
 
 class Card(Schema):
     uuid: str = Field(description="The logged prediction's id.")
-    summary: str = Field(max_length=139)
-    indicator: Literal["info", "warning"]
+    summary: str = Field(max_length=139, description="The risk, in a line.")
+    indicator: Literal["info", "warning"] = Field(
+        description="`warning` if the patient is flagged."
+    )
     detail: str = Field(description="Markdown.")
-    source: CardSource
+    source: CardSource = Field(description="The model.")
 
 
 class Cards(Schema):
-    cards: list[Card]
+    cards: list[Card] = Field(description="One, or none.")
 
 
 class Health(Schema):
-    status: str
+    status: str = Field(description="In a word. Go by the HTTP status.")
     text_model: Status | None = Field(None, description="Only where one is named.")
 
 

@@ -16,7 +16,7 @@ from service.api.context import (
 from service.api.direct import Route, takes
 from service.serving.scheduler import Admission
 
-router = APIRouter(tags=["Models"], route_class=Route, responses=schemas.WITH_BODY)
+router = APIRouter(tags=["Notes"], route_class=Route, responses=schemas.WITH_BODY)
 
 
 class Phrase(schemas.Schema):

@@ -45,14 +45,19 @@ class Listing(BaseModel):
 
     as_of: IsoTime | None = Field(None, description="By default, now.")
     limit: int = Field(200, ge=1, le=2000)
-    ward: str | None = Field(None, max_length=MAX_NAME, description="One of `wards`.")
+    ward: str | None = Field(
+        None,
+        max_length=MAX_NAME,
+        description="One of `wards`. Any flagged or unscored patient whose ward is not known is "
+        "listed too.",
+    )
 
 
 class NewReview(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    status: reviews.Status
-    note: _Note | None = None
+    status: reviews.Status = Field(description="What was done. A review is no outcome.")
+    note: _Note | None = Field(None, description="Plain text.")
 
 
 class NewRemoval(BaseModel):

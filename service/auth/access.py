@@ -1,4 +1,15 @@
-"""Who may call, and how often."""
+"""Who may call, and how often.
+
+With no key made and no issuer set, the service answers only its own machine. It checks the `Host`
+and `Origin` headers, and refuses to listen on any other address. `AMINET_ALLOW_NO_KEY=true` lifts
+the rule on addresses. Compose sets it, because its ports are on loopback already.
+
+After that, nobody is anonymous, even if you revoke every key. A revocation takes effect within a
+second by default. If the service cannot read the keys for 10 seconds, every key gets 503.
+
+A 401's `reason` is `missing`, `unknown` or `revoked`, and a 403 names the scope that the caller
+lacks.
+"""
 
 import asyncio
 import time

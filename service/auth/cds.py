@@ -1,4 +1,13 @@
-"""Who may call `/cds-services`: whoever may predict, or a trusted client with its own token."""
+"""Who may call `/cds-services`: whoever may predict, or a trusted client with its own token.
+
+- A change to the file of `AMINET_CDS_CLIENTS` needs no restart. While the file cannot be read, no
+  JWT is trusted.
+- A token needs `kid`, `iss`, `aud`, `iat`, an `exp` within a day, and a `jti` that was never used
+  before. Clocks may differ by a minute. `jku` is ignored.
+- The algorithms are ES, RS and PS, each at 256, 384 and 512. An RSA key needs 2,048 bits or more.
+- Until you make a key or set that file, pages of `AMINET_CDS_ORIGINS` can call from the service's
+  own machine with no credentials.
+"""
 
 import asyncio
 from functools import partial

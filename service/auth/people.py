@@ -1,4 +1,22 @@
-"""People who have signed in: from an OIDC token to a name and scopes."""
+"""People who have signed in: from an OIDC token to a name and scopes.
+
+- Two people may share a name, so the audit trail, reviews and removals also keep their `sub`. A
+  name of over 64 characters is cut, and ends in its hash. Give keys names that no person has.
+- Entra leaves groups out of the token of someone who has over 200, and the 403 says so. Have it
+  send only those that are assigned to this application.
+- Tokens are signed with ES, RS or PS, and have at most 32,768 characters. One is refused from the
+  moment that it expires. Until then it keeps its groups, so keep tokens short-lived.
+- The issuer's keys are fetched each minute, and when a token fits none of them, with a pause of 5
+  seconds in each worker after a fetch that did not help. The service starts without them. While the
+  issuer is down, the last keys stay in use, `aminet_issuer_up` is 0, and the log line
+  `issuer_unavailable` says why. A worker that has none answers tokens with 503.
+- A sign-in ends 12 hours after its `auth_time`, or when the provider stops renewing it. "Sign out"
+  ends it at once, by `POST /sign-out`, so a copy of its cookie no longer works. Every tab is then
+  emptied. If tokens have neither `auth_time` nor `sid`, only those already issued are refused. The
+  provider is asked to check who it is each time, as a ward's computers are shared.
+- Other sites cannot act for a person. A browser's request from another origin gets 403, unless it
+  follows a link.
+"""
 
 import asyncio
 import hashlib

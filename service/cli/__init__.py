@@ -7,8 +7,10 @@ import typer
 
 from aminet.drafts import interruptible
 from aminet.errors import AminetError
+from aminet.reference import entry
 from service.cli import feed, keys, models, outcomes, predictions
 from service.cli.common import database, group
+from service.settings import Settings
 
 app = group("Serve clinical prediction models. Example: aminet serve --port 8000")
 app.add_typer(models.app, name="models")
@@ -27,10 +29,10 @@ def _end_in_order(context: typer.Context) -> None:
 @app.command()
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, help="Processes; one for each core.")] = 1,
 ) -> None:
-    """Migrate the database, then serve the models.
+    """Migrate the database, then serve the models. `aminet settings` lists what else can be set.
 
     Example: aminet serve --port 8000 --workers 2
     """
@@ -47,6 +49,17 @@ def migrate() -> None:
     """
     with database():
         print("The database is up to date.")
+
+
+@app.command()
+def settings() -> None:
+    """List the environment variables that the service reads. Put commas between a list's items.
+
+    Example: aminet settings
+    """
+    for name, field in Settings.model_fields.items():
+        default = "" if field.default in (None, [], {}) else f" (default: {field.default})"
+        print(entry(f"AMINET_{name.upper()}{default}", field.description))
 
 
 def main() -> None:

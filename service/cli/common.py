@@ -1,18 +1,38 @@
 """What the commands share."""
 
-from collections.abc import Iterable, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from typing import Annotated, TypeVar
 
 import typer
 
+from aminet.reference import rules
 from service.db.engine import Engine, migrated
 from service.settings import load_settings
+
+Command = TypeVar("Command", bound=Callable[..., None])
+ModelName = Annotated[str, typer.Argument(help="The model's name.")]
+
+
+def with_rules(*modules: str) -> Callable[[Command], Command]:
+    """Adds their docstrings to a command's --help."""
+
+    def add(command: Command) -> Command:
+        command.__doc__ = f"{inspect.getdoc(command)}\n\n{rules(*modules)}"
+        return command
+
+    return add
 
 
 def group(summary: str) -> typer.Typer:
     # A traceback with local variables would print patients' data.
     return typer.Typer(
-        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
     )
 
 

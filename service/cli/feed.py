@@ -16,7 +16,7 @@ import typer
 
 from aminet.errors import AminetError
 from aminet.time import known_zone
-from service.cli.common import database, group, print_table
+from service.cli.common import database, group, print_table, with_rules
 from service.db import feed as stored
 from service.db.engine import Engine, writing
 from service.feed.files import blocks_in
@@ -34,13 +34,14 @@ def _pem(meaning: str) -> typer.models.OptionInfo:
 
 
 @app.command()
+@with_rules("service.feed.reading", "service.feed.listener")
 def feed(
     files: Annotated[
         list[Path] | None,
         typer.Argument(exists=True, dir_okay=False, help="Load these, and do not listen."),
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 2575,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 2575,
     allow: Annotated[
         list[str] | None,
         typer.Option(metavar="ADDRESS", help="A sender's address, or a network. May repeat."),

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from service.callers import Scope
-from service.cli.common import database, group, print_table
+from service.cli.common import database, group, print_table, with_rules
 from service.db import keys
 from service.db.engine import writing
 
@@ -14,8 +14,9 @@ app = group("Make and revoke API keys. Example: aminet keys add ward-7 --scope p
 
 
 @app.command()
+@with_rules("service.auth.access")
 def add(
-    name: str,
+    name: Annotated[str, typer.Argument(help="For the log and the audit trail.")],
     scope: Annotated[list[Scope], typer.Option(help="What the key may do. May repeat.")],
     more: Annotated[list[Scope] | None, typer.Argument(hidden=True, metavar="")] = None,
     rate: Annotated[
@@ -55,7 +56,7 @@ def list_keys() -> None:
 
 
 @app.command()
-def revoke(name: str) -> None:
+def revoke(name: Annotated[str, typer.Argument(help="The key's name.")]) -> None:
     """Revoke a key. Running services refuse it within seconds.
 
     Example: aminet keys revoke ward-7

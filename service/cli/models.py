@@ -11,7 +11,7 @@ from aminet.model.manifest import Manifest
 from aminet.model.scorer import ONNX_FILE, REPORT_FILE, Model, read_manifest
 from aminet.model.store import ModelStore, load_model, store_of, stores_in
 from aminet.origins import unreal_origins
-from service.cli.common import database, group, print_table
+from service.cli.common import ModelName, database, group, print_table, with_rules
 from service.db import ids, runs
 from service.db.engine import writing
 from service.db.logged import VersionLog
@@ -21,10 +21,14 @@ from service.outcomes import visits
 from service.settings import load_settings
 
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="For the audit trail.")]
+Parent = Annotated[
+    str, typer.Argument(metavar="MODEL[@VERSION]", help="The version to start from.")
+]
 app = group("List models, and choose the active versions. Example: aminet models list")
 
 
 @app.command("list")
+@with_rules("aminet.model.store")
 def list_models() -> None:
     """List every version, and check that each still loads.
 
@@ -40,7 +44,11 @@ def list_models() -> None:
 
 
 @app.command()
-def promote(model: str, version: str, reason: Reason = None) -> None:
+def promote(
+    model: ModelName,
+    version: Annotated[str, typer.Argument(help="As `models list` shows it.")],
+    reason: Reason = None,
+) -> None:
     """Check a version and make it active. Running services follow within seconds.
 
     Example: aminet models promote relapse 20260301-093000-1a2b3c
@@ -51,7 +59,7 @@ def promote(model: str, version: str, reason: Reason = None) -> None:
 
 
 @app.command()
-def rollback(model: str, reason: Reason = None) -> None:
+def rollback(model: ModelName, reason: Reason = None) -> None:
     """Go back to the version that was active before.
 
     Example: aminet models rollback relapse
@@ -61,9 +69,10 @@ def rollback(model: str, reason: Reason = None) -> None:
 
 
 @app.command()
+@with_rules("service.monitoring.shadow")
 def shadow(
-    model: str,
-    version: Annotated[str | None, typer.Argument()] = None,
+    model: ModelName,
+    version: Annotated[str | None, typer.Argument(help="The candidate.")] = None,
     stop: Annotated[bool, typer.Option("--stop", help="In place of a version.")] = False,
 ) -> None:
     """Score live traffic with a candidate too, and compare the two. No response changes.
@@ -78,7 +87,7 @@ def shadow(
 
 @app.command()
 def silence(
-    model: str,
+    model: ModelName,
     stop: Annotated[bool, typer.Option("--stop", help="End the trial.")] = False,
     reason: Reason = None,
 ) -> None:
@@ -92,7 +101,7 @@ def silence(
 
 @app.command("end-run")
 def end_run(
-    model: str, run_name: Annotated[str, typer.Option(help="If it had a --run-name.")] = ""
+    model: ModelName, run_name: Annotated[str, typer.Option(help="If it had a --run-name.")] = ""
 ) -> None:
     """Forget a run that has been stopped for good, with its patients' names and its alarms.
 
@@ -107,8 +116,10 @@ def end_run(
 
 @app.command()
 def aliases(
-    model: Annotated[str, typer.Argument(metavar="MODEL[@VERSION]")],
-    file: Annotated[Path, typer.Argument(metavar="FILE.toml")],
+    model: Parent,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE.toml", help="With those tables of a config.")
+    ],
     promote: Annotated[bool, typer.Option("--promote", help="Make it active.")] = False,
 ) -> None:
     """Write a new version that also knows a file's aliases, units and FHIR policy.
@@ -124,7 +135,7 @@ def aliases(
 
 @app.command()
 def threshold(
-    model: Annotated[str, typer.Argument(metavar="MODEL[@VERSION]")],
+    model: Parent,
     rule: Annotated[str, typer.Argument(help="As for fit's --threshold.")],
     promote: Annotated[bool, typer.Option("--promote", help="Make it active.")] = False,
 ) -> None:

@@ -11,7 +11,7 @@ from aminet.model.options import ReadingOptions
 from aminet.model.store import operator, store_of
 from aminet.origins import unreal_origins
 from aminet.time import Clock
-from service.cli.common import database, group
+from service.cli.common import ModelName, database, group, with_rules
 from service.db import ids, outcomes
 from service.db.engine import chunks, writing
 from service.db.logged import VersionLog
@@ -31,9 +31,10 @@ def _column(usual: str) -> typer.models.OptionInfo:
 
 
 @app.command("import")
+@with_rules("service.outcomes.importing")
 def import_outcomes(
-    model: str,
-    file: Path,
+    model: ModelName,
+    file: Annotated[Path, typer.Argument(help="With a column `outcome`.")],
     outcome: Annotated[str | None, _column("outcome")] = None,
     id: Annotated[str | None, _column("prediction_id or id")] = None,
     encounter: Annotated[str | None, _column("encounter_id")] = None,
@@ -89,7 +90,8 @@ def import_outcomes(
 
 
 @app.command()
-def status(model: str) -> None:
+@with_rules("service.outcomes.visits", "service.monitoring.performance")
+def status(model: ModelName) -> None:
     """Say how the active version's predictions have turned out, and how many are still waiting.
 
     Example: aminet outcomes status relapse

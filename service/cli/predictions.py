@@ -16,7 +16,7 @@ from aminet.errors import AminetError, ModelError
 from aminet.findings.encoder import Encoder
 from aminet.model.scorer import read_manifest
 from aminet.model.store import load_model, operator, read_changes, store_of, stores_in
-from service.cli.common import database, group
+from service.cli.common import ModelName, database, group, with_rules
 from service.db import backup, deletion, ids, patients, records
 from service.db.engine import Engine, writing
 from service.db.patient_ids import PatientId
@@ -43,10 +43,15 @@ app = group("")
 
 
 @app.command()
+@with_rules("service.outcomes.dataset")
 def export(
-    model: str,
-    out: Annotated[Path, typer.Option(metavar="FILE.jsonl", dir_okay=False)],
-    include_replays: Annotated[bool, typer.Option("--include-replays")] = False,
+    model: ModelName,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE.jsonl", dir_okay=False, help="Where to write.")
+    ],
+    include_replays: Annotated[
+        bool, typer.Option("--include-replays", help="Only for trying this out.")
+    ] = False,
 ) -> None:
     """Write the predictions that have an outcome, as records for `training.fit --from`.
 
@@ -65,8 +70,9 @@ def export(
 
 
 @app.command()
+@with_rules("service.db.deletion")
 def purge(
-    older_than_days: Annotated[int, typer.Option(min=0, max=36_500)],
+    older_than_days: Annotated[int, typer.Option(min=0, max=36_500, help="Your retention period.")],
     dry_run: DryRun = False,
     wait: Wait = WAIT_SECONDS,
 ) -> None:
@@ -83,8 +89,9 @@ def purge(
 
 
 @app.command()
+@with_rules("service.db.patients", "service.db.deletion")
 def erase(
-    patient_id: str,
+    patient_id: Annotated[str, typer.Argument(help="As callers sent it, or a FHIR identifier.")],
     dry_run: DryRun = False,
     column: Columns = None,
     other: Others = None,
@@ -196,7 +203,7 @@ def audit(
 
 
 @app.command()
-def reproduce(prediction_id: str) -> None:
+def reproduce(prediction_id: Annotated[str, typer.Argument(help="The `id` of an answer.")]) -> None:
     """Score a logged request again with the version that answered it. Fails if they differ.
 
     Example: aminet reproduce 019ca8c2-5e40-7a1b-8c2d-3e4f5a6b7c8d
@@ -221,7 +228,7 @@ def reproduce(prediction_id: str) -> None:
 
 
 @app.command("backup")
-def back_up(file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
+def back_up(file: Annotated[Path, typer.Argument(dir_okay=False, help="Where to write.")]) -> None:
     """Copy the database, as of one moment, to a file that only you can read. Traffic goes on.
 
     Example: aminet backup monday.backup
@@ -231,8 +238,9 @@ def back_up(file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
 
 
 @app.command()
+@with_rules("service.db.backup")
 def restore(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A backup.")],
     replace: Annotated[
         bool,
         typer.Option(

@@ -1,6 +1,13 @@
 """Backups of one moment. Each is a SQLite file, whichever database it is of.
 
 So neither direction needs PostgreSQL's programs, which must be as new as the server.
+
+A backup includes the keys, and restores into either database, so it can also move a log to
+PostgreSQL. An earlier release's backup restores too. A restore is whole or does nothing.
+
+The erasures and key revocations of the database that is replaced carry over. If the backup has no
+key at all, later keys stay as revoked, so that the service stays locked. If the database was lost,
+repeat the erasures and revocations made since the backup.
 """
 
 import os

@@ -1,4 +1,22 @@
-"""Erasing and purging, in short transactions with pauses between, so that traffic goes on."""
+"""Erasing and purging, in short transactions with pauses between, so that traffic goes on.
+
+`erase` and `purge` cannot be undone. With `--dry-run` they only count. A prediction's outcomes,
+reviews, shadow scores and card feedback are deleted with it. `erase` also deletes the patient's
+name and bed, and any note of taking them off a list. Both also delete from the feed, where `erase`
+takes every id that was merged with the patient's.
+
+These stay:
+
+- A salted hash of the erased id, so that no run scores that id again, even in a later stay. Someone
+  who holds the database can test a guessed id against it. After `purge`, runs log nothing dated
+  before its cutoff.
+- Hashes of the request and its `Idempotency-Key`, until `purge` reaches their date, so that a retry
+  cannot bring the patient back.
+- In SQLite, deleted rows are overwritten, but not while another program is reading. The command
+  waits 20 seconds (`--wait`). If it ends with "Not finished", close that program and run it again.
+- In PostgreSQL, deleted rows stay on disk until the space is reused, or you run `VACUUM FULL`.
+- Backups keep whatever they held.
+"""
 
 import time
 from collections.abc import Callable, Collection, Sequence

@@ -1,4 +1,13 @@
-"""Writing to the prediction log: many requests in one transaction, each at most once."""
+"""Writing to the prediction log: many requests in one transaction, each at most once.
+
+A 200 means that the prediction is in the log. After a timeout or a 503, it may or may not be. So
+send an `Idempotency-Key` header with each request, and retry with the same key and body. You then
+get the first answer again, even if the model has changed since, and it is logged only once.
+
+- Each caller has its own idempotency keys. They last until their predictions are purged.
+- A request that logged nothing does not use up its key.
+- If the patient has been erased since, the retry gets `prediction_not_found`.
+"""
 
 import os
 import zlib

@@ -1,4 +1,38 @@
-"""Which records are a patient's, however the id was spelt, and wherever in a request it came."""
+"""Which records are a patient's, however the id was spelt, and wherever in a request it came.
+
+`erase` deletes what is surely the patient's. If it is unsure of anything else, it names that and
+fails. `audit --patient-id` finds a patient by the same rule, but only warns.
+
+For the id `A1`, the log may have:
+
+- `A1` with spaces around it, invisible characters or decomposed accents; `Patient/A1`;
+  `Patient/A1/_history/2`: theirs.
+- `https://ehr.example/fhir/Patient/A1`: theirs. If the id occurs with two servers, only the one
+  that you typed is.
+- `a1`, `Ａ１`, `0A1`, `A01`, `A-1`, `system|A1`, `urn:uuid:A1`, `A1^^^WARD`; or `7001.0` for
+  `7001`: unsure. Erase that id too, or say that it is another patient's with `--other ID`.
+- `A10`, `BA1`: another patient's.
+
+FHIR and CDS Hooks requests are logged under `Patient.id`, with salted hashes of the Patient's
+identifiers. So `erase` finds them by a record number too, or by `system|value`. It is unsure if two
+patients have that number, or if another of the patient's identifiers is logged as an id.
+
+A request has no such hashes if its Patient had no identifier, or an earlier release logged it.
+While the log has any, `erase` warns if no FHIR request has the id that you typed, and fails if it
+found nothing else. Look the patient up in the EHR and give `Patient/ID`. If no such request was
+made for them, add `--not-in-fhir`.
+
+A prediction that was sent with no id at all is removed only by `purge`.
+
+`erase` also searches `values` and `events`, in case a caller sent the id as part of a whole row. It
+deletes such a prediction if you name the id's column with `--column`, or if two of these hold:
+
+- The column is the model's `--id` column, or has a usual name such as `mrn` or `patient_id`.
+- The id has five characters or more, with both letters and digits.
+- The prediction has no `patient_id` of its own.
+
+It keeps and counts any other match. It then fails, if the id has five characters or more.
+"""
 
 import re
 from collections import Counter

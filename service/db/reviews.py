@@ -1,4 +1,12 @@
-"""What a clinician did about a prediction. A review is no outcome, and a later one adds a row."""
+"""What a clinician did about a prediction. A review is no outcome, and a later one adds a row.
+
+A review covers only what its reviewer saw. It stands until the study's `snooze_hours` have passed,
+until a patient who was not flagged is flagged, or until their odds have doubled. If `as_of` is
+before `at`, the hours count from the reviewed prediction. With no snooze, a review stands until the
+next prediction.
+
+The same review within 5 seconds is recorded once.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,10 +30,10 @@ _SHOWN = reviews.c["status", "note", "caller", "at"]
 
 
 class Review(TypedDict):
-    status: Status
-    note: str | None
-    by: str | None
-    at: datetime
+    status: Annotated[Status, Field(description="What was done.")]
+    note: Annotated[str | None, Field(description="Plain text.")]
+    by: Annotated[str | None, Field(description="The person's or the key's name.")]
+    at: Annotated[datetime, Field(description="When.")]
 
 
 class SeenReview(Review):

@@ -1,4 +1,23 @@
-"""A prediction for an EHR: in plain sentences, and as the resources that `$predict` gives."""
+"""A prediction for an EHR: in plain sentences, and as the resources that `$predict` gives.
+
+A RiskAssessment holds:
+
+- `id`: the prediction's id. Use it to report the outcome.
+- `prediction`: one for each class, or for each time of the risk curve.
+- `prediction.probabilityDecimal`: the probability, from 0 to 1. For a percentage, set
+  `AMINET_FHIR_PROBABILITY_SCALE=100`.
+- `prediction.rationale`: the percentage, the threshold and the leading findings, in words.
+- `prediction.whenPeriod`: the period from the as-of time, if the model has a horizon.
+- The extension `urn:aminet:interval`: the prediction's interval, as a `valueRange`.
+- The extension `urn:aminet:in-differential`: a mark on each prediction in the differential.
+- `basis`: the resources that were used. For a model of histories, the latest for each code.
+- `note`: warnings, how many of the model's findings the record covered, and what was left out and
+  why.
+
+In a silent trial, only the scope `read` gets `prediction`. `prediction[0]` is always the likeliest
+class, or the risk at the horizon. The rest follow from highest to lowest, so a risk curve runs
+backwards in time. Its risks are cumulative: do not add them up.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,21 @@
-"""MLLP: a message is committed, and only then acknowledged."""
+"""MLLP: a message is committed, and only then acknowledged.
+
+- If a message is of another kind: it is acknowledged and counted.
+- If it cannot be read: it gets `AE`, with the cause. Health shows it for an hour, and
+  `AminetFeedRejecting` fires.
+- If the database is away: there is no answer, and the connection closes, so that the sender tries
+  again.
+- If results or admissions stop: the run has a fault. `AminetFeedQuiet` fires after 1 hour without
+  results, or 6 without admissions.
+- If the sender's times are ahead of the clock: the run has a fault that says by how much.
+
+`AA` is sent only once the message is committed. Answers are in HL7's original mode, whatever MSH-15
+asks. `aminet feed --status` and the metric `aminet_feed_messages_total` count the messages. No part
+of one reaches the listener's log.
+
+A message may have 16 MiB and 200,000 parts, and a larger one gets `AE`. Connections past 32 are
+closed, as is one that is idle for an hour.
+"""
 
 import asyncio
 import ipaddress

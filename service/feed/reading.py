@@ -1,4 +1,32 @@
-"""What a message states: of its patients, their visits and their results."""
+"""What a message states: of its patients, their visits and their results.
+
+Each of these gives an event:
+
+- An admission, a registration, or a change of class: `ADMISSION//` and the class in PV1-2.
+- A discharge: `DISCHARGE//` and the disposition in PV1-36.
+- A transfer: `TRANSFER//` and the ward in PV1-3.
+- PID: `MEDS_BIRTH`, `MEDS_DEATH`, `GENDER//F` or `GENDER//M`. A birth also gives a finding that
+  training had as `age`.
+- OBX, DG1: `system|code` for a known coding system, such as `LN`, and else the bare code.
+
+The worklist shows the name, and the ward, room and bed of the stay. The patient is PID-3's
+identifier of type `MR`, or its first. If two hospitals on one line may use the same number, choose
+an identifier that they share with `--authority`.
+
+- Order does not matter. The record goes by when each message was sent (MSH-7), and a repeat changes
+  nothing.
+- A stay ends only with its own visit's discharge (PV1-19, or else PID-18), or with a death. If a
+  discharge was lost, have it sent again. A11, A12 and A13 cancel an admission, a transfer and a
+  discharge.
+- A result is known by its order, code, sub-id and time. `C` corrects it, and `D`, `W` or `""` takes
+  it back. A run uses it as it now stands. Training and `score` see it as it stood at each
+  prediction.
+- A merge (A40, A34, A18, A30, A47) moves the old id's events, predictions and reviews to the new
+  one. It cannot be undone.
+
+Only those fields are stored, and text is cut at 256 characters. `erase`, `purge` and `backup` cover
+the feed, and an erased patient's later messages are not kept.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,10 @@
-"""What a repeating study's alerts have cost and caught."""
+"""What a repeating study's alerts have cost and caught.
+
+They go by the version's threshold and snooze, over a run's interim predictions too. `alert_rate`,
+`events_caught` and `lead_hours` include predictions that are still waiting. `lead_hours` is null if
+any event has no date. A review counts for an alert if it is of that prediction, or of a later one
+within its snooze. A figure that rests on under five patients is null.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,11 @@
-"""Why a finding drifted. A cause is named only if undoing it gives back training's distribution."""
+"""Why a finding drifted. A cause is named only if undoing it gives back training's distribution.
+
+- A new name: a finding has become rarer, and an unknown name would restore it. If several would,
+  spelling decides, or none is named. An unrelated symptom that is just as common can be mistaken
+  for it.
+- A change of unit: the values differ by one factor of 1.75 or more, or as °C does from °F. Or 5% of
+  patients had a result that could not be used.
+"""
 
 import math
 from collections import Counter

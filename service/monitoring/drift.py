@@ -1,4 +1,22 @@
-"""How recent patients differ from those whom a version was trained on, and why."""
+"""How recent patients differ from those whom a version was trained on, and why.
+
+It compares the latest `AMINET_DRIFT_WINDOW` encounters with the training patients. With under 50
+patients, its `status` is `too_little_data`. Without an `encounter_id` each patient counts once, so
+send one if patients had several rows in training. Its checks are:
+
+- `findings`: each finding's frequency, categories or distribution.
+- `unknown_names`: unknown names sent for 5% of patients or more, except an EHR's codes.
+- `bag_size`: the number of findings for each patient.
+- `scores`: the predicted probabilities.
+- `event_rate`: the latest outcomes, against the base rate.
+
+Each comparison is a likelihood-ratio test of two shares. An alarm needs p < 0.005 after
+Bonferroni's correction. It also needs a Cohen's h of 0.2 or, for the event rate, an odds ratio of
+1.25.
+
+For a study that repeats, the window is a random sample of predictions. It is drawn from the latest
+100 times as many, or at most 100,000. Its tests use Kish's effective number of patients.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,11 @@
-"""Monitoring reports as Prometheus gauges. They count drifting findings, and never name one."""
+"""Monitoring reports as Prometheus gauges. They count drifting findings, and never name one.
+
+Every worker and replica shows the same report, so take `max` over instances, not `sum`. It is
+renewed every `AMINET_MONITORING_SECONDS`. Past 20,000 `records` the wait grows in proportion, up to
+about five times.
+
+`/metrics` describes each gauge, and sums the counters over a server's workers.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args

@@ -1,4 +1,32 @@
-"""How a version's predictions have turned out."""
+"""How a version's predictions have turned out.
+
+Each 95% interval treats the patient as the unit. The status is `too_little_data` while under five
+patients have the event, or under five lack it. It is `degraded` if one of these fails:
+
+- The AUC fails if its whole 99% interval is more than 0.05 below the training report's AUC. For a
+  version that was not cross-validated, the limit is 0.6. A model of several classes is judged by
+  accuracy instead.
+- Calibration fails if the event rate's whole 99% interval misses the mean predicted risk by more
+  than a tenth of that risk. For a mean risk of 20%, it must lie below 18% or above 22%. For a mean
+  risk over a half, the margin is a tenth of its distance from 100%.
+- The calibration slope fails if its whole 95% interval lies outside 0.8 to 1.25.
+
+An event counts once, however many predictions came before it. After a silent trial has ended,
+alerts may prevent events, and an alarm for too few of them says so.
+
+`subgroups` has sex, age, the time in the stay, and the `--subgroups` that the version was trained
+with.
+
+- If a subgroup's column is not one of the model's findings, send it in `values`. Otherwise its
+  level is `not recorded`.
+- A visit's level comes from its first prediction that counts. On a history, `sex` comes from the
+  findings `Sex: …`.
+- A number with many values is cut into thirds of the live predictions, so its cuts may differ from
+  the report's.
+- A level with under 20 patients is not shown. If one to four have the event, or lack it, a level
+  shows only `mean_probability`. If only one level is that small, the next smallest also hides its
+  `observed_rate`.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence

@@ -30,23 +30,25 @@ class ReportPart(BaseModel):
 
 
 class Alarm(ReportPart):
-    check: DriftCheck | TrafficCheck | Literal["discrimination", "calibration", "feed"]
-    finding: str | None = None
+    check: DriftCheck | TrafficCheck | Literal["discrimination", "calibration", "feed"] = Field(
+        description="The check that fails."
+    )
+    finding: str | None = Field(None, description="The one that has drifted.")
     message: str
 
 
 class CalibrationBin(ReportPart):
-    predicted: float
-    observed: float
-    interval: Interval
+    predicted: float = Field(description="Its mean risk.")
+    observed: float = Field(description="Its share with the event.")
+    interval: Interval = Field(description="95%, of that share.")
     records: int
 
 
 class Subgroup(ReportPart):
     """A figure is null where it rests on a few patients, or would give such a figure away."""
 
-    name: str
-    level: str
+    name: str = Field(description="The column that sets it apart.")
+    level: str = Field(description="That column's value or range.")
     records: int
     patients: int
     mean_probability: float | None = None
@@ -67,8 +69,8 @@ class AtThreshold(ReportPart):
     """A figure is null where it rests on a few patients. Only a study that repeats has alerts."""
 
     threshold: float
-    is_chosen: bool
-    flagged: float | None = None
+    is_chosen: bool = Field(description="Whether it is the version's own.")
+    flagged: float | None = Field(None, description="The share that would be flagged.")
     sensitivity: float | None = None
     false_per_true: float | None = Field(None, description="False flags for each true one.")
     alert_rate: float | None = None
@@ -81,8 +83,10 @@ class Performance(ReportPart):
     """With several classes, calibration is the likeliest class's and `auc` a mean over classes."""
 
     version: str
-    status: Literal["ok", "degraded", "too_little_data"] = "too_little_data"
-    since: datetime
+    status: Literal["ok", "degraded", "too_little_data"] = Field(
+        "too_little_data", description="`degraded` while it has an alarm."
+    )
+    since: datetime = Field(description="The start of the window.")
     went_live_at: datetime | None = Field(None, description="When its silent trial ended.")
     predictions: int = Field(description="Made since then, and past their horizon.")
     waiting: int = Field(description="Made since then, and still within their horizon.")
@@ -101,9 +105,13 @@ class Performance(ReportPart):
     accuracy: float | None = None
     sensitivity: float | None = None
     specificity: float | None = None
-    precision: float | None = None
-    brier: float | None = None
-    calibration_slope: float | None = None
+    precision: float | None = Field(
+        None, description="The share of those flagged who had the event."
+    )
+    brier: float | None = Field(None, description="The mean squared error of the risks.")
+    calibration_slope: float | None = Field(
+        None, description="Under 1 if the risks are too extreme, and over 1 if too timid."
+    )
     mean_probability: float | None = None
     observed_rate: float | None = None
     alert_rate: float | None = Field(None, description="Alerts for each 100 patient-days.")
@@ -112,10 +120,12 @@ class Performance(ReportPart):
     alerts_per_true: float | None = Field(None, description="Alerts for each true one.")
     alerts_reviewed: float | None = Field(None, description="The share that someone reviewed.")
     intervals: dict[str, Interval] = Field({}, description="95%, for each figure above.")
-    calibration: list[CalibrationBin] = []
+    calibration: list[CalibrationBin] = Field(
+        [], description="The observed rate, by predicted risk."
+    )
     subgroups: list[Subgroup] = Field([], description="Only of the active version.")
-    periods: list[Period] = []
-    thresholds: list[AtThreshold] = []
+    periods: list[Period] = Field([], description="The figures by month.")
+    thresholds: list[AtThreshold] = Field([], description="The figures at other thresholds.")
     training: dict[str, float] = Field(description="The same figures, from the version's report.")
     alarms: list[Alarm] = []
 
@@ -123,7 +133,7 @@ class Performance(ReportPart):
 class Shares(ReportPart):
     """A distribution in training, and in the window."""
 
-    labels: list[str]
+    labels: list[str] = Field(description="Of the ranges.")
     training: list[float]
     live: list[float]
 
@@ -131,39 +141,39 @@ class Shares(ReportPart):
 class Moved(ReportPart):
     """The share of patients of whom `what` holds."""
 
-    what: str
+    what: str = Field(description="A state, a category or a range of values.")
     training: float
     live: float
 
 
 class FindingDrift(ReportPart):
-    name: str
+    name: str = Field(description="The finding.")
     kind: Kind
-    status: DriftStatus
+    status: DriftStatus = Field(description="Whether it has drifted.")
     training: float = Field(description="The share of patients who have it, or a value for it.")
     live: float
     training_denied: float | None = Field(description="Null unless the model knows its denial.")
-    live_denied: float | None
+    live_denied: float | None = Field(description="The share in the window who denied it.")
     shift: float = Field(description="The largest difference of any share, as Cohen's h.")
     moved_most: Moved | None = Field(description="That share, which may be of a range of values.")
 
 
 class UnknownName(ReportPart):
-    name: str
+    name: str = Field(description="As it was sent.")
     patients: int
-    suggestions: list[str]
+    suggestions: list[str] = Field(description="Known names that it may mean.")
 
 
 class Drift(ReportPart):
-    status: DriftStatus
+    status: DriftStatus = Field(description="`drift` while it has an alarm.")
     since: datetime | None = Field(description="The oldest prediction in the window.")
     patients: int = Field(description="The distinct ones in the window.")
     replayed: int
-    checks: dict[DriftCheck, DriftStatus]
+    checks: dict[DriftCheck, DriftStatus] = Field(description="Each one's own status.")
     alarms: list[Alarm]
     findings: list[FindingDrift] = Field(description="The largest shift first.")
-    bag_size: Shares | None
-    scores: Shares | None
+    bag_size: Shares | None = Field(description="Findings for each patient.")
+    scores: Shares | None = Field(description="The predicted risks.")
     unknown_names: list[UnknownName] = Field(description="The most frequent.")
 
 
@@ -171,42 +181,46 @@ class Comparison(ReportPart):
     """The shadow against the active version, on the same patients."""
 
     version: str
-    since: datetime
-    status: Literal["better", "worse", "no_clear_difference", "too_little_data", "faulty"]
+    since: datetime = Field(description="When it became the shadow.")
+    status: Literal["better", "worse", "no_clear_difference", "too_little_data", "faulty"] = Field(
+        description="Of the shadow, by `lead_interval`."
+    )
     scored: int = Field(0, description="Recent predictions that both versions scored.")
     refused: int = Field(0, description="Recent predictions that the shadow could not score.")
     agreement: float | None = Field(None, description="The share with the same flag, or class.")
     mean_difference: float | None = Field(None, description="Of the probabilities, unsigned.")
     records: int = Field(0, description="Visits with an outcome that both versions scored.")
-    figure: Literal["auc", "accuracy"] = "auc"
-    active: float | None = None
-    shadow: float | None = None
+    figure: Literal["auc", "accuracy"] = Field("auc", description="What is compared.")
+    active: float | None = Field(None, description="The active version's figure.")
+    shadow: float | None = Field(None, description="The shadow's.")
     lead: float | None = Field(None, description="The shadow's figure less the active version's.")
-    lead_interval: Interval | None = None
-    active_brier: float | None = None
-    shadow_brier: float | None = None
+    lead_interval: Interval | None = Field(None, description="95%, paired.")
+    active_brier: float | None = Field(None, description="The active version's Brier score.")
+    shadow_brier: float | None = Field(None, description="The shadow's.")
 
 
 class Unscored(ReportPart):
     """Those who got no risk for one cause. A request that was not read counts as one patient."""
 
     model: str | None = Field(description="Null where it is not known: these are the service's.")
-    cause: str
-    count: int
-    in_last_hour: int
+    cause: str = Field(description="An error's code, or a part of one.")
+    count: int = Field(description="In the last 24 hours.")
+    in_last_hour: int = Field(description="How many of them.")
     none_since: datetime | None = Field(description="Null while they may be going on.")
-    why: str
-    action: str
+    why: str = Field(description="The cause, in words.")
+    action: str = Field(description="What to do.")
     is_risk_due: bool = Field(description="False for patients who are out of the model's scope.")
-    is_alarming: bool
+    is_alarming: bool = Field(description="Whether they are too many.")
 
 
 class Traffic(ReportPart):
     """The model's last 24 hours. A patient of a batch counts as one request."""
 
-    status: TrafficStatus
-    scored: int
-    refused: int
+    status: TrafficStatus = Field(
+        description="The gravest alarm's, `ok`, or `no_traffic` if nobody was ever scored."
+    )
+    scored: int = Field(description="Over all its versions.")
+    refused: int = Field(description="Likewise.")
     refusals: dict[str, int] = Field(description="By code.")
     unassigned: dict[str, int] = Field(description="Refused with their model unknown, by code.")
     unscored: list[Unscored] = Field(description="Both of those, explained.")
@@ -217,16 +231,16 @@ class Traffic(ReportPart):
 class ServiceHealth(ReportPart):
     """What belongs to no model: the database, the feed, and requests whose model is not known."""
 
-    status: Literal["ok", "down", "refusing"]
+    status: Literal["ok", "down", "refusing"] = Field(description="The gravest alarm's, or `ok`.")
     alarms: list[Alarm] = Field(description="The gravest first.")
 
 
 class Scored(ReportPart):
     """How many patients were scored in the last hour and the last 24, and when the latest was."""
 
-    hour: int = 0
-    day: int = 0
-    last_at: datetime | None = None
+    hour: int = Field(0, description="In the last hour.")
+    day: int = Field(0, description="In the last 24.")
+    last_at: datetime | None = Field(None, description="When the latest was.")
 
 
 class Figures(ReportPart):
@@ -234,16 +248,20 @@ class Figures(ReportPart):
 
     model: str
     version: str
-    computed_at: datetime
-    scored: Scored
-    performance: Performance
-    drift: Drift
-    shadow: Comparison | None
+    computed_at: datetime = Field(description="When the figures were renewed.")
+    scored: Scored = Field(description="How many patients were.")
+    performance: Performance = Field(description="Of the active version, on those with an outcome.")
+    drift: Drift = Field(description="Recent patients against those in training.")
+    shadow: Comparison | None = Field(description="Null if there is none.")
     other_versions: list[Performance] = Field(description="Those that also answered in the window.")
 
 
 class Report(Figures):
-    status: ReportStatus = Field(description="The gravest of the model's own.")
+    status: ReportStatus = Field(
+        description="The first that holds. `not_scoring`: `traffic` has an alarm. `faulty`: the "
+        "promoted version cannot be loaded. `stale`: the figures are over 75 seconds "
+        "old. `degraded`: `performance` has an alarm. `drift`. `ok`."
+    )
     is_stale: bool = Field(description="The figures could not be renewed. `traffic` is current.")
-    traffic: Traffic
+    traffic: Traffic = Field(description="Who got no risk, and why.")
     service: ServiceHealth = Field(description="It is no part of `status`.")

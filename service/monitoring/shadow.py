@@ -1,4 +1,21 @@
-"""A candidate version scores logged requests. It never sees a live one, so it cannot fail one."""
+"""A candidate version scores logged requests. It never sees a live one, so it cannot fail one.
+
+Only predictions made since you set it count. The report's `shadow` says how often the two versions
+agree on the latest 1,000 patients. As outcomes arrive, it adds their paired difference in AUC, by
+the active version's horizon.
+
+If the active version is a model of histories, a shadow can score only what the log holds. A shadow
+that is a model of a table scores the active version's findings. One that is a model of histories
+scores:
+
+- From `/predict`: the events, by its own codes and look-back, and any findings that were sent by
+  name.
+- From FHIR or CDS Hooks: the events that the log kept, which may lack codes that only the shadow
+  knows. If its look-back is longer, they count as `refused`.
+- From a run: the active version's findings. If its look-back differs, they count as `refused`.
+
+A shadow scores about 300,000 events for each report, and leaves the rest for the next.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

@@ -1,6 +1,56 @@
 """Whether patients are being scored at all. Drift sees only those who were.
 
 It asks nothing of the database, so it can be judged afresh while that is away.
+
+Each `check` is given here with its status, and its alert in Prometheus:
+
+- `database` (`down`, `AminetDatabaseDown`): the database is away, or refuses writes.
+- `refusals` (`refusing`, `AminetPatientsRefused`): too many of this model's patients were refused.
+- `run_stopped` (`incomplete`, `AminetRunStopped`): a run's next good cycle is overdue.
+- `run_failed` (`incomplete`, `AminetRunFailed`): its last cycle had a fault.
+- `run_unscored` (`incomplete`, `AminetRunLeftPatients`): its last cycle gave no risk to a patient
+  who was due one.
+- `run_alerts` (`incomplete`, `AminetAlertsNotSent`): its alerts cannot be sent.
+- `silence` (`silent`, `AminetSilent`): the model has scored patients before, but none for
+  `AMINET_SILENT_HOURS`.
+- `version` (`faulty`, `AminetModelFaulty`): the promoted version cannot be loaded.
+
+The service has a status of its own, in `service` and at `GET /monitoring`. It is `down`, `ok`, or
+`refusing` with the check `unassigned` and the alert `AminetServiceRefusing`. Requests whose model
+is not known count there, and turn no model red.
+
+One more alert, `AminetIssuerDown`, fires when the keys for signing in cannot be fetched for five
+minutes. If no version of a model can be loaded, its monitoring route answers 503.
+
+Ten refused requests in a row raise an alarm, until someone is scored. Refusals also raise one at
+these numbers, so an alarm may outlast its fault by an hour or a day. A share is of all patients,
+scored or refused. The last hour may reach back 70 minutes.
+
+- The database, the model or the issuer failed; a revoked key; a missing scope; too large a batch or
+  body. In the last hour: any. In 24 hours: over 20%.
+- Overload, a rate limit, a timeout. In the last hour: 5, and over 1%. In 24 hours: 5, and over 20%.
+- A request that cannot be scored; an expired sign-in. In the last hour: 5, and over 20%. In 24
+  hours: 5, and over 20%.
+- An unknown key or a bad token. In the last hour: 5, and over 20%. In 24 hours: 20, and over 50%.
+- No key at all; a request from another site. In the last hour: 20, and over 20%. In 24 hours:
+  never.
+
+These are counted:
+
+- Each patient of a batch counts. A request that was refused before its body was read, as for a
+  revoked key, counts once. So does a run's cycle that is refused.
+- Trials never count, and nor do replays if `AMINET_MONITOR_REPLAYS` is false.
+- A refusal whose model is not known, such as an unread `/predict` or one for a model that is not
+  served, is the service's own. Every model shows these in `unassigned`, and as rows whose `model`
+  is null.
+- A CDS call counts as scored if it got a risk, even in a silent trial. It counts as
+  `no_known_findings` if the model knows nothing in the record, and as out of scope if the patient
+  has died.
+
+While the database is away, the report has the current `traffic` of that replica, and the last
+figures. The counts are stored when the database is back, unless their worker stops first. After 10
+seconds in which the database cannot be read, callers with a key get 503 in place of the report.
+`/metrics` goes on.
 """
 
 from collections import Counter

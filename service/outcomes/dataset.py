@@ -1,4 +1,25 @@
-"""Logged requests with their outcomes, as records to train on."""
+"""Logged requests with their outcomes, as records to train on.
+
+An export has a line for each visit that counts, and is recorded in the audit trail.
+
+- The event: `outcome` is `true`, and `follow_up_days` is the event's day.
+- No event within the horizon: `outcome` is `false`, and `follow_up_days` is the horizon.
+- A competing event: `outcome` is `false`, and `follow_up_days` is the horizon. If it was dated, the
+  line also has `competing_days`.
+- Censoring: `outcome` is null, and `follow_up_days` is the day of the last contact.
+- A class, or any outcome of a model with no horizon: `outcome` is as reported, and `follow_up_days`
+  is null.
+
+- Censored lines count for as long as they were followed, also when a yes-or-no model retrains. The
+  events of a table beside the export are then spread over the days of the export's. To get a curve
+  of risks too, add `--follow-up follow_up_days`, and train on the export alone.
+- Undated events are spread over the days of the dated ones. If under 20 are dated, they are spread
+  over the horizon.
+- An export of a model of histories has findings, not events, so the retrained model keeps its codes
+  and look-back. To learn new codes, give `fit` a history and its `--at` file too.
+- Predictions that were summarised with another look-back than the active version's are left out.
+- On an export alone, `--threshold alerts=N` counts alerts among its predictions.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence

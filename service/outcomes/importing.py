@@ -1,4 +1,23 @@
-"""Which predictions each line of a file speaks of. A line that is in doubt changes nothing."""
+"""Which predictions each line of a file speaks of. A line that is in doubt changes nothing.
+
+The file is CSV or TSV, with up to 2 million rows. Importing it twice is safe.
+
+Each row is matched by the first of these that it has:
+
+- `prediction_id` or `id`: the outcome goes to that prediction.
+- `encounter_id`: the outcome goes to every prediction of that encounter. Add `patient_id` if
+  patients share encounter ids.
+- `patient_id`, and `observed_at` or `date`: the outcome goes to each of the patient's predictions
+  before that date. The model must have a horizon.
+
+- Ids are compared as text, so do not let a spreadsheet turn them into numbers.
+- Unmatched and contradictory rows are listed, and change nothing. An outcome that is empty,
+  `unknown` or `pending` is skipped.
+- If several rows match one prediction, the first event counts. With no event, the longest follow-up
+  counts.
+- When a row is matched by patient, an event after a prediction's horizon gives it `false`. Such a
+  row never undoes an event on record, or shortens follow-up.
+"""
 
 import math
 import re

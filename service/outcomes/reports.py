@@ -1,4 +1,35 @@
-"""Reports of outcomes. Each is stored as it was given, and labelled at its horizon when used."""
+"""Reports of outcomes. Each is stored as it was given, and labelled at its horizon when used.
+
+- Report `false` too, because a prediction with no outcome is never a negative. For a lost patient,
+  date it at the last contact.
+- A later report replaces an earlier one. So if the event happens twice, report only the first.
+- `DELETE` withdraws an outcome. The prediction's `outcome_history` keeps every report.
+
+A batch may hold `AMINET_MAX_BATCH` reports, and up to 10 for one prediction.
+
+A report is weighed by the horizon of the version that made the prediction. The API answers it with
+`counts_as`, `follow_up_days` and perhaps a `note`.
+
+- Any outcome, dated at or before the prediction's as-of time: `nothing`.
+- `true`, dated within the horizon, or undated: `event`.
+- `true`, dated after the horizon: `no_event`.
+- `false`, dated before the horizon's end: `censored` on that day.
+- `false`, dated at or after the horizon's end, or undated: `no_event`.
+- A class name, dated after the as-of time, or undated: `class`.
+
+- Send times if you have them. A date alone, or midnight, stands for that whole day in the model's
+  zone. An event on the day of the prediction then counts, unless `as_of` is that same date.
+- If the study has `during_stay`, a dated `false` is the discharge, and is `no_event`. So report
+  `false` only once the stay or the horizon has ended. With no horizon, any event after the as-of
+  time counts.
+- For any other model with no horizon, outcomes count whatever their dates.
+
+A competing event, such as death, rules the event out. Report it with its own date: `{"outcome":
+false, "competing": true, "observed_at": "2026-03-01"}`.
+
+If you lack that date, report `false` at the horizon's end, or undated while that end is in the
+future. This understates the observed risk if other patients are censored.
+"""
 
 import re
 from collections import Counter, defaultdict

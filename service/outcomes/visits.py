@@ -3,6 +3,22 @@
 It is the latest prediction of a real patient's visit that is past its horizon, and has a report
 that counts as something. If a study repeats its predictions, each is a visit of its own: a stay's
 last hour is nothing like the hours that the model was trained on.
+
+- A prediction counts once its horizon has passed, and then for `AMINET_PERFORMANCE_DAYS`. Until
+  then it is `waiting`.
+- Predictions with no outcome are left out. So are outcomes dated at or before their prediction,
+  which are `not_counted`.
+- Each visit counts once, by its latest prediction with an outcome that counts. Without an
+  `encounter_id`, a visit is one patient on one day. Only the latest 20,000 outcomes are read.
+- `censored` visits are allowed for by inverse probability of censoring weights, in `observed_rate`
+  and `mean_probability` alike. This assumes that leaving early is unrelated to risk. If no one was
+  followed to the horizon, there are no figures.
+- With `during_stay` and no horizon, the first weeks' figures are mostly those of short stays.
+
+If the study repeats its predictions, such as every hour, each one counts, also for the shadow and
+the export. Past 100,000 of them, the figures are those of a random sample of patients, and
+`is_sample` is true. The sample leaves out predictions with no `patient_id`, unless none has one. An
+export is never sampled.
 """
 
 import heapq

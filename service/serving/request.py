@@ -1,4 +1,44 @@
-"""A request as every way into the service hands it over, and its answer as it is sent."""
+"""A request as every way into the service hands it over, and its answer as it is sent.
+
+A finding is a symptom that is present, a symptom that was asked about and denied, or a named value.
+The model sees a patient as a bag of findings. Their order means nothing, none repeats, and nothing
+missing is imputed.
+
+Every field is optional, but the model must know at least one of the findings, unless you ask for
+`questions`. A misspelt field is refused.
+
+Names match whatever their letter case, spacing or Unicode form. `_` may stand for a space, and a
+closing full stop is ignored. A model's aliases match in the same way. A misspelt name is never
+corrected: it comes back in `unknown`, with suggestions.
+
+Values are read like this:
+
+- Yes, true and 1 mean present. No, false and 0 mean absent. Null, `""` and `?` mean not recorded.
+- A number may be text: `"77"`, `"4,7"`, or `"<0.5"`, which is read as 0.5. It may end in a unit, as
+  in `"101 F"`, and is then converted. A unit that does not convert is refused, and so is the
+  ambiguous `"1,234"`.
+- Codes are text, so `"042"` is not `"42"`.
+
+If the model knows a symptom only as present, denying it changes nothing.
+
+Events become findings as of `as_of`, exactly as in training. So send the whole record, and let the
+model choose from it. A model that was trained on a table refuses them.
+
+- An event counts if it falls between the start of the look-back and `as_of`, both included. Other
+  events change nothing, except that an earlier `MEDS_BIRTH` gives the age.
+- The start of a stay counts however long ago it was, as does any finding with `lasts` in the
+  vocabulary. Always send them. The time in the stay runs from the latest start. With no start, the
+  answer has a `missing_value` warning.
+- A date with no time counts once that day is over, or if `as_of` is that same date.
+- You may send `symptoms`, `absent` and `values` beside `events`, or in place of them. If they
+  contradict the events, the request is refused.
+- If an event is invalid, the error names the first one by its index and field, as in
+  `events.12.time`.
+- `unknown` lists up to 100 codes in the look-back that the model lacks. The warning `many_unknown`
+  counts the rest.
+- The log keeps every event that was sent. If the request had no `as_of`, the logged `request` gains
+  the one that was used.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -68,7 +108,11 @@ class Patient(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     symptoms: _Names | None = Field(None, description="Symptoms that are present.")
-    absent: _Names | None = Field(None, description="Symptoms that were asked about and denied.")
+    absent: _Names | None = Field(
+        None,
+        description="Symptoms that were asked about and denied, and not those that were merely "
+        "not ticked.",
+    )
     values: dict[Name, _Value] | None = Field(
         None, max_length=MAX_STATEMENTS, description="Named values, or a whole row of the table."
     )
@@ -100,7 +144,7 @@ class Patient(BaseModel):
         "patient's. `run` is for `training.run`.",
     )
 
-    run: RunDetails | None = None
+    run: RunDetails | None = Field(None, description="Only with the origin `run`.")
 
     @model_validator(mode="after")
     def _dated(self) -> Self:

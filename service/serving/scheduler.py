@@ -1,7 +1,28 @@
 """Where work runs, so that no request holds up the others: light work on the event loop, and
 heavy work on a thread.
 
-A cost is an estimate of CPU time, in the units of `limits`: about 20 ns each.
+A cost is an estimate of CPU time, in units of about 20 ns.
+
+Some requests are heavy: large batches, many events, effects for many findings, or many misspelt
+names. They run beside other callers' work. If you hang up meanwhile, the work stops after the
+current patient, and nothing is logged. A light request is logged even then.
+
+- 413 `too_much_work` means that the request is past a limit. None of it was scored, so split it.
+- 503 `overloaded` means that the worker has too much heavy work. It still answers light requests.
+  Retry later.
+
+A request may cost 300 million units:
+
+- A patient costs the square of their number of findings, or the cube with `effects`. Even with
+  `effects`, 1,000 patients of 66 findings fit.
+- Each suggestion for an unknown name costs as the patient does again.
+- An event costs 1,000, and each character of a note 500.
+- A phrase that goes to the text model costs 100,000.
+- If the model has over 200 findings, each different unknown name costs 1 for each finding, or 25 if
+  it gets suggestions.
+
+A worker takes four times that work at once, and one and a half times a request's answer and unknown
+findings. Past that, heavy requests get 503.
 """
 
 import asyncio

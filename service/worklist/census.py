@@ -1,4 +1,19 @@
-"""Who is on a model's list at one time, who has no risk, and who has just left."""
+"""Who is on a model's list at one time, who has no risk, and who has just left.
+
+Any prediction with a `patient_id` puts that patient on the list, unless it is a trial or a replay.
+A caller's prediction never replaces a run's.
+
+- A patient leaves at their event, at death or, under `during_stay`, at discharge. A run supplies
+  those dates, and so does a true or competing outcome. An undated outcome of the latest prediction
+  counts from when it was reported.
+- A patient whose stay is open stays listed, however old the prediction is. Only a run knows of
+  stays.
+- Any other patient leaves when the active version's horizon has passed, or after a day if it has
+  none.
+- Someone with `worklist` can take off a patient whom no run can see, as `may_take_off` shows. Send
+  `patient_id` and a `note` to `POST /models/{name}/worklist/removals`. The patient comes back if a
+  run finds them again, or a caller scores them.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

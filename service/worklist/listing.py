@@ -1,4 +1,16 @@
-"""The worklist: each current patient's latest prediction, highest risk first."""
+"""The worklist: each current patient's latest prediction, highest risk first.
+
+An empty list does not mean a well ward. Read it with `unscored`, `last_run_at`, `problem` and
+`refusals`.
+
+Each prediction that is shown is recorded in the audit trail.
+
+A risk is stale if any of these holds:
+
+- It is older than one and a half of the study's intervals or, with no interval, than the horizon.
+- Its newest result is older than that of 99 in 100 training predictions.
+- Its run has a fault, or has the patient as unscored.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -55,13 +67,13 @@ class ListedPatient(Whereabouts):
 
 
 class UnscoredPatient(Whereabouts):
-    reason: str
+    reason: Annotated[str, Field(description="Why they have no risk.")]
     may_take_off: bool
 
 
 class LeftPatient(Whereabouts):
-    at: datetime
-    reason: str
+    at: Annotated[datetime, Field(description="When they left.")]
+    reason: Annotated[str, Field(description="Why.")]
 
 
 class Worklist(TypedDict):
@@ -74,11 +86,11 @@ class Worklist(TypedDict):
     run_overdue_seconds: Annotated[float, Field(description="How old `last_run_at` may be.")]
     records_until: Annotated[dict[str, datetime], Field(description="Each source's newest event.")]
     refusals: Annotated[list[str], Field(description="Why patients are being refused now, if so.")]
-    wards: list[str]
+    wards: Annotated[list[str], Field(description="Those of all its patients.")]
     total: Annotated[int, Field(description="Patients on the list, before `limit`.")]
     unscored: Annotated[list[UnscoredPatient], Field(description="Current, and with no risk.")]
     left: Annotated[list[LeftPatient], Field(description="In the last 12 hours, latest first.")]
-    patients: list[ListedPatient]
+    patients: Annotated[list[ListedPatient], Field(description="Highest risk first.")]
 
 
 def worklist(census: Census, limit: int, ward: str | None = None) -> Worklist:

@@ -34,7 +34,7 @@ _WARNINGS = {
 
 
 class Reason(TypedDict):
-    text: str
+    text: Annotated[str, Field(description="A test that raises the risk, in words.")]
     observed_at: Annotated[datetime | None, Field(description="Of its latest value, if known.")]
 
 

@@ -26,6 +26,7 @@ from aminet.model.scorer import REPORT_FILE
 from aminet.model.store import ModelStore
 from aminet.options import Options, read_toml
 from training.address import Location, location_of, without_secrets
+from training.cli.topics import CONFIG, TOPICS, topic
 from training.options import without_twins
 from training.runtime.progress import Progress
 
@@ -41,11 +42,22 @@ class _Parser(argparse.ArgumentParser):
         super().error(without_secrets(message))
 
 
-def new_parser(command: str, summary: str | None) -> argparse.ArgumentParser:
+class _Help(argparse.Action):
+    """`const` is the command's options."""
+
+    def __call__(self, parser: argparse.ArgumentParser, _: Any, name: Any, *__: Any) -> NoReturn:
+        print(topic(name, self.const) if name in (CONFIG, *TOPICS) else parser.format_help())
+        parser.exit()
+
+
+def new_parser(
+    command: str, summary: str | None, *, add_help: bool = True
+) -> argparse.ArgumentParser:
     return _Parser(
         prog=f"python -m training.{command}",
         description=summary,
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        add_help=add_help,
         allow_abbrev=False,  # An abbreviation that works today would break with the next option.
     )
 
@@ -54,10 +66,14 @@ def parse(
     command: str, summary: str | None, options: type[Options], *, model: str = ""
 ) -> Arguments:
     """`model` is how the help shows a model that comes before the tables."""
-    parser = new_parser(command, summary)
+    parser = new_parser(command, summary, add_help=False)
     parser.argument_default = argparse.SUPPRESS
+    about = f"Show this, or the rules of one topic: {', '.join([CONFIG, *TOPICS])}."
+    parser.add_argument(
+        "-h", "--help", action=_Help, nargs="?", const=options, metavar="TOPIC", help=about
+    )
     if model:
-        parser.add_argument("model", metavar=model)
+        parser.add_argument("model", metavar=model, help="A trained model's name.")
     parser.add_argument(
         "data",
         type=location_of,
@@ -65,7 +81,12 @@ def parse(
         metavar="DATA",
         help="Files, folders or a database's URL.",
     )
-    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="Any of these options.")
+    parser.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE.toml",
+        help="Any of these options, and more: --help config.",
+    )
     for name, field in options.model_fields.items():
         if name in options.flagless or not isinstance(extra := field.json_schema_extra, dict):
             continue  # Only the config file can hold it.

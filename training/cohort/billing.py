@@ -1,4 +1,10 @@
-"""Billing diagnoses: they are stamped at a stay's start or end, but coders add them after it."""
+"""Billing diagnoses: they are stamped at a stay's start or end, but coders add them after it.
+
+If every diagnosis is stamped so in 80% of the stays, and at least 5, `fit` says so. Such a
+diagnosis is then a finding only after its stay, in requests too. `[lag_hours]`, even of 0, or
+`recorded` overrules this. A diagnosis is a Condition, an ICD code, or a code that begins with
+`DIAGNOS`, `DX` or `DRG`.
+"""
 
 import re
 from collections import Counter

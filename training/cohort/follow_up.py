@@ -1,4 +1,26 @@
-"""Labels with a time: how long each patient was followed, and how that ended."""
+"""Labels with a time: how long each patient was followed, and how that ended.
+
+- A label that is named as a censoring flag, such as `CNSR`, `cens` or `censor`, needs `--positive`.
+  Give 0 for CDISC's `CNSR`, and 2 for R's status of 1 and 2.
+- A second status or time is left out.
+- With `--horizon-hours`, give the unit unless the column is named as days. A horizon within 2% of a
+  whole number of months or years is taken as equal to it.
+
+Follow-up cannot be missing, negative or over 120 years. At least 5 patients must reach the horizon,
+and each patient needs at least a 2% chance of being followed that long. Under 20% gives a warning.
+
+An event on day 0 is left out. In whole weeks, months or years, 0 is the middle of the first. The
+model gives the cumulative incidence at the horizon, and `risks` for up to 11 earlier times.
+`evaluate` takes its options from the model, and `--recalibrate` refits the whole curve.
+
+In the report every measure, including the mean risk and the share flagged, is taken at the horizon
+and weighted for censoring by Kaplan-Meier. Each bootstrap resample estimates the weights anew. The
+report adds observed ÷ expected, net benefit, and the observed curves of four risk groups. Its
+baselines are a Cox model and a forest on weighted labels.
+
+These figures assume that patients who left were like those who stayed, which no data can show. The
+report warns if those at higher or lower risk left sooner.
+"""
 
 import re
 from dataclasses import dataclass, replace

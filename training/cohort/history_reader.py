@@ -1,4 +1,12 @@
-"""Reads a history into a record for each of a study's predictions."""
+"""Reads a history into a record for each of a study's predictions.
+
+A repeating study with over 40,000 predictions is trained on an even sample of about that many. More
+predictions with the event are added, up to about 10,000 in all. `evaluate` samples above 120,000
+predictions, and `score` never samples.
+
+Calibration and the report's figures come from the even sample alone. The exceptions are its counts,
+which are of the whole cohort, and its alerts, which use all of a patient's predictions.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,4 +1,41 @@
-"""What each column holds: a symptom, a category, a number, or nothing that a model should see."""
+"""What each column holds: a symptom, a category, a number, or nothing that a model should see.
+
+- A symptom's cells are yes/no, Y/N, true/false, t/f, 1/0, present/absent, Checked/Unchecked, or yes
+  and no in the common languages.
+- A number may have a decimal point or comma, and perhaps one unit.
+- A category is any other text, or a code. A code has leading zeros, a form like `V45`, or a column
+  name such as `ward_id`, `icd10` or `diag_1`.
+
+An empty cell and `?` are always missing. Letter case and stray spaces never matter.
+
+- A symptom is a finding only when it is yes. Its absence is a finding only if the file lists
+  denials, in an `absent` list or in long rows.
+- A number such as `<0.5` counts as 0.5. `NA`, `N/A`, `NaN`, `null` and `-` are missing.
+- A number with a unit stops the fit if most of its column seems to be in another. An impossible one
+  is missing, if under 5 patients have such a value.
+- A code for "not known", such as 7, 9, 99, 999 or -1, is missing if it lies apart from a column's
+  other numbers. If under 5 patients have a small one and it may be a real value, the fit stops and
+  asks.
+- A category is text, so `042`, `42` and `250.80` stay apart. `None` and `NA` are categories too.
+
+Dates, free text, identifiers, row numbers, cells such as `120/80` and constant columns are left
+out. So is a column that holds the outcome again:
+
+- It tells how or when follow-up ended, or is named as its length, as `OS_months` is.
+- It alone gives the label, with an AUC or accuracy of 0.93. A number needs 0.995, since a good test
+  reaches less.
+
+`--numeric`, `--categorical` or `--keep` keeps such a column. A strong finding that stays gets a
+warning of possible leakage.
+
+Check these in the dry run:
+
+- Codes that are plain numbers may be read as numbers. Declare them `--categorical`. A workbook that
+  stores 42 and only displays `042` gives `42`.
+- Answers coded 1 and 2 need `--codes` before callers can send yes and no.
+- A yes/no column with gaps does not tell "no" from "not recorded", unless you declare it
+  `--categorical`.
+"""
 
 import json
 import re

@@ -1,4 +1,13 @@
-"""From a label column to events or classes. A missing label is never a negative."""
+"""From a label column to events or classes. A missing label is never a negative.
+
+Without `--positive`, a label of three or more values gives a model of several classes. Training
+needs 10 patients with the event and 10 without, or 5 in each class.
+
+A row is left out if nothing is recorded, or if its label is empty, `NA` or `unknown`. For a label
+that is `Y` or empty, give `--codes 'DTHFL:=no'`. A patient who answered no to everything stays in.
+A label that may mean "not known", such as 9 beside 1 and 2, or "Refused", stops the fit until
+`--codes` says what it means.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter

@@ -1,4 +1,15 @@
-"""The files of --at, which list the predictions."""
+"""The files of --at, which list the predictions.
+
+In place of `[index]`, give `--at FILE` with a row for each prediction: `subject_id`,
+`prediction_time` and, for training, `boolean_value`. `[outcome]` may stand in for those labels.
+`--at` may be a folder of parts, and may repeat.
+
+If the columns have other names, give `--id`, `--date`, `--label` or `--follow-up`. Further columns
+are not findings, but `--subgroups` and `--folds-by` can use them.
+
+`score` keeps the order of `--at`. Without it, each patient's rows are together and in order of
+time, but patients may come in any order. Known outcomes are in `boolean_value`.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,34 @@
-"""The rules of a study: stays, as-of times, who is eligible, and how follow-up ends."""
+"""The rules of a study: stays, as-of times, who is eligible, and how follow-up ends.
+
+A code that ends in `*` is a prefix. An alias of a study's code counts as that code. An OMOP concept
+such as `omop|1118084` includes its descendants. A study may have 30 million predictions.
+
+Follow-up ends with the outcome, with death, which competes, or with the patient's record. In OMOP
+that is the end of the observation period, and elsewhere the patient's last event. A patient whose
+record ends may be lost, or well. If those two readings give risks that differ by over a tenth,
+training stops until you say which. Give `until` a date if patients who stay well leave no records,
+or `"last event"` if they were lost.
+
+No prediction is made before a patient's first event, after their death, or if they have two dates
+of birth. Training also leaves out a prediction if:
+
+- it is outside the observation period;
+- its stay is open, and the outcome is not yet known;
+- the outcome is on the as-of day, and has no time.
+
+Faults in the records are read like this:
+
+- If a stay starts at the instant that another ends: the end comes first, and the new stay is no
+  readmission.
+- If a start has only a date, and an end is on that day: it ends the stay that was going on or, if
+  none was, this one. A readmission that has only the discharge's date does not count.
+- If a stay ends before it starts, or an end has no start: it is left out, with a warning.
+- If two stays overlap: they are one stay, with a warning.
+- If a visit is both the index and the outcome, with no `[stay]`: the horizon runs from admission,
+  with a warning.
+- If a file of results is empty: the command stops.
+- If none of a file's results is in any look-back: `fit` stops.
+"""
 
 from collections.abc import Collection
 from typing import Literal

@@ -1,4 +1,49 @@
-"""Wide, list and long tables, all turned into records and statements."""
+"""Wide, list and long tables, all turned into records and statements.
+
+The same patients give the same findings in each shape. A wide table has a column for each finding:
+
+    patient,age,fever,cough,relapse
+    A1,58,yes,no,yes
+
+In a table of lists, a cell lists a patient's symptoms:
+
+    patient,age,symptoms,absent,relapse
+    A1,58,fever; headache,cough,yes
+
+- If your lists have other names, give them in `--symptoms` and `--absent`.
+- Numbered columns, such as `symptom_1` and `symptom_2`, are read as one list.
+- A list is a JSON array, or names separated by `;`, `|` or line breaks. For commas, give
+  `--list-separator`.
+- A JSON line may also have a `values` object, so a `/predict` request with a label is a training
+  record.
+
+A long table has a row for each finding. Read this one with `--id patient --long item --value
+result`:
+
+    patient,item,result,unit,relapse
+    A1,fever,,,yes
+    A1,cough,absent,,yes
+    A1,sodium,139,mmol/L,yes
+
+- The rows of one patient and `--encounter` make one record.
+- A name that never has a value is a symptom. For other names, an empty value means not recorded.
+- `present`, `absent` and `denied` give a symptom's state.
+- Units are in the column `unit`, or the one that `--unit` names. Each test must be in one unit.
+- Of repeated results, the latest by `--date` counts, or in a tie the last in the file. Without a
+  date, they must agree.
+- `--label` may name one of the findings.
+- Any other column is a finding if it is the same throughout each record.
+
+Several files are stacked into one table, and each needs every yes/no column. With `--join`, all
+rows with the same `--id` and `--encounter` become one record. Use it if admissions and diagnoses
+are in separate files, or for REDCap's row for each event.
+
+If a file lists only those who had the event, `--codes 'label:=no'` says that the others did not.
+
+A file with no encounter column applies to all of a patient's visits. A column that differs between
+a record's rows is left out, with a warning. `NA` counts as empty if another of those rows has a
+value.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,21 @@
-"""Learns a vocabulary from the training rows alone."""
+"""Learns a vocabulary from the training rows alone.
+
+A model stores a finding, a category or an exact value only if at least 5 patients have it. Rarer
+ones are unknown to the model. A number's range and quantiles are rounded, so that they reveal no
+one patient.
+
+A model has at most 5,000 findings, with 1,000 categories each, and the rarest of the rest are left
+out. Over 100 classes are refused, as is a row with over 512 known findings.
+
+`fit` points out symptoms that may be one thing under two names, and prints the `[aliases]` that
+merge them. It compares the words' stems and, with the `words` extra, looks them up in the ontology.
+Once they are merged:
+
+- The same answer under both names: one finding.
+- One name present and the other denied: present, if the training table had both names. Otherwise it
+  is refused as a conflict.
+- Two different numbers or categories: a conflict. In a long table with `--date`, the latest counts.
+"""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -1,4 +1,34 @@
-"""The models that can be compared, and how one is named: `mi-net-ds:pooling=mean:layers=64-64`."""
+"""The models that can be compared, and how one is named: `mi-net-ds:pooling=mean:layers=64-64`.
+
+- `mi-net-instance`: mi-Net, which scores each instance and pools the scores.
+- `mi-net`: MI-Net, which pools the instances' embeddings.
+- `mi-net-ds`: MI-Net with deep supervision.
+- `mi-net-rc`: MI-Net with residual connections.
+- `attention`, `gated-attention`: attention pooling of embeddings.
+- `ami-net-plus`: AMI-Net+ at width 64, trained on the labels with no teacher.
+- `ami-net`: AMI-Net, taken here to be the same with sum pooling and cross-entropy.
+- `ami-net-plus-taught`: the model that `fit` makes.
+- `lr`, `svm`, `rf`, `xgboost`: baselines, tuned on three inner folds. The SVM sees at most 5,000
+  records.
+- `ami-net-plus-slot-gate`: AMI-Net+ with the published gate. It runs only if you name it.
+- `ami-net-plus-paper`: AMI-Net+ trained by the paper recipe. It runs only if you name it.
+
+A network's settings follow its name, after colons:
+
+- `pooling`, for the mi-nets. Default: `max`; or `mean`, `lse` (r = 4).
+- `layers`, for all. Default: `256-128-64`; `128-128-128` with residuals; half and a quarter of the
+  width in AMI-Nets.
+- `width`, for a finding's embedding. Default: 64.
+- `heads`, `view`, for AMI-Nets. Default: 4; `adaptive`, or `max`, `sum`, `attention`.
+- `loss`, `positive-weight`, for all. Default: `focal` in AMI-Net+, otherwise `cross-entropy`; 0.75.
+- `optimiser`, for all. Default: `adamw`; or `sgd`.
+- `rate`, `decay`, `epochs`, for all. Default: 0.001; 0.05; 20.
+- `scaling`, for feature vectors. Default: `standard`; or `none`.
+
+AdamW has a cosine schedule and batches of 16, or 64 from 500 training bags. `sgd` follows Wang et
+al. (2018): one bag at a time, Nesterov momentum of 0.9, and an L2 penalty of `decay`. From 500
+training bags, a fifth of them picks the epoch.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple

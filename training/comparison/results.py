@@ -1,4 +1,13 @@
-"""What a comparison found: figures with intervals, paired differences, and a plot."""
+"""What a comparison found: figures with intervals, paired differences, and a plot.
+
+Every model gets the same folds. A table with follow-up is not taken. The same command resumes an
+interrupted run, from the jobs in `DIR/jobs`. `--out DIR` then holds:
+
+- `results.csv`: each model's AUC, accuracy, precision and recall, with 95% intervals.
+- `differences.csv`: paired differences between models. Each interval allows for chance in training,
+  but not for the number of pairs.
+- `results.png`: the plot.
+"""
 
 import csv
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,12 @@
-"""A table with a feature vector in each row, and a column that gathers the rows into bags."""
+"""A table with a feature vector in each row, and a column that gathers the rows into bags.
+
+For classic multiple-instance data, such as Musk, give `--bag COLUMN`. Each row is then one
+instance, that column names its bag, and every other feature is a number.
+
+Features are standardised within the training fold. Sparse ones share one scale. A bag may have
+5,000 instances, and a table 200 million cells. `ami-net-plus-taught` and `ami-net-plus-paper`
+cannot read such bags.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

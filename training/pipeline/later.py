@@ -1,4 +1,9 @@
-"""The test on later patients: a model is always used on those who come after its training."""
+"""The test on later patients: a model is always used on those who come after its training.
+
+The latest fifth of the records is tested on, or those from `--later-from`. That model learns only
+from outcomes that were known before the cut, and from no patient whom it tests. Its figures are
+`performance.later` in the manifest.
+"""
 
 from datetime import date
 

@@ -1,4 +1,32 @@
-"""The rows that `training.score` writes."""
+"""The rows that `training.score` writes.
+
+`score` gives the same results as `/predict`, and logs nothing. A row that `/predict` would refuse
+gets no risk, and `--unknown ignore` works as it does there. The output has a row for each record,
+in order.
+
+- `line`, the id, the encounter: which record it is.
+- `target`, `probability`, `flagged`: as in the API. Several classes add a `probability_CLASS` each.
+- `interval_low` and `interval_high`, or `differential`: how sure the result is. Classes are
+  separated by `;`.
+- `finding_1` to `finding_3`, with `contribution_N`: the findings that moved the score most.
+- `warnings`: the API's warnings, and `missing_columns`.
+- `unknown`: names that were not scored.
+- `problem`: why the record has no score.
+- `model`, `version`: what scored it.
+
+The file is UTF-8 with a byte-order mark. Text that begins like a spreadsheet formula gets a leading
+`'`.
+
+`score` and `evaluate` stop at these faults of a table. `--drop` goes on without the column.
+
+- A yes/no column, or that of a value which 95% of training patients had, is missing or wholly
+  blank.
+- Half of a column's cells, and at least 10, are none of the model's few categories.
+- Most of a column's numbers, and at least 5, seem to be in another unit.
+
+They reuse the table options from training, unless you give others. They do not reuse the sheet,
+member, encoding, decimal mark, date format or period. `score` does not reuse `--exclude` either.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence

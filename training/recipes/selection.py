@@ -1,6 +1,14 @@
 """Chooses the findings that matter, by what boosted trees gain from each on the training records.
 
 The network's cost grows with the square of a bag, and each test is one more for a hospital to map.
+
+A model of a history keeps the findings that give all but 1% of the trees' gain in likelihood, and a
+fifth more. A whole test is dropped sooner than one of its summaries, and a rare finding that is
+decisive stays. If over a third are needed and the study does not repeat, all stay. A model of a
+table keeps all. `--most-findings N` sets the number for either.
+
+The choice is made inside each training fold, and the report says what it cost. A test that was
+dropped is `not_used` in a request, and raises no warning and no drift.
 """
 
 from collections import Counter

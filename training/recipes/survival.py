@@ -1,4 +1,12 @@
-"""Models of censored follow-up: Cox regression, and the teacher's members."""
+"""Models of censored follow-up: Cox regression, and the teacher's members.
+
+1. A Cox model for each cause, with numbers as ranks, completes each censored patient's curve.
+2. A forest and gradient boosting learn those curves, up to one and a half horizons. With the Cox
+   model they are the teacher, whose logit at the horizon the network learns.
+3. Calibration weighs each patient by the inverse chance of still being followed, which may depend
+   on their predicted risk.
+4. Each earlier time is one more offset of the logit, so no two patients' curves cross.
+"""
 
 from collections.abc import Callable
 from typing import Any, Self

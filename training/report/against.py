@@ -1,4 +1,14 @@
-"""The model beside what is in use today: a score, or the active version."""
+"""The model beside what is in use today: a score, or the active version.
+
+`--against NEWS` compares the model with a score such as NEWS or LACE, which is then not a finding.
+Name a column of a table or of `--at`. Or name a history's code, whose last value in the look-back
+counts. `evaluate` inherits the name, and skips the comparison if the files lack it.
+
+- Both AUCs are of the records that have a score.
+- If lower scores go with the event, they count as the higher risk. Yes and no count as 1 and 0.
+- The score's alerts are counted at its own thresholds, with the same snooze. A missing score raises
+  no alert.
+"""
 
 from typing import Any
 

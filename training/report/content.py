@@ -1,4 +1,29 @@
-"""Everything that a report says, as data. It holds counts and curves, and no patient's row."""
+"""Everything that a report says, as data. It holds counts and curves, and no patient's row.
+
+It follows the items of TRIPOD+AI, but claims no compliance. Supply those that only you know under
+`[about]`.
+
+- "Patients by outcome" shows up to 30 findings, those in `--subgroups` first, and the 6 largest
+  classes.
+- Study dates come from the `--date` column.
+- The calibration intercept is above 0 if the risks are too low.
+- A threshold meets its target sensitivity or specificity on predictions held out during training.
+  The finished network can miss it, and the report warns if the whole 95% interval falls short. With
+  `--folds 0`, that is measured on the training records.
+- Sample size is checked by Riley's criteria: a shrinkage of 0.9, an optimism of 0.05, and an
+  overall risk known to within 5 points. The check assumes a Nagelkerke R² of 0.15, and counts
+  parameters as a regression would. Each pair of classes must pass.
+
+A report withholds any count of 1 to 4 patients, and the next smallest too if subtraction would
+reveal it. In `report.json` these are `null`. A subgroup needs 20 patients, and `evaluate` needs 5
+with the event and 5 without.
+
+Curves and overall rates are not masked. A reader could work out that two events were missed, but
+not whose they were.
+
+`--folds-by COLUMN` makes a fold of each value, for up to 50 values. The column is not a finding. A
+patient who was seen at the held-out site is left out of that fold's training.
+"""
 
 from collections.abc import Iterator
 from typing import Any, Literal

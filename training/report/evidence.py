@@ -2,6 +2,15 @@
 
 On a sound model the alarms together should go off for under one cohort in ten, so each needs a gap
 that is both large and well past chance. `benchmarks.evidence` measures that.
+
+- A fall on later patients or in a subgroup is an alarm from 0.04 in AUC, and miscalibration from an
+  odds ratio of 1.25. Each also needs p < 0.01, shared among its tests.
+- A part of a stay is named if under a fifth of its records before an event are flagged, even at the
+  upper end of the interval.
+- A finding is named if it leads over half of the flags. It is an alarm from three quarters of them,
+  or of the true ones.
+- The baseline of age, sex and time in the stay is an alarm if it has nine tenths of the model's
+  gain over chance.
 """
 
 from collections import Counter

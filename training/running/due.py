@@ -1,4 +1,27 @@
-"""What a run owes: who is current, which predictions are due, their findings and outcomes."""
+"""What a run owes: who is current, which predictions are due, their findings and outcomes.
+
+A prediction has `origin: run`, the `patient_id`, the stay's start as `encounter_id`, and its
+`as_of`. Its risk is the one that `score` gives on the same files. Once logged it stands.
+
+If the study repeats, a cycle also scores each current patient who has a result that their latest
+prediction lacked, even one that was charted late or corrected. That prediction is as of now, and
+has `interim: true`. It is listed and may alert, but it gets no outcome and counts in no measure of
+accuracy. A new admission is scored at their first result, unless `[index]` says to wait.
+
+A patient is current while their stay is open. If the study has no stays, or predicts at discharge,
+they are current until their latest prediction's horizon has passed. Death or the outcome ends this
+in either case. A discharge with a date and no time leaves a patient listed until midnight.
+
+The worklist's `unscored` names each current patient who has no current risk, with the reason. Any
+earlier risk stays listed, as stale.
+
+- If the patient has no result in the look-back, where training's nearly always had one: their risk
+  from age and sex alone is logged, and never listed.
+- If the patient is being charted, but their stay is missing or has a wrong date: they are unscored.
+  This applies to results that, in training, came only during stays.
+- If the patient has gone from the export during a stay: they stay until the export shows an end, or
+  someone takes them off.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple

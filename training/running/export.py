@@ -1,4 +1,29 @@
-"""An export as of one time, and the signs that it is half written, empty or stale."""
+"""An export as of one time, and the signs that it is half written, empty or stale.
+
+A fault is printed, is the worklist's `problem`, and makes the run's patients stale. No outcome
+changes. A single run then exits with 1. The first good cycle makes up what was missed.
+
+With these faults, the cycle still scores and alerts on what did arrive:
+
+- A source or a usual result is quiet, empty or blank: its silence is longer than chance explains.
+- A source is cut short: it lacks the older half of the look-back, for patients who were in.
+- Patients are missing: over `--most-missing` (0.25) of them, and at least two, have no stay in the
+  export, or no result for twice the usual time.
+- Discharges are lost: two or more ended stays are open again, with no result since.
+
+With these, it logs nothing:
+
+- Half written: a file cannot be read, ends in the middle of a row, or changes while it is read.
+- Empty: any other of the study's `[events]` files is missing or has no events, or no stay or index
+  event is found.
+- Old: there is no event in the last 96 hours, or `--stale-hours` if that is longer.
+- Too short: far fewer patients than in training have events from long ago.
+- Another ward's: it has none of the last cycle's patients. Give it a `--run-name`.
+- Another unit: most of a file's results for one finding, within the look-back, seem to be in
+  another unit.
+
+`--most-missing 1` turns off the checks of who is in the export and how far back it goes.
+"""
 
 import json
 import os

@@ -1,4 +1,16 @@
-"""Sends each alert once, through Apprise. The service knows which are due, and who is sending."""
+"""Sends each alert once, through Apprise. The service knows which are due, and who is sending.
+
+`--notify` and `AMINET_NOTIFY` take any Apprise URL. A message has the model, the ward, the bed and
+a link, but no name, id, risk or finding.
+
+A patient who needs review is alerted on once. They are alerted on again when the snooze has passed,
+when their odds have doubled, or when a later review no longer stands. Nothing is sent in a silent
+trial, or for a prediction that a later one has replaced.
+
+An alert that fails is sent again at each cycle. Until then the worklist and health say so, and a
+single run exits with 1. Two runs do not both send an alert. One can arrive twice only if a run is
+killed just after sending it, or its receiver takes over 30 seconds.
+"""
 
 import hashlib
 import time

@@ -1,4 +1,21 @@
-"""Whether an export is quieter than chance explains: a source, a usual result, or its patients."""
+"""Whether an export is quieter than chance explains: a source, a usual result, or its patients.
+
+A version learns how often a typical patient in a stay has each result, and how often stays start
+and end. A result is usual if half of its predictions had it. Outside stays, the rate is the
+export's own. A silence is a fault if it meets both of these:
+
+- At that rate, about 7 events or more were due from the patients who were in. Newly charted
+  patients with no stay also count against a quiet file of stays.
+- It lacks three times as many as any silence at the same hour of the last 14 days or, outside
+  stays, of the last 8 weeks.
+
+An export may be late by a quarter of the study's interval or, with none, a twentieth of its
+horizon, up to 36 hours. If yours comes later than that, give `--stale-hours`. An export with no
+event for that long is then a fault too.
+
+A version from release afdb910 or before learned no pace. It notices only long silences, and does
+not notice a missing admission or a short export. Retrain it with `fit --from`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

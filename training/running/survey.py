@@ -1,4 +1,23 @@
-"""One pass over an export: who is current, what is due, how it turned out, and what is lacking."""
+"""One pass over an export: who is current, what is due, how it turned out, and what is lacking.
+
+Each cycle checks the logged predictions until a week after their horizon, by the study of the
+version that made each. `--since` reaches further back. It takes the records to be complete up to
+the as-of time.
+
+What the records show decides what it reports:
+
+- The event, within the horizon: `true`, dated at the event.
+- The horizon has passed without it: `false`, dated at the horizon's end.
+- Under `during_stay`, a discharge or death without it: `false`, dated then, and final.
+- Otherwise, a death without it: `false`, as a competing event.
+- An observation period that closed early: `false`, dated then, which counts as censored.
+- A correction: the new outcome.
+- That the prediction came after the event or the stay, or that the study leaves the patient out: no
+  outcome, withdrawing any earlier one.
+- Nothing of the patient or their stay, or no longer their event: no change. A blanked cell in the
+  stay's own row is a correction.
+- The outcome's codes for nobody at all: no outcomes, with a warning.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping

@@ -1,4 +1,13 @@
-"""Jobs on a Dask cluster. One whose worker dies is run again on another."""
+"""Jobs on a Dask cluster. One whose worker dies is run again on another.
+
+Jobs run on local cores (`--jobs N`), or on Dask with `--scheduler tcp://HOST:8786`. `fit
+--scheduler` trains its folds and its final model there, unless `--folds` is 0. For a history they
+get patients' events.
+
+Each worker needs the same version of `aminet[train]`, and for equal results the same kind of
+processor. Keep the cluster on a private network: the workers get patients' findings, and Dask
+trusts whoever can reach it.
+"""
 
 import pickle
 import warnings

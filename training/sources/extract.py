@@ -1,4 +1,38 @@
-"""What a study needs of a database, as files that the other readers take."""
+"""What a study needs of a database, as files that the other readers take.
+
+A `--table` or `--query` gives a table of patients, or one in MEDS's columns. Each key of `[events]`
+is a table or a view, as `name`, `schema.table` or a pattern with `*`, or any name with a `query`.
+OMOP needs `--schema`, again for a vocabulary or results in another. In PostgreSQL it is needed only
+if two schemas have such a table. A column that `--drop` names is not fetched.
+
+A version that learned from `flowsheet.csv` reads the table `flowsheet`, and the other way round.
+
+A version stores the queries under `[events]`, so keep patients' ids out of them. It does not store
+`--table`, `--query` or `--schema`.
+
+The rows are copied in batches to temporary files, from one read-only snapshot, which then ends. On
+an untested database there is no snapshot. A query must be one `SELECT`.
+
+Only the columns that the study names are read, and of OMOP's vocabulary only the concepts that are
+met. Dates, times with and without a zone, and whole numbers of any size keep their meaning. In
+messages, a line is a row's number.
+
+A cycle of `run` reads only the patients who have an open stay or a recent event, and only their
+results within reach of the look-back. Recent is the last 15 days, or 8 weeks if the study is not
+made during stays, or a week past the horizon if that is longer. Index each table's patient and
+times. It reads more in these cases:
+
+- If a time is text that does not begin `YYYY-MM-DD`, or files are given too, or the study repeats
+  outside stays, it reads every patient.
+- If the look-back has no limit, or `[index]` has `prior_days`, it reads all of its patients'
+  results.
+
+Where a stay's start and end are separate rows, a first cycle does not find a patient who has had no
+event of any kind in that time.
+
+For `run`, a wrong password, a missing table or column and a lost connection are each a fault. The
+last list stays.
+"""
 
 import re
 import tempfile

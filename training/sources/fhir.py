@@ -1,4 +1,9 @@
-"""FHIR R4: bulk NDJSON, or a Bundle for each patient. The service's code reads each resource."""
+"""FHIR R4: bulk NDJSON, or a Bundle for each patient. The service's code reads each resource.
+
+An Encounter gives each class in its `classHistory`, from when that began. A `finished` one is never
+an open stay. Classes in `v2-0004` are understood, and one in any other system needs an alias. An
+export that lists failures stops the command.
+"""
 
 import codecs
 import gzip

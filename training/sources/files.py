@@ -1,4 +1,26 @@
-"""Opens a file of any format, packed or not, as chunks of text."""
+"""Opens a file of any format, packed or not, as chunks of text.
+
+A database may stand in for a file. These formats are read, also inside a `.zip` or `.gz`: CSV, TSV,
+`.psv`, Excel, Parquet, JSON Lines, SPSS (`.sav`), Stata (`.dta`) and SAS (`.sas7bdat`, `.xpt`).
+Times with no offset may need their zone.
+
+`fit --from` reuses the earlier encoding, decimal mark or date format only if the new files need it.
+
+- The separator is detected. Every row must have the same number of cells.
+- A title, empty rows and columns, repeated headers, R's row names, a row of units and final totals
+  are skipped.
+- A header in two rows gives names such as `pain left`. A second column named `rash` becomes `rash
+  (2)`.
+- A merged cell fills its range. A formula error counts as not recorded.
+- The value labels and missing codes of SPSS and Stata are applied. For SAS's labels, put
+  `formats.sas7bcat` beside the file.
+- A value label such as "Unknown primary" is a category, unless the file declares it missing. Among
+  numbers or yes/no answers, "Refused" and "Don't know" are missing.
+
+A file may have 20,000 columns and lines of 10 million characters, and one in an archive 20 GiB.
+`score` streams wide and list tables. Long tables, workbooks, Parquet inside an archive, and all
+training data must fit in memory.
+"""
 
 import gzip
 import re

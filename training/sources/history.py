@@ -1,4 +1,38 @@
-"""Finds the files of a history in folders and archives, and tells their forms apart."""
+"""Finds the files of a history in folders and archives, and tells their forms apart.
+
+Give files, folders, or `.zip` and `.tar.gz` archives, in any mix of these forms. Links and archives
+inside a folder are read too, and one that cannot be opened stops the command.
+
+- Event tables, in any table format, with MEDS's columns `subject_id`, `time` and `code`. Optional:
+  `numeric_value` (or `value`), `text_value`, `unit`, `description`.
+- OMOP CDM 5.3 and 5.4, known by its tables' names, in any letter case, as files or folders of
+  parts.
+- FHIR R4, as bulk NDJSON, or a `.json` Bundle for each patient, read as the service reads it.
+
+If your columns have other names, give them in the `--config`, under a file's name or a pattern. An
+event with no time is left out. In a file with MEDS's `time` and `code` it is always true, if that
+code mostly had no time in training. `--help config` has every key.
+
+    [events."labs*.csv"]
+    subject_id = "mrn"
+    time = "taken"
+    code = "loinc"
+    numeric_value = "result"
+    unit = "units"
+    name = "test"
+    system = "http://loinc.org"    # not a column: it lets FHIR find these codes
+    date_format = "%d/%m/%Y %H:%M"
+
+    [events."patients.csv"]        # a row for each patient
+    subject_id = "mrn"
+    birth = "born"
+    death = "died"
+    always = ["sex"]
+
+An archive may hold 20 GiB and a million files, and a FHIR Bundle 256 MiB. A file is refused if over
+5% of its times are unreadable. Events and unpacked archives go to a private folder in `TMPDIR`,
+which needs room for them. The training findings and OMOP's `CONCEPT` must fit in memory.
+"""
 
 import filecmp
 import gzip

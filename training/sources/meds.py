@@ -1,4 +1,23 @@
-"""What a MEDS dataset says beside its events: its codes' names and parents, and its splits."""
+"""What a MEDS dataset says beside its events: its codes' names and parents, and its splits.
+
+- `description` in `metadata/codes.parquet`: the finding's name.
+- `parent_codes` there: other codes for the finding, for FHIR and studies.
+- `metadata/subject_splits.parquet`: a column `split`, for `--exclude`, `--folds-by` and
+  `--subgroups`.
+- `MEDS_BIRTH//…` and `MEDS_DEATH//…`, or `SNOMED/184099003` and `SNOMED/419620001`: birth and
+  death, also in `/predict`. As an outcome, `MEDS_DEATH//CARDIAC` is only those deaths.
+
+If a code has a parent, its last part is read as its unit, as in `LAB//50912//mg/dL`. A parent of
+several codes goes to the one with 90% of their events, or else to none.
+
+This trains without the held-out patients, and scores them for `meds-evaluation`:
+
+    python -m training.fit meds --at labels --exclude split=held_out --name task
+    python -m training.score task meds --at labels/held_out --out predictions.parquet
+
+That file has `subject_id`, `prediction_time`, `boolean_value`, `predicted_boolean_value` and
+`predicted_boolean_probability`. It leaves out rows that cannot be scored.
+"""
 
 import json
 from collections import Counter, defaultdict

@@ -1,4 +1,23 @@
-"""The OMOP Common Data Model, 5.3 and 5.4."""
+"""The OMOP Common Data Model, 5.3 and 5.4.
+
+`PERSON` and `CONCEPT` are required, and a study also needs `CONCEPT_ANCESTOR` and
+`OBSERVATION_PERIOD`. Athena's vocabulary files are read as they come. Events come from
+`CONDITION_OCCURRENCE`, `DRUG_EXPOSURE`, `PROCEDURE_OCCURRENCE`, `MEASUREMENT`, `OBSERVATION`,
+`DEVICE_EXPOSURE` and `VISIT_OCCURRENCE`.
+
+A study uses standard codes. A caller may also send a source code (`*_source_concept_id`), such as
+ICD-10-CM or NDC, if at least 5 training patients had it or `[aliases]` names it. A code that was
+mapped to two concepts gives both. Some rows are read in a special way:
+
+- A value, status or qualifier such as Negative, Not detected or Ruled out: a denial.
+- "History of event", a family history or an allergy: a finding for each value, such as "History of
+  event: Stroke".
+- Inpatient, outpatient, emergency, home and telehealth visits: an Encounter of class `IMP`, `AMB`,
+  `EMER`, `HH` or `VR`.
+- A visit of concept 262, through the emergency room: also an inpatient visit, `omop|9201`.
+- A visit of type 32220, "Still patient": a stay with no end.
+- A drug with a CVX code: an Immunization.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence

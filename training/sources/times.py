@@ -1,4 +1,24 @@
-"""Columns of times, placed on the hospital's clock. This is the one place that reads them."""
+"""Columns of times, placed on the hospital's clock. This is the one place that reads them.
+
+A result or a diagnosis may reach the record long after its own time. A model that is trained as if
+it were known at once will do worse live than in its report.
+
+    [events."labs.csv"]
+    time = "taken"
+    recorded = "reported"          # It counts from the later of the two. A blank one is not late.
+
+    [lag_hours]                    # By code or prefix: how long after its time it is known.
+    "DIAGNOSIS//*" = 72
+
+An event is then a finding, an index event or a reason to be predicted for only once it is known,
+and the look-back runs to that time. Stays, outcomes and the "hours since" a result go by the
+event's own time. A version applies its `[lag_hours]` to requests too.
+
+Some datasets count time from each patient's own origin. Give each such file `time_unit =
+"minutes"`, `"hours"` or `"days"` under `[events]`. A Parquet column of durations needs none. `--at`
+then takes the same unit, and `score` writes each origin as 1970-01-01. Such files cannot be read
+beside ones with dates, or be run live.
+"""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime

@@ -3,6 +3,27 @@
 A version keeps a count sketch: each record's findings add 1 or -1 to one counter. Noise is then
 added that is larger than any one record, so only many shared records together can show.
 A second sketch, of ids, shows the same patients at other visits.
+
+A model looks too good on patients that it has seen. So `evaluate` looks for those that the version
+was trained on or recalibrated to. It cannot prove that the patients are new. Among N records, 7 √N
+shared patients are found about half of the time, and twice as many nearly always. For 10,000
+records, that is 700 and 1,400.
+
+`overlap` in `report.json` has the result:
+
+- `status` is `found`: some patients have the same findings as in training. The report estimates how
+  many, and its `kind` is `apparent`.
+- `status` is `not found`: the report says how many could have gone unnoticed.
+- `status` is `unknown`: the check could miss half of the cohort, because it is small, many records
+  are alike, or a column or the sketch is missing.
+- `ids`: about how many ids were in training, or null. This finds later visits, but also sites that
+  number their patients alike.
+- `months`: the first and last month of the training records.
+- `in_months`: the share of dated records in those months, rounded up to 5%. At 0, patients who are
+  `found` are reported as other visits.
+
+Each sketch has 8,192 counters, and holds no label. Its noise has a standard deviation of 2, which
+`--seed` does not fix. Without a sketch, `evaluate` recognises only the whole training cohort.
 """
 
 import base64

@@ -1,4 +1,20 @@
-"""Completing a prefetch from a FHIR server that the operator has listed, and no other address."""
+"""Completing a prefetch from a FHIR server that the operator has listed, and no other address.
+
+The service calls only the FHIR servers whose base URLs you list in `AMINET_FHIR_SERVERS`, such as
+`https://ehr.example.org/api/FHIR/R4`. Each must be https, or on loopback. If a call's `fhirServer`
+is listed, the service runs the missing or failed queries, follows `next` links, and reads the
+Medications that prescriptions refer to.
+
+- It sends the call's `fhirAuthorization.access_token`, and never stores or logs it.
+- If a `next` link or a redirect leads outside the base URL, the call gets 412.
+- It ignores proxy settings. It trusts the system's certificates, or those in `SSL_CERT_FILE`.
+- It makes four requests at a time, within limits of time, pages and size. Each request counts as a
+  page.
+- If the server refuses a search for all Observations, as Epic's does, it searches by FHIR's
+  standard categories.
+
+Fetching is tested against mocks of what vendors document, and not against a real EHR.
+"""
 
 import asyncio
 import re

@@ -1,4 +1,21 @@
-"""CDS Hooks: the messages of discovery, a call, its card and feedback."""
+"""CDS Hooks: the messages of discovery, a call, its card and feedback.
+
+If a record is incomplete and the rest cannot be fetched, the call gets 412 `prefetch_incomplete`.
+Otherwise its card depends on the case:
+
+- The risk is at or above the threshold: `warning`, with the risk, its leading findings and what was
+  left out.
+- The risk is below it, or the model has several classes: the same, as `info`.
+- The record has nothing to score, or the patient has died: none, and nothing is logged.
+- The model is in a silent trial: none, but the prediction is logged.
+
+The summary reads like `Risk of relapse within 5 years: 31.0%, above the threshold (25.0%)`. For a
+model that was trained with follow-up, the detail lists earlier risks. A card's `uuid` is its
+prediction's id, and its `source.topic.code` is the same for every version.
+
+`POST /cds-services/MODEL/feedback` stores the clinician's reaction, with any `overrideReason` or
+`overrideReasons`. It shows as the logged prediction's `feedback`, and never counts as an outcome.
+"""
 
 import hashlib
 import re

@@ -1,4 +1,17 @@
-"""The record in a CDS call's prefetch, under this service's keys or the client's own."""
+"""The record in a CDS call's prefetch, under this service's keys or the client's own.
+
+In some EHRs, such as Epic, an analyst types in the queries and their keys. The service reads up to
+100 keys of any name.
+
+- The result under a listed key, or a kind's name, is trusted to be complete.
+- One under your own key, such as `labs`, replaces the model's queries for that kind, unless those
+  can be fetched. If it failed or is only one page, the call gets 412.
+- If its kind has a listed key too, it is added. If it then failed, the card warns.
+
+A result's kind is read from its resources, its `self` link, or the start of its key. If all your
+keys are your own, an empty result of unknown kind stands for one of the missing kinds. A search for
+MedicationRequest or MedicationStatement counts for both.
+"""
 
 import re
 from datetime import date

@@ -1,4 +1,42 @@
-"""The FHIR queries that find all that a model reads, for a CDS client or this service to run."""
+"""The FHIR queries that find all that a model reads, for a CDS client or this service to run.
+
+Run each query that `GET /cds-services` lists, and send its result under its key. Send null if it
+found nothing.
+
+Read `/cds-services` again after you promote a version. A key such as `Observation_1f0c9a7e` changes
+with the model's codes and look-back, and a result under another version's key is not used. Between
+promotions you may keep the queries: as their fixed dates age, they only find more.
+
+A model of a table asks for the Patient and for every resource of each kind that it reads, under
+keys such as `Condition`. A model of histories asks only for the kinds that hold its findings, and
+narrows the searches:
+
+- Observation, first query: `code` and `date`, from two days before the look-back.
+- Observation, second query, for panels: `category`, `component-code` and `date`.
+- Observation, third query, for results with only `issued`: `code` and `date:missing`.
+- Condition, Procedure: `code`.
+- MedicationRequest, MedicationStatement: the patient alone, with `_include`.
+- MedicationAdministration, MedicationDispense: the same, if training saw a finding in that kind.
+- Encounter, Immunization: the patient alone.
+
+- Codes are searched for without their system. Observation codes may be split over up to ten
+  queries, each under 2,000 characters.
+- A kind is not narrowed by code if its codes do not fit, if one of its findings or aliases is a
+  name, or if it may start a stay whose code ends in `*`.
+- An Observation that starts a stay, or whose finding `lasts`, is searched for with no date.
+- These searches miss entries that have only text, and panels with no standard category, except
+  blood pressure. To count them, send every resource of that kind under the kind's name, such as
+  `Observation`.
+
+With these gaps there is still a card, which warns that findings may be missing:
+
+- The second or third Observation query was left out or refused.
+- The query for a kind that only might hold a finding was left out or refused. For example, a SNOMED
+  CT code from an event table needs the query for Conditions, but not that for Procedures.
+- The server has no MedicationStatement (404 or `not-supported`), and the model also reads
+  MedicationRequests.
+- A prescription refers to a Medication that was not sent.
+"""
 
 import hashlib
 import math

@@ -1,4 +1,30 @@
-"""The one way from a record to findings: facts, those in time, those matched, their summary."""
+"""The one way from a record to findings: facts, those in time, those matched, their summary.
+
+A resource is matched by `system|code`, then by the bare code, then by a coding's `display`, then by
+the concept's `text`. There is no terminology server, so list each narrower code that should count.
+
+- Nothing that began, or was recorded or issued, after `as_of` counts.
+- Dates, and times with no offset, are in the model's zone, or else UTC. A model of histories counts
+  an entry with only a date once that day is over, even without `as_of`.
+- A year or a month alone is its last day, unless the entry's `recordedDate`, Encounter, abatement
+  or `meta.lastUpdated` is sooner. Without `as_of`, this year and this month count at once.
+- A Condition with no day of its own takes the end of its `encounter`. If that visit is under way or
+  has no end, it takes the start.
+- Age is in completed years at the as-of time. A `birthDate` of only a year is taken as 1 July, and
+  one of only a month as the 15th, with a warning.
+- A `birthDate` after the as-of time, or one that gives an age over 130, is left out with a warning.
+
+Codes that the model lacks do not change the risk. The 100 most recent are logged, as `system|code`
+or by name, for shadows and exports. Drift lists the commonest. A number is logged with its unit. A
+result in free text, or of more than 64 characters, is not logged.
+
+A quantity's unit is converted where it differs from the model's in spelling or scale, as `g/dL` and
+`g/L` or `[degF]` and `°C` do. It is left out where they differ in another way, as `mg/dL` and
+`mmol/L` do, or where only one of the two is stated.
+
+`G/L` may be giga or grams, so it is never converted. A `comparator` is dropped, so `<0.5` counts as
+0.5. A worker's first conversion takes about a second.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict

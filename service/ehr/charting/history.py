@@ -1,4 +1,40 @@
-"""For a model of histories: the facts are events, which the model's own summariser reads."""
+"""For a model of histories: the facts are events, which the model's own summariser reads.
+
+What never counts for a table does not count here. An event's time depends on its resource:
+
+- Condition: the later of its onset and `recordedDate`.
+- Observation, and its components: the later of `effective[x]` and `issued`. For a period, its end.
+  Left out: one with no readable result.
+- MedicationRequest: `authoredOn`.
+- MedicationStatement: the later of its start and `dateAsserted`.
+- MedicationAdministration: the start of `effective[x]`. Left out: `not-done`, `entered-in-error`.
+- MedicationDispense: `whenHandedOver`, or else `whenPrepared`. Left out: any that was not picked
+  up, such as `in-progress`, `on-hold`, `stopped` or `declined`.
+- Procedure: the start of `performed[x]`. Left out: `preparation`, `not-done`, `entered-in-error`.
+- Encounter, for its `class` and each `type`: `period.start`. Left out: `planned`, `cancelled`,
+  `entered-in-error`.
+- Immunization: the later of `occurrenceDateTime` and `recorded`. Left out: `not-done`,
+  `entered-in-error`.
+- Patient: `birthDate` gives the age, and `gender` always holds. Left out: a death.
+
+- An event counts even if it has since abated, or is `resolved`, `remission`, `inactive`,
+  `completed`, `stopped` or `on-hold`. Other doubtful statuses, such as `provisional`, count only if
+  `[fhir]` lists them.
+- A resource with no readable date is left out and reported. A prefetch misses a result that was
+  taken before the look-back and issued within it.
+- Codes are `system|code`. Of several codings, the first that the model knows is used, in this
+  order: LOINC, SNOMED CT, RxNorm, CVX, ICD-10-CM, ICD-10, ICD-9-CM, CPT, NDC, ATC, others. Words
+  are matched only if there is no such code.
+- Quantities are converted, but one with no unit is taken to be in the model's unit.
+
+A stay starts at an entry with a start code among its codings, however long ago. If that Encounter
+has ended, a note says so. The classes `ACUTE` and `NONAC` are read as `IMP`. For a model that was
+trained on a table of events, map the class in `[aliases]`:
+`"http://terminology.hl7.org/CodeSystem/v3-ActCode|IMP" = "Hours in the stay"`.
+
+The log keeps birth, sex, the starts of stays, lasting findings and the events inside the look-back.
+Of the codes that the model lacks, it keeps up to 500 events in all.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -1,4 +1,27 @@
-"""For a model of a table: a history with one summary, the latest, and findings known by name."""
+"""For a model of a table: a history with one summary, the latest, and findings known by name.
+
+A symptom that the record does not mention is not present. A result that is over a year old, or
+impossible, is left out and reported. `look_back_days` under `[fhir]` says how old it may be.
+
+- A Condition counts if it is ongoing, and confirmed or with no verification status. `refuted` means
+  absent.
+- Of Observations and their components, the latest counts that is `final`, `amended` or `corrected`.
+  One with a `dataAbsentReason` or `focus` never does.
+- A MedicationRequest or MedicationStatement counts if it is `active`, and is no proposal or
+  `doNotPerform`.
+- A Patient's `birthDate` is the finding `age`, and `gender` is `gender` or `sex`.
+- `[fhir]` in the config may list doubtful statuses that count too. `entered-in-error`, `cancelled`,
+  `registered`, `draft`, `not-taken` and `intended` never count.
+
+- The latest Observation is found by `effective[x]`, or else `issued`. A period or a Timing is dated
+  by its end. An undated Observation is the oldest.
+- If the latest result cannot be used, an older one does not take its place.
+- With `as_of`, a Condition or MedicationStatement that ended later is ongoing. An undated entry
+  counts, with a warning.
+- Without `as_of`, an entry may be dated up to a day ahead.
+- A finding is left out if the record contradicts itself about it. A resource is left out if it has
+  an unknown status or a modifier extension.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
