@@ -104,7 +104,7 @@ class Encoder:
             for key in (*shared, *self.subject.of_aliases)
             if (subject := self.subject(key)) in shared and key not in merged
         } | own
-        history = vocabulary.history
+        history = vocabulary.weighed_history
         spans = vocabulary.result_spans if doubts else None
         self.summariser = Summariser(history, vocabulary.aliases, spans) if history else None
         self._may_be_empty = bool(history and history.may_be_empty)

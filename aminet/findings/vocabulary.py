@@ -167,6 +167,19 @@ class Vocabulary(Stored):
         )
         return frozenset(c.name for c in concepts if names.isdisjoint(c.findings))
 
+    @property
+    def weighed_history(self) -> History | None:
+        """Without the summaries that are no findings, since the test that they are of is weighed.
+        A test that is not keeps one, by which an answer says so."""
+        if not self.history:
+            return None
+        names, concepts = {finding.name for finding in self.findings}, []
+        for concept in self.history.concepts:
+            kept = [part.summary for part in concept.parts if part.name in names]
+            summaries = concept.summaries and (kept or concept.summaries[:1])
+            concepts.append(concept.model_copy(update={"summaries": summaries}))
+        return self.history.model_copy(update={"concepts": concepts})
+
     def only(self, names: Collection[str]) -> Self:
         """With its other findings as unused."""
         fields = {name: getattr(self, name) for name in type(self).model_fields}

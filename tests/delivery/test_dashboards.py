@@ -8,7 +8,7 @@ from itertools import product
 import pytest
 import yaml
 
-from tests.support import cohorts
+from tests.support import cohorts, feed
 from tests.support.prometheus import DEPLOY, scraping
 from tests.support.server import eventually
 from tests.support.traffic import send, send_with_outcomes
@@ -41,6 +41,7 @@ def test_every_query_has_data_under_traffic(spawn, workshop, models, tmp_path):
     send_with_outcomes(server, cohorts.trial(400, seed=5))
     cycle = {"as_of": "2026-01-01T08:00:00Z", "problem": None, "stays": [], "unscored": []}
     server.post("/models/trial/runs", json=cycle).raise_for_status()
+    feed.load(server.database_url, [feed.adt("A01", 0)], is_live=True)
     queries = [t["expr"] for board in BOARDS for p in board["panels"] for t in p["targets"]]
     for name, value in {"$model": "trial", "$__rate_interval": "1m", "$__range": "1h"}.items():
         queries = [query.replace(name, value) for query in queries]

@@ -65,7 +65,7 @@ def run_example(words, server):
     elif words[0] == "aminet":
         known = {"MODEL": "trial", "VERSION": store.versions("trial")[-1]}
         known["PREDICTION_ID"] = min(server.logged_ids())
-        if words[1] == "outcomes":
+        if words[1:3] == ["outcomes", "import"]:
             (made,) = server.get("/predictions?model=trial&limit=1").json()["predictions"]
             cohorts.write_csv(server.folder / words[4], [{"id": made["id"], "outcome": "no"}])
         server.command(*(known.get(word, word) for word in words[1:]))

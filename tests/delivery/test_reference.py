@@ -33,7 +33,7 @@ def commands_of(group):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_every_flag_of_training_is_described(name, monkeypatch):
+def test_every_flag_of_training_is_described(name, monkeypatch, tmp_path):
     actions = []
 
     def note(parser):
@@ -41,7 +41,7 @@ def test_every_flag_of_training_is_described(name, monkeypatch):
         return ""
 
     monkeypatch.setattr(argparse.ArgumentParser, "format_help", note)
-    assert cohorts.run(name, "--help").returncode == 0
+    assert cohorts.run(name, "--help", cwd=tmp_path).returncode == 0
     assert len(actions) > 5
     assert [action.dest for action in actions if not action.help] == []
 
@@ -78,8 +78,8 @@ def test_every_group_of_routes_and_every_code_is_explained(document):
 
 
 @pytest.mark.parametrize("name", ["config", *TOPICS])
-def test_a_topic_is_printed_in_place_of_the_flags(name):
-    result = cohorts.run("fit", "--help", name)
+def test_a_topic_is_printed_in_place_of_the_flags(name, tmp_path):
+    result = cohorts.run("fit", "--help", name, cwd=tmp_path)
     assert result.returncode == 0
     assert len(result.stdout.split()) > 100
     assert "usage:" not in result.stdout

@@ -33,6 +33,8 @@ IGNORE_UNKNOWN = {"unknown": "ignore"}
 WITH_HORIZON = re.compile(r" within \d+ \w+(?=: )")  # In a card's summary.
 UNIT_ADVICE = " Check its unit."  # No longer said of a value that is merely extreme.
 UNTIL = 'outcome = {codes = ["http://snomed.info/sct|84114007"], until = 2027-01-01}'
+ALL_FINDINGS = ("--most-findings", 5000)
+STAY_START = "ADMITTED"  # No longer a finding.
 FLAGS_GONE = {
     "run": flags(
         "--label --positive --follow-up --follow-up-unit --competing --id --encounter --keep "
@@ -144,16 +146,28 @@ def test_its_database_opens_whole_and_its_versions_answer_as_before(release, dat
 )
 def test_its_versions_retrain(release, name):
     old = service.load_model(name, models_dir=release / "models").manifest
-    arguments = (*MODELS[name][0], "--from", name, "--folds", 0, "--steps", 5, "--promote")
+    arguments = (
+        *MODELS[name][0],
+        "--from",
+        name,
+        "--folds",
+        0,
+        "--steps",
+        5,
+        "--promote",
+        *ALL_FINDINGS,
+    )
     (release / "until.toml").write_text(UNTIL if name == "studied" else "")
     assert cohorts.run("fit", *arguments, "--config", "until.toml", cwd=release).returncode == 0
     new = service.load_model(name, models_dir=release / "models").manifest
     assert new.version != old.version
     assert (new.target.name, new.target.classes) == (old.target.name, old.target.classes)
     assert [(f.name, f.kind, f.unit) for f in new.vocabulary.findings] == [
-        (f.name, f.kind, f.unit) for f in old.vocabulary.findings
+        (f.name, f.kind, f.unit) for f in old.vocabulary.findings if f.name != STAY_START
     ]
-    assert_still_holds(old.options | {"folds": 0, "steps": 5}, new.options)
+    assert set(old.training.subgroups) <= set(new.training.subgroups)
+    changed = {"folds": 0, "steps": 5, "subgroups": new.training.subgroups}
+    assert_still_holds(old.options | changed, new.options)
 
 
 def test_score_writes_the_same_columns(release, surface):

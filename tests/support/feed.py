@@ -64,12 +64,12 @@ def oru(hours, value, status="F", taken=0, order="O1", patient="A1", visit=(), *
     return message("ORU^R01", hours, *visit, request, obx(value, status, **result), patient=patient)
 
 
-def load(url, messages, **reading):
+def load(url, messages, is_live=False, **reading):
     """Their outcomes."""
     reader = Reader(**{"timezone": "UTC"} | reading)
     blocks = (each if isinstance(each, bytes) else each.encode() for each in messages)
     with migrated(url) as engine, writing(engine) as connection:
-        return feed.store(connection, [reader.read(b)[0] for b in blocks], is_live=False)
+        return feed.store(connection, [reader.read(b)[0] for b in blocks], is_live=is_live)
 
 
 def events_in(url, timezone=None):

@@ -24,7 +24,7 @@ def test_a_held_out_patients_prediction_owes_nothing_to_the_others_in_their_fold
         cohort, folds = read(write_csv(tmp_path / "t.csv", rows)), [Fold("1", ~test, test)]
         held = cross_validate(cohort, FitOptions(steps=5), folds, Progress(), final=False).held
         predictions.append(np.hstack(list(held.probabilities.values()))[:20])
-    assert predictions[0].shape == (20, 4)
+    assert predictions[0].shape == (20, 5)
     assert predictions[0] == pytest.approx(predictions[1], abs=1e-6)
 
 

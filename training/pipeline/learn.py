@@ -168,7 +168,8 @@ def selected(
 ) -> tuple[Cohort, Selection | None]:
     """With only the findings that matter. Those by which figures are broken down stay too."""
     vocabulary, most = cohort.vocabulary, options.most_findings
-    if len(vocabulary.findings) <= (most or (FEWEST if vocabulary.history else np.inf)):
+    chooses = vocabulary.history and not options.keep  # With --keep, the user has chosen.
+    if len(vocabulary.findings) <= (most or (FEWEST if chooses else np.inf)):
         return cohort, None
     progress.say("choosing the findings")
     # Every event, since they are what is scarce.

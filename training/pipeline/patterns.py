@@ -25,9 +25,14 @@ def patterns_of(predictor: Predictor, bags: Bags, patients: Array) -> Patterns:
 
     So the questions follow what the network has learned, and a censored record counts too.
     """
-    vocabulary, firsts = predictor.scoring.vocabulary, np.unique(patients, return_index=True)[1]
+    # A record of each at random: their first would always be from the start of a stay.
+    vocabulary, order = (
+        predictor.scoring.vocabulary,
+        np.random.default_rng(0).permutation(len(bags)),
+    )
+    chosen = order[np.unique(patients[order], return_index=True)[1]]
     bags = bags.without_denials(vocabulary)
-    sample = bags[firsts[:: -(-len(firsts) // TALLIED_PATIENTS)]]
+    sample = bags[chosen[:: -(-len(chosen) // TALLIED_PATIENTS)]]
     classes = predictor.probabilities(sample)
     if classes.shape[1] == 1:
         classes = np.hstack([1 - classes, classes])

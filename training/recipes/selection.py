@@ -3,9 +3,10 @@
 The network's cost grows with the square of a bag, and each test is one more for a hospital to map.
 
 A model of a history keeps the findings that give all but 1% of the trees' gain in likelihood, and a
-fifth more. A whole test is dropped sooner than one of its summaries, and a rare finding that is
-decisive stays. If over a third are needed and the study does not repeat, all stay. A model of a
-table keeps all. `--most-findings N` sets the number for either.
+fifth more. A whole test is dropped sooner than one of its summaries, a test that stays keeps its
+last value, and a rare finding that is decisive stays. If over a third are needed and the study does
+not repeat, all stay. A model of a table keeps all, as does one whose findings `--keep` names.
+`--most-findings N` sets the number for any.
 
 The choice is made inside each training fold, and the report says what it cost. A test that was
 dropped is `not_used` in a request, and raises no warning and no drift.
@@ -61,7 +62,7 @@ def select(data: TrainingSet, most: int | None, wanted: Collection[str]) -> Sele
     rows = np.flatnonzero(data.labels.weights > 0)
     features, labels = columns.matrix(data.bags[rows], "boosting"), data.labels[rows]
     fold_of = deal_folds(labels.values, data.groups[rows], FOLDS, data.seed)
-    owners, tests = columns.finding_by_column, _tests(vocabulary)
+    owners, tests, latest = columns.finding_by_column, _tests(vocabulary), _latest(vocabulary)
     folds = []
     for held in (fold_of == fold for fold in np.unique(fold_of)):
         trees = _boosted(data, features[~held], labels.values[~held], labels.weights[~held])
@@ -75,7 +76,7 @@ def select(data: TrainingSet, most: int | None, wanted: Collection[str]) -> Sele
     sizes = sizes.astype(int)
     logits = np.zeros((len(sizes), len(rows), data.classes), np.float32)
     for held, trees, gains in folds:
-        places = np.argsort(_order(gains, tests))[owners]
+        places = np.argsort(_latest_first(_order(gains, tests), latest))[owners]
         logits[:, held] = np.hstack(list(_with_first(sizes, places, trees, features[held])))
     truth = np.eye(data.classes, dtype=bool)[labels.values]
     fits = np.einsum("srk,rk,r->s", log_softmax(logits, axis=2), truth, labels.weights)
@@ -91,12 +92,12 @@ def select(data: TrainingSet, most: int | None, wanted: Collection[str]) -> Sele
     first = set(owners[_are_decisive(features, residuals, data.groups[rows], columns)].tolist())
     if not most:
         first |= {n for n, finding in enumerate(vocabulary.findings) if finding.name in wanted}
-    order = _order(gains, tests)
-    ranked = list(dict.fromkeys([*order[:1], *sorted(first), *order]))
+    order = _latest_first(_order(gains, tests), latest)
+    ranked = _latest_first([*order[:1], *sorted(first), *order], latest)
     places = np.argsort(ranked)[columns.finding_of[data.bags.tokens]]
     # No training record is to overfill a bag, which would then go by something else.
     places = np.sort(np.where(data.bags.mask, places, len(ranked)), axis=1)[:, MAX_BAG:]
-    kept = ranked[: places.min(initial=most or len({*first, *order[:count]}))]
+    kept = ranked[: places.min(initial=most or len({*first, *latest[list(first)], *order[:count]}))]
     at = min(int(np.searchsorted(sizes, len(kept))), len(sizes) - 1)
     every, own = (macro_auc(softmax(logits[n], axis=1), truth)(labels.weights) for n in (-1, at))
     return Selection(
@@ -112,6 +113,20 @@ def _tests(vocabulary: Vocabulary) -> list[str]:
     concepts = vocabulary.history.concepts if vocabulary.history else ()
     names = {name: concept.name for concept in concepts for name in concept.findings}
     return [names.get(finding.name, finding.name) for finding in vocabulary.findings]
+
+
+def _latest(vocabulary: Vocabulary) -> Array:
+    """By finding, the one that is its test's last value, or else itself."""
+    tests, findings = _tests(vocabulary), vocabulary.findings
+    lasts = {
+        tests[n]: n for n, f in enumerate(findings) if f.name in (f"{tests[n]}, last", tests[n])
+    }
+    return np.array([lasts.get(test, n) for n, test in enumerate(tests)])
+
+
+def _latest_first(order: Sequence[int], latest: Array) -> list[int]:
+    """A model that weighs a test must see its newest result, which a mean would blur."""
+    return list(dict.fromkeys(each for n in order for each in (int(latest[n]), n)))
 
 
 def _boosted(data: TrainingSet, features: csr_matrix, labels: Array, weights: Array) -> Any:

@@ -56,8 +56,8 @@ DOUBTFUL = {
     "an initial": MAN | {"values": {"age": 40, "gender": "F"}},
     "a number": COUGH | {"values": {"Temprature": 39.5}},
     "a number that is wrong too": COUGH | {"values": {"Temprature": 98.2}},
-    "a denial": COUGH | {"absent": ["Runny nse"]},
-    "a denial in words": COUGH | {"symptoms": ["Cough", "no runny nose"]},
+    "a denial": COUGH | {"symptoms": ["Sore throat"], "absent": ["Runny nse"]},
+    "a denial in words": COUGH | {"symptoms": ["Sore throat", "no runny nose"]},
 }
 
 

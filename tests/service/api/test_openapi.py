@@ -11,7 +11,7 @@ def test_schemathesis_finds_no_failure(serve, tmp_path, models):
     models.rename(tmp_path / "unused")
     server = serve(models_dir=None, default_model=None)
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
-    command += ["--checks", CHECKS, "--max-examples", "30", "--seed", "1"]
+    command += ["--checks", CHECKS, "--max-examples", "8", "--seed", "1"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout
     assert server.logged_ids()

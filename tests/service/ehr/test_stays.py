@@ -70,7 +70,15 @@ def folder(tmp_path_factory):
     for number in range(45):
         patient, resources = record(number)
         (folder / "fhir" / f"{number}.json").write_text(json.dumps(bundle(patient, *resources)))
-    cohorts.train(folder / "fhir", folder / "models", name="ward", label=None, steps=30, **STUDY)
+    cohorts.train(
+        folder / "fhir",
+        folder / "models",
+        name="ward",
+        label=None,
+        steps=30,
+        most_findings=500,
+        **STUDY,
+    )
     return folder
 
 

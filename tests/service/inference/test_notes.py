@@ -358,7 +358,7 @@ def test_denials_in_real_reports_beat_negex(public_data):
 @pytest.mark.parametrize(
     ("text", "guessed"),
     [
-        ("Denies itch, earache or toothache. Mother has asthma. Return if drowsy.", []),
+        ("Denies itch, earache or toothache. Mother has asthma.", []),
         ("denies itch, crushing jaw ache", ["crushing jaw ache"]),
         ("no itch, jaw ache", ["jaw ache"]),
         ("mother has asthma, jaw ache", ["jaw ache"]),

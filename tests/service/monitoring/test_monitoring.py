@@ -125,7 +125,7 @@ def test_a_model_that_no_longer_ranks_is_degraded(watching):
     labels = np.random.default_rng(0).permutation([row["relapse"] for row in PATIENTS]).tolist()
     send_with_outcomes(server, [r | {"relapse": y} for r, y in zip(PATIENTS, labels, strict=True)])
     found = watched(server)["performance"]
-    assert [alarm["check"] for alarm in found["alarms"]] == ["discrimination"]
+    assert [alarm["check"] for alarm in found["alarms"]] == ["discrimination", "calibration"]
     assert server.metric("aminet_performance_status", model="trial") == 1
 
 

@@ -203,14 +203,14 @@ def test_an_extreme_value_keeps_its_flag_on_the_screen_and_on_paper(page, visit,
 
 
 def test_a_misspelt_denial_that_would_change_the_result_withholds_it(page, visit, demos):
-    entry = {"symptoms": [["Cough", "present"], ["Runny nse", "absent"]]}
+    entry = {"symptoms": [["Sore throat", "present"], ["Runny nse", "absent"]]}
     page.add_init_script(
         f"sessionStorage.setItem('aminet-entry:everyday-diagnoses', {json.dumps(entry)!r})"
     )
     visit(demos, "?model=everyday-diagnoses")
     expect(page.get_by_role("heading", name="No verdict")).to_be_visible()
     page.get_by_role("button", name="Use Runny nose (absent)").click()
-    shows(page, demos, model="everyday-diagnoses", symptoms=["Cough"], absent=["Runny nose"])
+    shows(page, demos, model="everyday-diagnoses", symptoms=["Sore throat"], absent=["Runny nose"])
 
 
 def test_the_list_holds_every_finding(page, visit, demos):

@@ -1,8 +1,12 @@
 """A pasted note, and phrases in the search box."""
 
+import shutil
+from pathlib import Path
+
 from playwright.sync_api import expect
 
 from tests.support.page import AXE, add, assert_accessible, needs_axe, shows
+from tests.support.server import eventually
 
 EVERYDAY = "everyday-diagnoses"
 NOTE = "🙂 Temp 38.5 C and vomiting, no cough or rash.\nMother has diabetes. Purple toenails."
@@ -56,7 +60,7 @@ def test_disagreements_are_left_to_the_user_but_two_results_both_count(page, vis
     visit(demos, f"?model={EVERYDAY}")
     add(page, "Headache")
     paste(page, "Cough.\nNo cough.\nNo headache.\nNausea.")
-    page.get_by_role("button", name="Confirm all 1 that agree").click()
+    page.get_by_role("button", name="Confirm all 1 that are sure").click()
     expect(page.get_by_text("Disagrees with another part of the note")).to_have_count(2)
     page.get_by_role("button", name="Replace: headache").click()
     has_no_verdict(page)
@@ -69,7 +73,8 @@ def test_disagreements_are_left_to_the_user_but_two_results_both_count(page, vis
 
     visit(demos, "?model=ward-deterioration")
     paste(page, "Heart rate 120, heart rate 90, heart rate 120")
-    page.get_by_role("button", name="Confirm all 3").click()
+    for _ in range(3):  # Only the user knows which is the latest, so each is a guess.
+        page.get_by_role("button", name="Confirm: heart rate").first.click()
     expect(page.locator("#results")).to_contain_text("120 counts as the latest")
     expect(page.locator(".weights tr", has_text="Heart rate, mean")).to_contain_text("110")
 
@@ -130,8 +135,15 @@ def test_a_second_note_takes_no_finding_or_decision_from_the_first(page, visit, 
     expect(page.locator("#said")).to_contain_text("For another, press Clear first")
 
 
-def test_each_result_in_a_note_counts_once_and_a_missing_value_holds(page, visit, demos):
-    visit(demos, "?model=ward-deterioration")
+def test_each_result_in_a_note_counts_once_and_a_missing_value_holds(page, visit, serve, models):
+    shutil.copytree(
+        Path(__file__).parents[3] / "models/ward-deterioration", models / "ward-deterioration"
+    )
+    server = serve()
+    # In that version, the start of a stay is a finding too.
+    server.command("models", "promote", "ward-deterioration", "20261229-012717-03268a")
+    eventually(lambda: server.get("/models/ward-deterioration").json()["version"].endswith("68a"))
+    visit(server, "?model=ward-deterioration")
     paste(page, "Heart rate 120.\nHeart rate 120.")
     page.get_by_role("button", name="Confirm all 2").click()
     page.locator("#note-text").fill("Heart rate 120.")

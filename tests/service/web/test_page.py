@@ -194,11 +194,11 @@ def test_a_history_models_results_are_typed_with_its_look_back_said(
     shows(page, server, **server.get("/models/dated").json()["events_example"])
     page.get_by_role("button", name="Clear").click()
     add(page, "84114007")
-    page.get_by_label("Creatinine (mg/dL)").fill("1.4")
+    page.locator("#results").get_by_label("Creatinine (mg/dL)").fill("1.4")
     events = [{"code": "Heart failure"}, {"code": "Creatinine", "value": 1.4}]
     shows(page, server, events=events)
     page.get_by_label("Model", exact=True).select_option("trial")
-    expect(page.get_by_label("admissions")).to_be_visible()
+    expect(page.locator("#values").get_by_label("admissions")).to_be_visible()
     expect(page.locator("#look-back")).to_be_hidden()
 
 

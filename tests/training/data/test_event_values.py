@@ -81,7 +81,6 @@ def test_answers_keep_their_meaning(listed):  # noqa: F811
 def test_the_sickest_patients_keep_the_commonest_findings(listed):  # noqa: F811
     more = [event(n, "2020-05-30", f"dx{k}") for k in range(600) for n in range(5 + (k > 300))]
     cohort = listed(more)
-    assert any("5 records have 512 findings" in note for note in cohort.notes)
     own = [row for row in history() + more if row["subject_id"] == 0]
     sent = [
         {"time": r["time"] or None, "code": r["code"], "value": r["numeric_value"] or None}

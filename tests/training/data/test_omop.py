@@ -13,7 +13,7 @@ from aminet.text import written
 from aminet.time import UTC_CLOCK
 from service.ehr.cds.queries import _wanted
 from tests.support.cohorts import write_csv
-from training.cohort.cautions import cautions
+from training.cohort.cautions import reach_cautions
 from training.cohort.cohort import read_cohort
 from training.options import CohortOptions
 from training.sources.omop import Omop
@@ -160,10 +160,10 @@ def test_each_history_is_a_finding_of_its_own(cdm):
 
 def test_findings_that_fhir_cannot_give_are_named(cdm):
     folder = cdm(*(row("condition_occurrence", n, c) for n in range(10) for c in (1, 13)))
-    (warning,) = (each for each in cautions(read(folder)) if "FHIR" in each)
+    (warning,) = reach_cautions(read(folder).vocabulary)
     assert "'A local finding' (1 in all)" in warning
     aliased = read(folder, aliases={"http://example.org|X": "omop|13"})
-    assert not any("FHIR" in each for each in cautions(aliased))
+    assert reach_cautions(aliased.vocabulary) == []
 
 
 @pytest.mark.parametrize(

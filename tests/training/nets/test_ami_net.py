@@ -16,6 +16,7 @@ from training.nets.blocks import (
     SelfAttention,
     focal_loss,
 )
+from training.nets.fused import Fused
 from training.pipeline.learn import check_parity, export
 from training.recipes.distillation import DeepSets
 
@@ -101,13 +102,12 @@ def test_export_fails_unless_onnx_agrees():
         check_parity(network(seed=1), export(network(seed=2)))
 
 
-def test_export_catches_a_frozen_length():
-    class Frozen(SummingNet):
+def test_export_catches_a_frozen_length(monkeypatch):
+    class Frozen(Fused):
         def forward(self, tokens, fractions):
-            explained = super().forward(tokens, fractions)
-            return explained._replace(logits=explained.logits + int(tokens.shape[1]))
+            explained, length = super().forward(tokens, fractions), tokens.shape[1]
+            return explained._replace(logits=explained.logits + length - int(length))
 
-    net = network()
-    net.__class__ = Frozen
-    with pytest.warns(torch.jit.TracerWarning), pytest.raises(ModelError, match="disagree"):
-        export(net)
+    monkeypatch.setattr("training.pipeline.learn.Fused", Frozen)
+    with pytest.raises(ModelError, match="disagree"):
+        export(network())

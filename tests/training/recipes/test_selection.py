@@ -65,6 +65,29 @@ def test_a_dropped_test_is_not_used_and_raises_no_warning(model):
     assert both["unknown"] == [{"name": dropped, "reason": "not_used", "suggestions": []}]
 
 
+def test_findings_that_the_user_named_all_stay(files):
+    options = FitOptions(at=files[1], look_back_days=30, keep=["lactate", *NOISE])
+    own, _ = selected(read_cohort([files[0]], options), options, Progress(), 1)
+    assert len(own.vocabulary.findings) == 1 + len(NOISE)
+
+
+def test_a_test_that_stays_keeps_its_newest_result(tmp_path):
+    """Only the mean decides here, but a patient's sudden fall shows first in the last value."""
+    random, events, labels = np.random.default_rng(0), [], []
+    for patient in range(400):
+        pulses = random.normal(80, 10, 6).round()
+        row = {"subject_id": patient, "code": "pulse"}
+        events += [
+            row | {"time": f"2024-03-0{n + 1}", "numeric_value": v} for n, v in enumerate(pulses)
+        ]
+        at = {"subject_id": patient, "prediction_time": "2024-03-09"}
+        labels.append(at | {"boolean_value": bool(pulses.mean() > 82)})
+    options = FitOptions(at=cohorts.write_csv(tmp_path / "at.csv", labels), most_findings=2)
+    cohort = read_cohort([cohorts.write_csv(tmp_path / "e.csv", events)], options)
+    own, _ = selected(cohort, options, Progress(), 1)
+    assert {f.name for f in own.vocabulary.findings} == {"pulse, last", "pulse, mean"}
+
+
 def test_a_table_keeps_every_finding_unless_a_number_is_given(tmp_path):
     path = cohorts.write_csv(tmp_path / "t.csv", cohorts.trial())
     kept = {}
@@ -94,3 +117,11 @@ def test_rich_records_keep_their_diagnoses_and_do_not_drift_from_themselves(publ
     # No record loses a finding to the bag's limit, so the reference is what monitoring counts.
     whole = cohort.table.encode(Encoder(vocabulary, most=len(vocabulary.findings))).bags
     assert whole.sizes.max() <= MAX_BAG
+
+
+def test_a_summary_that_was_dropped_is_not_listed_where_its_test_is_weighed():
+    model = load_model("ward-deterioration")
+    unused = model.manifest.vocabulary.unused
+    assert any(name.startswith("Respiratory rate, ") for name in unused)
+    events = [{"code": "Respiratory rate", "time": "2026-03-01T08:00Z", "value": 30}]
+    assert model.predict(events=events, as_of="2026-03-01T09:00Z")["unknown"] == []
