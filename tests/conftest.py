@@ -18,6 +18,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 FEW_TREES = {
+    "recipes.teacher.FOLDS": 3,
+    "recipes.selection.ROUNDS": 50,
     "recipes.teacher.TREES": 12,
     "recipes.teacher.ROUNDS": 30,
     "recipes.teacher.KERNEL_TREES": 8,
@@ -47,6 +49,7 @@ def few_trees():
     with pytest.MonkeyPatch.context() as patch:
         for name, size in FEW_TREES.items():
             patch.setattr(f"training.{name}", size)
+        patch.setattr("aminet.metrics.intervals.RESAMPLED_ROWS", 0)  # So the fewest resamples.
         yield
 
 

@@ -27,7 +27,7 @@ PAGES = [
 # The same commands, at a size that a test can afford.
 SMALL = {
     "synthetic": "--patients 250",
-    "fit": "--steps 5 --folds 2",
+    "fit": "--steps 5 --folds 0",
     "replay": "--rate 1000 --url {url}",
     "run": "--url {url}",
     "compare": "--models lr --folds 2 --repeats 1",

@@ -76,6 +76,7 @@ class KernelRegression(BaseEstimator):  # type: ignore[misc]
 SMOOTHING = 0.005
 # Shrinkage of the stacking weights towards their priors. It matters in small cohorts only.
 PRIOR_PULL = 30.0
+FOLDS = 5
 TREES, ROUNDS = 60, 200  # In each fold.
 LABEL_CHUNK = 20_000
 MOST_COPIES = 5
@@ -130,7 +131,7 @@ class Teacher:
     def __init__(self, data: TrainingSet, columns: Columns) -> None:
         bags, labels, classes, seed = data.bags, data.y, data.classes, data.seed
         self.columns, self._classes, self._threads = columns, classes, data.threads
-        fold_of = deal_folds(labels, data.groups, 3 if len(bags) > FOREST_SAMPLE else 5, seed)
+        fold_of = deal_folds(labels, data.groups, 3 if len(bags) > FOREST_SAMPLE else FOLDS, seed)
         held_out = [fold_of == fold for fold in np.unique(fold_of)]
 
         def fit(seen: Array, seed: int) -> list[Member]:

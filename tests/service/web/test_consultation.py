@@ -240,6 +240,7 @@ def test_health_gives_a_next_step_renews_itself_and_can_be_retried(page, visit, 
         "**/monitoring",
         traffic=report["traffic"] | {"status": "refusing", "alarms": alarms[:1]},
         drift=report["drift"] | drift,
+        service={"status": "ok", "alarms": []},  # Whatever other tests have had refused.
     )
     health.get_by_role("button", name="Try again").click()
     expect(health.locator(".notice.error")).to_have_count(2)
