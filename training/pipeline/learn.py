@@ -181,7 +181,7 @@ def selected(
     wanted = [
         f.name for f in vocabulary.findings if is_obvious(f.name) or normalise(f.name) in named
     ]
-    selection = select(data, most, wanted)
+    selection = select(data, most, wanted, repeats=options.repeats)
     return cohort.keeping(vocabulary.only(selection.kept)), selection
 
 

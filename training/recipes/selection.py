@@ -55,7 +55,9 @@ class _Fold(NamedTuple):
     gains: Array  # By finding.
 
 
-def select(data: TrainingSet, most: int | None, wanted: Collection[str]) -> Selection:
+def select(
+    data: TrainingSet, most: int | None, wanted: Collection[str], *, repeats: bool
+) -> Selection:
     """At `most` so many, or else those that are needed and those that are `wanted` anyway. The
     bags of `data` are whole, however large."""
     vocabulary, columns = data.vocabulary, Columns(data.vocabulary)
@@ -84,7 +86,7 @@ def select(data: TrainingSet, most: int | None, wanted: Collection[str]) -> Sele
     fits = uniform_filter1d(fits, SMOOTHED, mode="nearest")  # Or the best size is the luckiest.
     is_enough = fits >= fits.max() - TOLERATED_LOSS * abs(fits.max() - null)
     count = max(round(MARGIN * sizes[is_enough.argmax()]), FEWEST)
-    if count > WORTH_CHOOSING * len(tests) and data.copies < 2:
+    if count > WORTH_CHOOSING * len(tests) and not repeats:
         count = len(tests)
 
     gains = np.mean([fold.gains for fold in folds], axis=0)
