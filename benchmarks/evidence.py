@@ -61,7 +61,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--cohorts", type=int, default=10, help="Of each kind.")
-    seeds, rows = range(100, 100 + parser.parse_args().cohorts), []
+    seeds, rows = range(200, 200 + parser.parse_args().cohorts), []
     for fault, words in FAULTS.items():
         found = Parallel(-1)(delayed(alarms)(fault, seed) for seed in seeds)
         named = sum(any(words in alarm for alarm in each) for each in found)

@@ -17,7 +17,8 @@ out. Nor is the same thing asked twice, in one list or after an answer. These co
 The list is shorter when few findings are left. A category shows only its 8 likeliest answers.
 
 A version stores how many training patients of each class gave each answer. A binary model has two
-classes: with the event and without.
+classes: with the event and without. While a patient has only denials, these counts alone give their
+probabilities.
 
 - The counts are rounded to the nearest 5, and those under 5 are not stored.
 - A symptom that a training record does not list counts as absent in `chance`. If your records list
@@ -163,7 +164,7 @@ class Questioner:
 
     def first(self, asking: Asking) -> list[Question]:
         """For a patient of whom nothing is known. One answer alone is no ground for a risk."""
-        chosen = self._chosen(Bag([], []), asking, list(self._predictor.target.base_rates))
+        chosen = self._chosen(Bag([], []), asking, [])
         return [
             Question(
                 name=finding.name,
@@ -181,8 +182,14 @@ class Questioner:
     ) -> list[tuple[Finding, list["_Chance"]]]:
         if len(bag.instances) >= MAX_BAG or not self._subjects:
             return []
+        if only_denials := all(each.state == "absent" for each in bag.instances):
+            probabilities = list(self._predictor.target.base_rates)
         if len(probabilities) == 1:
             probabilities = [1 - probabilities[0], probabilities[0]]
+        if only_denials:  # The network learned from few patients with no complaint: naive Bayes.
+            rows = [self._rows[each.token] for each in bag.instances if each.token in self._rows]
+            joint = probabilities * self._table[0, rows].prod(axis=0)
+            probabilities = (joint / joint.sum()).tolist()
         # An answer's chance, times the KL divergence of the posterior from the prior.
         chances, weighted_logs = self._table @ probabilities
         gains = weighted_logs - chances * np.log(chances)

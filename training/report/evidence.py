@@ -8,7 +8,7 @@ that is both large and well past chance. `benchmarks.evidence` measures that.
 - A part of a stay is named if under a fifth of its records before an event are flagged, even at the
   upper end of the interval.
 - A finding is named if it leads over half of the flags. It is an alarm from three quarters of them,
-  or of the true ones.
+  or of the true ones if its flags are right twice as often as the others.
 - The baseline of age, sex and time in the stay is an alarm if it has nine tenths of the model's
   gain over chance.
 """
@@ -237,7 +237,9 @@ def _leader(held: HeldOut, cohort: Cohort, history: History | None) -> Sentences
     # A low threshold adds false flags that other findings lead, and they would hide a shortcut.
     is_true = cohort.y[rows] == 1
     of_true = np.sum(leaders[is_true] == name) / max(is_true.sum(), FEWEST_SHOWN)
-    is_alarm = bool(max(share, of_true) > NEARLY_ALL_FLAGS)
+    # A shortcut's own flags are right far more often than the others.
+    is_apart = of_true * (1 - share) > 2 * share * (1 - of_true)
+    is_alarm = bool(share > NEARLY_ALL_FLAGS or (of_true > NEARLY_ALL_FLAGS and is_apart))
     check = " Check that it is no shortcut, such as a sign of the staff's own suspicion."
     yield f"One finding, {name!r}, leads {share:.0%} of its flags.{check * is_alarm}", is_alarm
 

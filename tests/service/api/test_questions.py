@@ -203,3 +203,17 @@ def test_with_no_known_finding_there_are_questions_and_no_risk_or_record(demos, 
 def test_the_first_question_is_the_one_that_tells_most(demos):
     first = demos.post("/predict", json={"model": "diabetes", "questions": 2}).json()
     assert {name.lower() for name in names(first)} == {"polyuria", "polydipsia"}
+
+
+def test_after_only_denials_it_asks_about_what_they_leave_likely():
+    """Each no makes the other diagnoses' symptoms likelier, whatever the network makes of it."""
+    model = load_model("everyday-diagnoses")
+
+    def chance_of_headache(*denied):
+        symptoms = {each.name for each in model.manifest.vocabulary.findings}
+        skipped = sorted(symptoms - {"Headache", *denied})
+        (question,) = model.predict(absent=list(denied), skip=skipped, questions=1)["questions"]
+        return question["answers"][0]["chance"]
+
+    assert chance_of_headache("Cough", "Abdominal pain") > 1.2 * chance_of_headache()
+    assert chance_of_headache("Sensitivity to light") < chance_of_headache()
