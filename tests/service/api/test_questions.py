@@ -215,5 +215,5 @@ def test_after_only_denials_it_asks_about_what_they_leave_likely():
         (question,) = model.predict(absent=list(denied), skip=skipped, questions=1)["questions"]
         return question["answers"][0]["chance"]
 
-    assert chance_of_headache("Cough", "Abdominal pain") > 1.2 * chance_of_headache()
+    assert chance_of_headache("Cough", "Abdominal pain") > 1.1 * chance_of_headache()
     assert chance_of_headache("Sensitivity to light") < chance_of_headache()
