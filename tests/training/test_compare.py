@@ -186,7 +186,8 @@ def check_that_fit_is_the_same_on_a_cluster(address, client, folder):
     assert made[0] == made[1]
 
 
-def test_a_cluster_gives_equal_results_even_if_a_worker_is_killed(vectors, tmp_path):
+def test_a_cluster_gives_equal_results_even_if_a_worker_is_killed(vectors, tmp_path, monkeypatch):
+    monkeypatch.setattr("aminet.metrics.intervals.RESAMPLED_ROWS", 10**9)  # As in its own process.
     flags = [vectors, "--label", "y", "--bag", "bag", "--models", "mi-net,ami-net-plus,lr"]
     flags += ["--folds", "4", "--epochs", "4"]
     assert cohorts.run("compare", *flags, "--out", "local", cwd=tmp_path).returncode == 0
