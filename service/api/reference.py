@@ -4,14 +4,9 @@ from typing import Any
 
 from aminet.reference import rules
 
-INTRODUCTION = (
-    "service.api.problems",
-    "service.auth.access",
-    "service.auth.people",
-    "service.api.body",
-    "service.api.connections",
-)
 GROUPS = {
+    "Errors and limits": ("service.api.problems", "service.api.body", "service.api.connections"),
+    "Who may call": ("service.auth.access", "service.auth.people"),
     "Predict": (
         "service.serving.request",
         "aminet.model.checks",
@@ -102,8 +97,13 @@ GLOSSARY = {
 
 
 def explain(document: dict[str, Any]) -> dict[str, Any]:
-    document["info"]["description"] = rules(*INTRODUCTION)
-    document["tags"] = [{"name": name, "description": rules(*own)} for name, own in GROUPS.items()]
+    # Folded, so that the routes stay on the first screen.
+    document["info"]["description"] = "\n\n".join(
+        f"<details><summary>Rules: {name}</summary>\n\n"
+        + "\n\n---\n\n".join(map(rules, modules))
+        + "\n\n</details>"
+        for name, modules in GROUPS.items()
+    )
     for name, field in fields_in(document):
         if name in GLOSSARY:
             field.setdefault("description", GLOSSARY[name])

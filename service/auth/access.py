@@ -9,6 +9,11 @@ second by default. If the service cannot read the keys for 10 seconds, every key
 
 A 401's `reason` is `missing`, `unknown` or `revoked`, and a 403 names the scope that the caller
 lacks.
+
+Scoring needs the scope `predict`, and reporting outcomes `outcomes`. The log and monitoring need
+`read`. A worklist needs `worklist` or `read`, and a review `worklist`. Any scope will do for a
+model's description, vocabulary, report, mentions and suggestions. Health, `/metrics`,
+`/fhir/metadata`, the page's files and `/docs` need no key.
 """
 
 import asyncio

@@ -70,11 +70,11 @@ def test_every_field_of_the_api_is_described(document):
 
 
 def test_every_group_of_routes_and_every_code_is_explained(document):
-    rules = {tag["name"]: tag["description"] for tag in document["tags"]}
+    rules = document["info"]["description"]
     routes = [route for path in document["paths"].values() for route in path.values()]
-    assert {tag for route in routes for tag in route["tags"]} == set(rules)
-    assert [c for c in get_args(Code) if f"`{c}`" not in document["info"]["description"]] == []
-    assert [c for c in WARNING_CODES if f"`{c}`" not in rules["Predict"]] == []
+    groups = {tag for route in routes for tag in route["tags"]}
+    assert groups <= set(re.findall("Rules: (.*)</summary>", rules))
+    assert [code for code in (*get_args(Code), *WARNING_CODES) if f"`{code}`" not in rules] == []
 
 
 @pytest.mark.parametrize("name", ["config", *TOPICS])
