@@ -2,10 +2,11 @@
 docstring of the module that holds it, or in the description of its field."""
 
 import ast
+import inspect
 import textwrap
+import tokenize
 from collections.abc import Iterator
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel
@@ -22,7 +23,10 @@ def _docstring(module: str) -> str:
     spec = find_spec(module)
     if not (spec and spec.origin):
         raise ModuleNotFoundError(module)
-    return ast.get_docstring(ast.parse(Path(spec.origin).read_bytes())) or ""
+    with tokenize.open(spec.origin) as file:  # Only its first token: `aminet` reads some to start.
+        return inspect.cleandoc(
+            ast.literal_eval(next(tokenize.generate_tokens(file.readline)).string)
+        )
 
 
 def described(options: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str | None]]:

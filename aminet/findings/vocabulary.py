@@ -91,6 +91,12 @@ class Concept(Stored):
             parts.append(Part(name, self.kind if is_own else "number", unit or None, summary))
         return parts
 
+    def only(self, findings: Collection[str]) -> Self:
+        """With those of its summaries. If none is, it keeps one, by which an answer says so."""
+        kept = [part.summary for part in self.parts if part.name in findings]
+        summaries = self.summaries and (kept or self.summaries[:1])
+        return self.model_copy(update={"summaries": summaries})
+
     @property
     def findings(self) -> list[str]:
         return [part.name for part in self.parts]
@@ -169,15 +175,11 @@ class Vocabulary(Stored):
 
     @property
     def weighed_history(self) -> History | None:
-        """Without the summaries that are no findings, since the test that they are of is weighed.
-        A test that is not keeps one, by which an answer says so."""
+        """Without the summaries that are no findings, since their tests are weighed."""
         if not self.history:
             return None
-        names, concepts = {finding.name for finding in self.findings}, []
-        for concept in self.history.concepts:
-            kept = [part.summary for part in concept.parts if part.name in names]
-            summaries = concept.summaries and (kept or concept.summaries[:1])
-            concepts.append(concept.model_copy(update={"summaries": summaries}))
+        names = {finding.name for finding in self.findings}
+        concepts = [concept.only(names) for concept in self.history.concepts]
         return self.history.model_copy(update={"concepts": concepts})
 
     def only(self, names: Collection[str]) -> Self:

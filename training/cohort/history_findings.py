@@ -218,10 +218,10 @@ class Plan:
             concepts = []
             for concept in history.concepts:
                 if not any(map(is_shown, [concept.name, *concept.codes, *concept.findings])):
-                    used = [part.summary for part in concept.parts if part.name in names]
-                    dropped += [concept.name] * (not used)
-                    own = {"summaries": used} if used and concept.summaries else {}
-                    concept = concept.model_copy(update=own)
+                    if concept.name in model.unused_concepts:
+                        dropped.append(concept.name)
+                    else:
+                        concept = concept.only(names)
                 concepts.append(concept)
             history = history.model_copy(update={"concepts": concepts})
         spans = model.result_spans if model else {}

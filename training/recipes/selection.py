@@ -119,11 +119,11 @@ def _tests(vocabulary: Vocabulary) -> list[str]:
 
 def _latest(vocabulary: Vocabulary) -> Array:
     """By finding, the one that is its test's last value, or else itself."""
-    tests, findings = _tests(vocabulary), vocabulary.findings
-    lasts = {
-        tests[n]: n for n, f in enumerate(findings) if f.name in (f"{tests[n]}, last", tests[n])
-    }
-    return np.array([lasts.get(test, n) for n, test in enumerate(tests)])
+    concepts = vocabulary.history.concepts if vocabulary.history else ()
+    lasts = {part.name for each in concepts for part in each.parts if part.summary == "last"}
+    tests = _tests(vocabulary)
+    by_test = {tests[n]: n for n, each in enumerate(vocabulary.findings) if each.name in lasts}
+    return np.array([by_test.get(test, n) for n, test in enumerate(tests)])
 
 
 def _latest_first(order: Sequence[int], latest: Array) -> list[int]:

@@ -236,6 +236,7 @@ def test_billing_diagnoses_count_only_after_their_stay(tmp_path, stamp, options,
     assert patients_with(cohort, "DIAGNOSIS: new") == patients
     sent = [{"time": row["time"], "code": row["code"]} for row in rows if row["subject_id"] == 1]
     served, _ = Encoder(cohort.vocabulary).event_statements(sent, as_of)
+    assert set(served) <= set(cohort.table.statements_of(1))
     unused = cohort.vocabulary.unused
     assert {each for each in served if each[0] not in unused} == {
         each for each in cohort.table.statements_of(1) if each[0] not in unused
