@@ -66,9 +66,10 @@ def test_a_dropped_test_is_not_used_and_raises_no_warning(model):
 
 
 def test_findings_that_the_user_named_all_stay(files):
-    options = FitOptions(at=files[1], look_back_days=30, keep=["lactate", *NOISE])
+    named = ["lactate", *NOISE, *(f"drug {n}" for n in range(100))]  # Most would not be chosen.
+    options = FitOptions(at=files[1], look_back_days=30, keep=named)
     own, _ = selected(read_cohort([files[0]], options), options, Progress(), 1)
-    assert len(own.vocabulary.findings) == 1 + len(NOISE)
+    assert {finding.name for finding in own.vocabulary.findings} == set(named)
 
 
 def test_a_test_that_stays_keeps_its_newest_result(tmp_path):
