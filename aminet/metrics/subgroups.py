@@ -74,14 +74,6 @@ def levels_of(
 ) -> Iterator[tuple[str, Array]]:
     """The commonest of (row,) normalised cells or, if they are many amounts, their thirds. The time
     in a stay has bands of its own."""
-    if is_stay_clock(name):
-        unit = 24 if text.normalise(name).startswith("days") else 1
-        hours = np.array([float(cell or "nan") for cell in cells.tolist()]) * unit
-        for low, high in pairwise(STAY_BANDS):
-            level = f"{low} to {high:g} hours" if high < np.inf else f"over {low} hours"
-            if (chosen := (hours <= high) & ((hours > low) | (low == 0))).any():
-                yield level, chosen
-        return
     if set(cells.tolist()) == {"present", ""}:  # A listed finding, which others simply lack.
         yield "yes", cells != ""
         yield "no", cells == ""
@@ -89,12 +81,19 @@ def levels_of(
     counts = Counter(cell for cell in cells.tolist() if cell not in text.MISSING)
     numbers = {cell: parsed[0] for cell in counts if (parsed := text.quantity(cell))}
     has_words = counts.keys() - numbers.keys() - text.MISSING_NUMBER
+    amounts = np.array([numbers.get(cell, np.nan) for cell in cells])
+    if is_stay_clock(name) and not has_words:
+        hours = amounts * (24 if text.normalise(name).startswith("days") else 1)
+        for since, until in pairwise(STAY_BANDS):
+            level = f"{since} to {until:g} hours" if until < np.inf else f"over {since} hours"
+            if (chosen := (hours <= until) & ((hours > since) | (since == 0))).any():
+                yield level, chosen
+        return
     if len(numbers) <= MOST_LEVELS or has_words or kind == "category":
         for cell, _ in sorted(counts.most_common(MOST_LEVELS)):
             yield cell, cells == cell
         is_blank = np.array([cell not in counts for cell in cells])
     else:
-        amounts = np.array([numbers.get(cell, np.nan) for cell in cells])
         is_blank = np.isnan(amounts)
         held = np.unique(amounts[~is_blank] + 1j * patients[~is_blank]).real
         thirds = np.quantile(amounts[~is_blank], [1 / 3, 2 / 3], method="nearest")

@@ -323,10 +323,8 @@ def _clock_cells(
     since = (
         (visit.row.as_of - began[stay]) / unit for stay, visit in zip(stays, visits, strict=True)
     )
-    return np.array(
-        [first and str(float(first) + more) for first, more in zip(firsts, since, strict=True)],
-        object,
-    )
+    read = zip(firsts, map(text.quantity, firsts), since, strict=True)
+    return np.array([f"{own[0] + more:f}" if own else first for first, own, more in read], object)
 
 
 def _cells(connection: Connection, wanted: list[str], model: Model) -> dict[str, dict[str, str]]:

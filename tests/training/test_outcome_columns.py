@@ -242,3 +242,15 @@ def test_a_listed_finding_divides_subgroups_into_yes_and_no():
     cohort = read(followed(symptoms=["cough", "rash"] * 200), **FOLLOWED)
     levels = levels_of(group_cells(cohort.table, "cough", ()), cohort.table.patients, "symptom")
     assert {k: rows.sum() for k, rows in levels} == {"yes": 200, "no": 200}
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["1", "3 days", "<1", "n/a"], ["0 to 24 hours", "48 to 96 hours"]),
+        (["long", "short", "long", "short"], ["long", "short"]),
+    ],
+)
+def test_a_tables_own_days_in_the_stay_may_hold_units_or_words(cells, levels):
+    found = levels_of(np.array(cells, object), np.arange(4), None, "Days in the stay")
+    assert [level for level, _ in found] == levels
